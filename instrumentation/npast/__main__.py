@@ -1,0 +1,3 @@
+from npast.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""Build a recorder with the sinks that the options ask for."""
+
+from opentelemetry.trace import TracerProvider
+from prometheus_client import CollectorRegistry
+
+from npast.options import Options
+from npast.recorder import Recorder
+from npast.sinks import Sink
+
+
+def build_recorder(
+    options: Options,
+    registry: CollectorRegistry | None = None,
+    tracer_provider: TracerProvider | None = None,
+) -> Recorder:
+    """Without a `registry` no metrics are kept."""
+    from npast.sinks.otel import SpanSink
+
+    # The span sink goes first, since it names the trace that the others refer to.
+    sinks: list[Sink] = [SpanSink(tracer_provider, lossless=options.lossless)]
+    if registry is not None:
+        from npast.sinks.metrics import MetricsSink
+
+        sinks.append(MetricsSink(registry))
+    if options.store is not None:
+        from npast.store import StoreSink
+
+        sinks.append(StoreSink(options.store, options.store_mb, lossless=options.lossless))
+    if options.console != "off":
+        from npast.terminal import TerminalSink
+
+        sinks.append(TerminalSink(options.console, lossless=options.lossless))
+    return Recorder(sinks, content=options.content, top_k=options.top_k)

@@ -1,0 +1,1 @@
+"""`npast demo`: a small real model and a few requests to it."""

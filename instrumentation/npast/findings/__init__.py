@@ -1,0 +1,7 @@
+"""Say why a generation went wrong."""
+
+from npast.record import Finding, Generation
+
+
+def diagnose(generation: Generation) -> list[Finding]:
+    return []

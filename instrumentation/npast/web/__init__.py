@@ -1,0 +1,1 @@
+"""HTTP plumbing that all of npast's servers share."""

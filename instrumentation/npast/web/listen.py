@@ -1,0 +1,60 @@
+"""Where a server listens, and who may use it."""
+
+import hmac
+import ipaddress
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from npast.errors import UserError
+from npast.health import log
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listen:
+    host: str = "127.0.0.1"
+    port: int = 0
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    allowed_hosts: tuple[str, ...] = ()
+    jaeger_url: str | None = None
+
+    def __post_init__(self) -> None:
+        # An unset shell variable must not turn into a key that anyone can give.
+        if not all(key.strip() for key in self.api_keys):
+            raise UserError("--api-key is empty")
+
+    def authorises(self, headers: Mapping[str, str]) -> bool:
+        """Whether a request gives a key, as OpenAI's or Anthropic's clients do, or needs none."""
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        given = (bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        return not self.api_keys or any(
+            hmac.compare_digest(offer.encode("latin-1"), key.encode())
+            for offer in given
+            for key in self.api_keys
+        )
+
+    def bind(self) -> socket.socket:
+        """Take the port. Do it before loading a model, so that a busy port fails at once."""
+        try:
+            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+            server = socket.create_server((self.host, self.port), family=family, backlog=2048)
+        except OSError as error:
+            reason = (error.strerror or str(error)).partition(" (while")[0]
+            raise UserError(
+                f"cannot listen on {self.host}:{self.port}: {reason}. "
+                "Choose another with --host or --port."
+            ) from None
+        if not self.api_keys and not ipaddress.ip_address(server.getsockname()[0]).is_loopback:
+            log.warning(
+                "npast: listening on %s without --api-key: anyone who can reach it can read "
+                "the recorded prompts",
+                self.host,
+            )
+        return server
+
+
+def address_of(server: socket.socket) -> str:
+    """The URL at which this machine reaches a bound socket."""
+    host, port = server.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

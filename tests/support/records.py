@@ -1,0 +1,69 @@
+"""Made-up records, and a sink that keeps what it is given."""
+
+from npast.record import Alternative, Generation, Piece, Prompt, Runtime, Timings, Token
+from npast.sinks import Sink
+
+START_NS = 1_700_000_000_000_000_000
+STEP_NS = 5_000_000
+WORDS = [" the", " train", " left", " a", " quiet", " station", " at", " dawn", ",", " and", "."]
+
+
+def make_token(index, prompt_count=4, top_k=5, **fields):
+    # Quadratic steps through a prime number of ids: varied text that never falls into a loop.
+    first = (index * index * 31 + index * 7) % 49_139
+    top = tuple(
+        Alternative(id=first + k, text=WORDS[(first + k) % len(WORDS)], prob=0.5 ** (k + 1))
+        for k in range(top_k)
+    )
+    values = {
+        "index": index,
+        "id": first,
+        "text": WORDS[first % len(WORDS)],
+        "prob": 0.5,
+        "rank": 1,
+        "entropy": 1.25,
+        "n_past": prompt_count + index,
+        "top": top,
+        "time_ns": START_NS + (index + 2) * STEP_NS,
+    }
+    return Token(**values | fields)
+
+
+def make_generation(n_tokens=3, prompt_count=4, top_k=5, **fields):
+    """A finished, healthy generation."""
+    pieces = tuple(Piece(id=100 + i, text=WORDS[i % len(WORDS)]) for i in range(prompt_count))
+    values = {
+        "capture": "engine",
+        "engine": "llama-cpp-python",
+        "model": "test-model",
+        "operation": "text_completion",
+        "outcome": "ok",
+        "finish_reason": "stop",
+        "prob_kind": "raw",
+        "start_ns": START_NS,
+        "admitted_ns": START_NS + STEP_NS,
+        "end_ns": START_NS + (n_tokens + 2) * STEP_NS,
+        "timings": Timings(queue_ms=5.0, prompt_ms=5.0, predict_ms=5.0 * max(n_tokens - 1, 0)),
+        "runtime": Runtime(n_ctx=max(4096, 2 * (prompt_count + n_tokens))),
+        "prompt": Prompt(count=prompt_count, cached=0, tokens=pieces),
+        "tokens": [make_token(index, prompt_count, top_k) for index in range(n_tokens)],
+    }
+    return Generation(**values | fields)
+
+
+class MemorySink(Sink):
+    name = "memory"
+
+    def __init__(self):
+        self.started = []
+        self.streamed = []
+        self.finished = []
+
+    def start(self, generation):
+        self.started.append(generation)
+
+    def progress(self, generation, tokens):
+        self.streamed.extend(tokens)
+
+    def finish(self, generation):
+        self.finished.append(generation)
