@@ -1,0 +1,165 @@
+"""The store's file: its format, how it is opened, and what its faults mean to a user."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from npast.errors import UserError
+
+APPLICATION_ID = 0x6E707374  # "npst"
+PAGE_BYTES = 4096
+
+# Step N takes a store from format N to N + 1. A released step never changes: add another.
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        # `seq` is the order of arrival, since imported generations may have no time.
+        # `writer` names the lease of the process that is still adding to the row.
+        """CREATE TABLE generations (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, trace_id TEXT,
+            writer TEXT, time_ns INTEGER, model TEXT, outcome TEXT NOT NULL,
+            token_count INTEGER NOT NULL, summary BLOB NOT NULL)""",
+        "CREATE INDEX by_trace ON generations (trace_id) WHERE trace_id IS NOT NULL",
+        "CREATE INDEX by_writer ON generations (writer) WHERE writer IS NOT NULL",
+        "CREATE INDEX by_model ON generations (model)",
+        "CREATE INDEX by_outcome ON generations (outcome)",
+        "CREATE TABLE heads (seq INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+        "CREATE TABLE prompts (seq INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+        "CREATE TABLE chunks (seq INTEGER, first INTEGER, data BLOB, PRIMARY KEY (seq, first))",
+        "CREATE TABLE findings (seq INTEGER, code TEXT, PRIMARY KEY (seq, code)) WITHOUT ROWID",
+        "CREATE INDEX by_code ON findings (code)",
+        "CREATE TABLE texts (seq INTEGER PRIMARY KEY, text TEXT NOT NULL)",
+        "CREATE TABLE shards (id INTEGER PRIMARY KEY, last_seq INTEGER, size INTEGER)",
+        """CREATE TRIGGER forget AFTER DELETE ON generations BEGIN
+            DELETE FROM heads WHERE seq = old.seq;
+            DELETE FROM prompts WHERE seq = old.seq;
+            DELETE FROM chunks WHERE seq = old.seq;
+            DELETE FROM findings WHERE seq = old.seq;
+            DELETE FROM texts WHERE seq = old.seq;
+        END""",
+    ),
+]
+
+Fault = Literal["locked", "full", "damaged", "foreign", "newer", "unusable"]
+
+_ELSEWHERE = "name another file with --db or NPAST_DB"
+_EXPLANATIONS: dict[Fault, str] = {
+    "locked": "is locked by another program. Close that program",
+    "full": "cannot grow: the disk is full. Free some space, or lower --db-max-mb",
+    "damaged": "is damaged{detail}. `npast export` saves what can be read; then move it away",
+    "foreign": f"is not an npast store. Move it away, or {_ELSEWHERE}",
+    "newer": f"was written by a newer npast{{detail}}. Upgrade npast, or {_ELSEWHERE}",
+    "unusable": f"cannot be used{{detail}}. Check its disk and permissions, or {_ELSEWHERE}",
+}
+_FAULTS: dict[int, Fault] = {
+    sqlite3.SQLITE_BUSY: "locked",
+    sqlite3.SQLITE_LOCKED: "locked",
+    sqlite3.SQLITE_FULL: "full",
+    sqlite3.SQLITE_CORRUPT: "damaged",
+    sqlite3.SQLITE_NOTADB: "foreign",
+}
+
+
+class StoreError(UserError):
+    """The file cannot be read or written. The message says how to mend it."""
+
+    def __init__(self, path: Path, fault: Fault, detail: object = "") -> None:
+        super().__init__(f"the store {path} {_EXPLANATIONS[fault].format(detail=f' ({detail})')}.")
+        self.fault = fault
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn whatever a bad file or disk raises into a `StoreError`."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        raise StoreError(path, _FAULTS.get(primary_code, "unusable"), error) from None
+    except (zlib.error, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise StoreError(path, "damaged", error) from None
+    except OSError as error:
+        raise StoreError(path, "unusable", error.strerror) from None
+
+
+def connect(path: Path, wait_seconds: float) -> sqlite3.Connection:
+    """Open a file that exists. Readers ask for "rw" too, or they would leave a log behind."""
+    return sqlite3.connect(
+        f"{path.as_uri()}?mode=rw",
+        uri=True,
+        timeout=wait_seconds,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def number(db: sqlite3.Connection, query: str, *values: object) -> int:
+    """The one integer that a query gives; 0 for no row or NULL."""
+    row = db.execute(query, values).fetchone()
+    return int((row and row[0]) or 0)
+
+
+def insert(db: sqlite3.Connection, into: str, rows: Sequence[Sequence[object]]) -> None:
+    """Insert or replace. Unlike `executemany`, this need not win back the GIL after each row."""
+    for start in range(0, len(rows), 256):
+        some = rows[start : start + 256]
+        marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        db.execute(f"REPLACE INTO {into} VALUES {marks}", [value for row in some for value in row])
+
+
+def format_of(db: sqlite3.Connection, path: Path) -> int:
+    """The file's format, 0 if it is blank. Raises unless this version may touch it."""
+    application, version, objects = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    # SQLite takes a file of one byte for an empty database.
+    blank = not (application or version or objects) and path.stat().st_size != 1
+    if application != APPLICATION_ID and not blank:
+        raise StoreError(path, "foreign")
+    if version > len(MIGRATIONS):
+        raise StoreError(path, "newer", f"format {version}; this one knows {len(MIGRATIONS)}")
+    return int(version)
+
+
+def migrate(db: sqlite3.Connection, path: Path) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        # Asked again under the lock: another process may have been first.
+        for step in MIGRATIONS[format_of(db, path) :]:
+            for statement in step:
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def open_for_writing(path: Path, wait_seconds: float) -> sqlite3.Connection:
+    """Open the store, creating or upgrading it. Any other file is left exactly as it is."""
+    if sqlite3.sqlite_version_info < (3, 34):
+        raise StoreError(path, "unusable", f"it needs SQLite 3.34, not {sqlite3.sqlite_version}")
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+    if not path.is_file():
+        raise StoreError(path, "unusable", "it is not a regular file")
+    db = connect(path, wait_seconds)
+    try:
+        version = format_of(db, path)
+        if version == 0:
+            path.chmod(0o600)  # SQLite gives its -wal and -shm files the same mode.
+            db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = NORMAL")
+        # Some builds zero every freed page, which doubles what a full store writes.
+        db.execute("PRAGMA secure_delete = FAST")
+        if version < len(MIGRATIONS):
+            migrate(db, path)
+    except BaseException:
+        db.close()
+        raise
+    return db

@@ -1,0 +1,70 @@
+"""Tell a generation that is running from one whose process died.
+
+Each writer locks an empty file beside the store. The system lifts the lock the moment the process
+ends, whichever container it is in. SQLite takes the lock, so it works wherever the store does.
+"""
+
+import glob
+import secrets
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from npast.store.database import connect
+
+
+class Lease:
+    def __init__(self, store: Path) -> None:
+        self.name = secrets.token_hex(8)
+        self._path = _file(store, self.name)
+        self._lock: sqlite3.Connection | None = None
+
+    def hold(self) -> None:
+        if self._lock is not None and self._path.exists():
+            return
+        self.disown()
+        self._path.touch(mode=0o600)
+        lock = connect(self._path, wait_seconds=1)
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
+        self._lock = lock
+
+    def disown(self) -> None:
+        """Close this process's handle. In a forked child, that leaves the parent's lock alone."""
+        if self._lock is not None:
+            self._lock.close()
+            self._lock = None
+
+    def release(self) -> None:
+        self.disown()
+        with suppress(OSError):
+            self._path.unlink()
+
+
+def dead_writers(db: sqlite3.Connection, store: Path) -> list[str]:
+    """Writers that left rows unfinished. Ask before taking a snapshot: one that is gone by then
+    cannot have finished a row which the snapshot shows as running."""
+    names = db.execute("SELECT DISTINCT writer FROM generations WHERE writer IS NOT NULL")
+    return [name for (name,) in names.fetchall() if not _held(_file(store, name))]
+
+
+def sweep(store: Path) -> None:
+    """Remove the files of dead writers. A new file may just not be locked yet."""
+    for path in store.parent.glob(_file(Path(glob.escape(store.name)), "[0-9a-f]" * 16).name):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - 10 and not _held(path):
+                path.unlink()
+
+
+def _file(store: Path, name: str) -> Path:
+    return store.parent / f"{store.name}-writer-{name}"
+
+
+def _held(path: Path) -> bool:
+    try:
+        with closing(connect(path, wait_seconds=0)) as probe:
+            probe.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False

@@ -1,0 +1,177 @@
+"""Keep generations in the store, from a thread of its own, whatever happens to the file."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from npast import health
+from npast.forking import reset_after_fork
+from npast.record import Generation, Token
+from npast.sinks import Sink
+from npast.store.database import StoreError
+from npast.store.rows import Entry, Progress, encode
+from npast.store.writer import Writer
+from npast.worker import Worker
+
+T = TypeVar("T")
+
+QUEUE_TOKENS = 200_000
+LOCK_WARNING_SECONDS = 2.0
+LOCK_PATIENCE_SECONDS = 30.0
+_GATHER_SECONDS = 0.1
+_RECOVERY_SECONDS = 5.0
+_BATCH_ENTRIES = 512
+
+
+class StoreSink(Sink):
+    """Running generations are written as they grow, and once more, compactly, when they end."""
+
+    name = "store"
+
+    def __init__(self, path: Path, max_mb: int, lossless: bool = False) -> None:
+        self._path = Path(path).expanduser().resolve()
+        self._max_mb = max_mb
+        self._lossless = lossless
+        self._writer = Writer(self._path, max_mb * 1_000_000)
+        # An item is a finished generation, or `None` to say that the running ones have grown.
+        self._worker: Worker[Generation | None] = Worker(
+            self.name, self._handle, QUEUE_TOKENS, lossless
+        )
+        self._reset()
+        reset_after_fork(self)
+
+    def _reset(self) -> None:
+        self._live: dict[str, Generation] = {}  # Until its end is written or dropped.
+        self._stored: dict[str, Progress] = {}
+        self._nudged = False
+        self._closing = threading.Event()
+        self._locked_since: float | None = None
+        self._recovered_at = -math.inf
+
+    def after_fork(self) -> None:
+        self._writer.lease.disown()
+        self._writer = Writer(self._path, self._max_mb * 1_000_000)
+        self._reset()
+
+    def start(self, generation: Generation) -> None:
+        self.progress(generation, ())
+
+    def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
+        if generation.outcome == "running":
+            self._live[generation.id] = generation
+            if not self._nudged:
+                self._nudged = True
+                self._worker.put(None, weight=0)
+
+    def finish(self, generation: Generation) -> None:
+        weight = 10 + len(generation.tokens) + len(generation.prompt.tokens) // 8
+        if not self._worker.put(generation, weight + len(generation.prompt.text or "") // 500):
+            self._live.pop(generation.id, None)
+            health.drop(self.name, "generations")
+            if self._locked_since is None:
+                health.warn_once("store:slow", f"the store {self._path} cannot keep up. {_LOSS}")
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait until all that was passed so far is written or counted as dropped."""
+        return self._worker.flush(timeout)
+
+    def close(self, timeout: float | None) -> None:
+        self._closing.set()
+        if self._worker.close(timeout):
+            self._writer.close()
+        else:
+            health.drop(self.name, "generations", self._worker.pending)
+            health.warn_once("store:slow", f"the store {self._path} did not answer in time.")
+
+    def _handle(self, items: list[Generation | None]) -> None:
+        self._nudged = False
+        # Reversed and back, so that of two with one id the first is kept.
+        ended = [item for item in items if item is not None]
+        finished = dict.fromkeys(item.id for item in ended) | {g.id: g for g in reversed(ended)}
+        unwritten = set(finished)
+        try:
+            if self._patiently(self._writer.open):
+                self._stored.clear()
+            for batch in self._batches(self._entries(finished)):
+                self._write(batch)
+                unwritten.difference_update(entry.summary.id for entry in batch)
+        except StoreError as error:
+            health.warn_once(f"store:{error.fault}", f"{error} {_LOSS}")
+        finally:
+            if unwritten:
+                health.drop(self.name, "generations", len(unwritten))
+            for id in finished:
+                self._live.pop(id, None)
+            self._stored = {id: done for id, done in self._stored.items() if id in self._live}
+        if not self._lossless:
+            self._closing.wait(_GATHER_SECONDS)  # One commit for many costs far less.
+
+    def _entries(self, finished: dict[str, Generation | None]) -> Iterator[Entry]:
+        for id, generation in (self._live | finished).items():
+            if generation and (entry := self._encode(generation, ended=id in finished)):
+                yield entry
+        if time.monotonic() > self._recovered_at + _RECOVERY_SECONDS:
+            self._recovered_at = time.monotonic()
+            for orphan in self._patiently(lambda: self._writer.orphans(self._live | finished)):
+                yield encode(replace(orphan, outcome="interrupted"), Progress())
+
+    def _encode(self, generation: Generation, ended: bool) -> Entry | None:
+        """`None` if there is nothing to write. One bad record does not cost its batch."""
+        stored = Progress() if ended else self._stored.get(generation.id, Progress())
+        if not ended:
+            generation = replace(generation, outcome="running")
+        elif generation.outcome == "running":  # Imported, and nobody will ever finish it.
+            generation = replace(generation, outcome="interrupted")
+        with health.guard(self.name):
+            entry = encode(generation, stored)
+            if entry.progress.size <= self._writer.room_bytes // 2:
+                return None if entry.progress == stored else entry
+            if ended:
+                health.warn_once(
+                    "store:large",
+                    f"a generation was not stored, since it would take over half of the store's"
+                    f" {self._max_mb} MB. Raise --db-max-mb.",
+                )
+        return None
+
+    def _batches(self, entries: Iterator[Entry]) -> Iterator[list[Entry]]:
+        batch: list[Entry] = []
+        size = 0
+        for entry in entries:
+            batch.append(entry)
+            size += entry.size
+            if size >= self._writer.batch_bytes or len(batch) == _BATCH_ENTRIES:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def _write(self, batch: list[Entry]) -> None:
+        self._patiently(lambda: self._writer.write(batch))
+        self._locked_since = None
+        self._stored |= {entry.summary.id: entry.progress for entry in batch if entry.running}
+
+    def _patiently(self, action: Callable[[], T]) -> T:
+        """Outwait a lock. Once patience has run out, try only once until a write succeeds."""
+        while True:
+            try:
+                return action()
+            except StoreError as error:
+                if error.fault != "locked":
+                    raise
+                self._locked_since = self._locked_since or time.monotonic()
+                waited = time.monotonic() - self._locked_since
+                hurried = self._closing.is_set() and not self._lossless
+                if waited > (2 * LOCK_WARNING_SECONDS if hurried else LOCK_PATIENCE_SECONDS):
+                    raise
+                if waited > LOCK_WARNING_SECONDS:
+                    health.warn_once("store:locked", f"{error} {_LOSS}")
+                time.sleep(0.005)
+
+
+_LOSS = "Requests are not affected; generations that cannot be stored are counted as dropped."
