@@ -1,0 +1,43 @@
+"""What a benchmark reports, and how it is printed."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    samples: Sequence[float]  # One for each round; ratios are of a pair from the same round.
+    unit: str = "×"
+    at_most: float | None = None
+    at_least: float | None = None
+    detail: str = ""  # The absolute figures behind a ratio.
+
+    def __str__(self) -> str:
+        median = statistics.median(self.samples)
+        target = ""
+        if self.at_most is not None:
+            target = f"≤ {self.at_most:g}: {'met' if median <= self.at_most else 'MISSED'}"
+        elif self.at_least is not None:
+            target = f"≥ {self.at_least:g}: {'met' if median >= self.at_least else 'MISSED'}"
+        unit = self.unit if self.unit == "×" else f" {self.unit}"
+        cells = self.measure, _figure(median) + unit, self._spread(), target, self.detail
+        return f"| {' | '.join(cells)} |"
+
+    def _spread(self) -> str:
+        if len(self.samples) < 2:
+            return ""
+        low, _, high = statistics.quantiles(self.samples, method="inclusive")
+        return f"{_figure(low)}–{_figure(high)} ({len(self.samples)})"
+
+
+def _figure(value: float) -> str:
+    return f"{value:.{3 if value < 2 else 1 if value < 100 else 0}f}"
+
+
+def print_table(rows: Iterable[Row]) -> None:
+    print("| Measure | Median | Quartiles (rounds) | Target | Detail |")
+    print("| --- | --- | --- | --- | --- |")
+    for row in rows:
+        print(row, flush=True)
