@@ -1,0 +1,34 @@
+"""Link each symptom to the finding that probably led to it."""
+
+from npast.record import Finding
+
+_DERAILS = ("non_finite_logits", "context_shift", "prompt_truncated", "bos_mismatch")
+_RUNAWAYS = ("degenerate_output", "repetition_loop")
+# For each symptom, the likeliest cause first.
+_CAUSES = {
+    "degenerate_output": (*_DERAILS, "sampler_override"),
+    "repetition_loop": _DERAILS,
+    "special_token_leak": ("context_shift", "prompt_truncated"),
+    "empty_reply": ("non_finite_logits", "prompt_truncated", "bos_mismatch"),
+    "length_cutoff": (*_RUNAWAYS, "special_token_leak", "non_finite_logits"),
+    "context_shift": _RUNAWAYS,
+}
+
+
+def link(findings: list[Finding]) -> list[Finding]:
+    # What happened in an earlier answer has no place in this one's chain of events.
+    found = {finding.code: finding for finding in findings if "in_prompt" not in finding.evidence}
+    for code, causes in _CAUSES.items():
+        if symptom := found.get(code):
+            candidates = (found[cause] for cause in causes if cause in found)
+            symptom.cause = next((c.code for c in candidates if _explains(c, symptom)), None)
+    return findings
+
+
+def _explains(cause: Finding, symptom: Finding) -> bool:
+    # A runaway that the model left by itself did not use up the answer or the context.
+    if cause.cause == symptom.code or (cause.code in _RUNAWAYS and not cause.evidence["to_end"]):
+        return False
+    if cause.token_index is None or symptom.token_index is None:
+        return True
+    return cause.token_index <= symptom.token_index

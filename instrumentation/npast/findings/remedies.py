@@ -1,0 +1,112 @@
+"""What each engine calls the settings that remedies name."""
+
+from dataclasses import dataclass, replace
+
+from npast.record import Generation, Runtime
+
+_ROOMY_CONTEXT = 8192
+
+
+@dataclass(frozen=True, kw_only=True)
+class Controls:
+    """The defaults are llama.cpp's own, and stand in where the engine is unknown."""
+
+    context: str = "--ctx-size {}"
+    keep: str | None = "--keep {}"
+    offload: str = "--n-gpu-layers 999"
+    gpu_build: str = "Use a build of llama.cpp with a GPU back end, such as CUDA or Vulkan"
+    max_tokens: str = "max_tokens (n_predict on /completion, --n-predict on the server)"
+    against_loops: str = "dry_multiplier 0.8 or repeat_penalty 1.1"
+    repeat_penalty: str = "repeat_penalty"
+    frequency_penalty: str = "frequency_penalty"
+    presence_penalty: str = "presence_penalty"
+    dry_multiplier: str = "dry_multiplier"
+    template: str = "/v1/chat/completions, with --jinja"
+    stop: str = "stop"
+    plain_attention: str | None = "--flash-attn off --cache-type-k f16 --cache-type-v f16"
+    cache_reuse: str | None = "--cache-reuse 256"
+
+
+_SERVER = Controls()
+_CLI = Controls(
+    max_tokens="--n-predict",
+    against_loops="--dry-multiplier 0.8 or --repeat-penalty 1.1",
+    repeat_penalty="--repeat-penalty",
+    frequency_penalty="--frequency-penalty",
+    presence_penalty="--presence-penalty",
+    dry_multiplier="--dry-multiplier",
+    template="--conversation --jinja",
+    stop="--reverse-prompt",
+    cache_reuse=None,
+)
+_PYTHON = Controls(
+    context="Llama(n_ctx={})",
+    keep=None,
+    offload="Llama(n_gpu_layers=-1)",
+    gpu_build='Reinstall llama-cpp-python with CMAKE_ARGS="-DGGML_CUDA=on" or from a GPU wheel',
+    max_tokens="max_tokens",
+    against_loops="repeat_penalty=1.1",
+    template="create_chat_completion, with no chat_format",
+    plain_attention="Llama(flash_attn=False) with no type_k or type_v",
+    cache_reuse=None,
+)
+_SERVE = replace(
+    _PYTHON,
+    context="--n-ctx {}",
+    offload="--n-gpu-layers -1",
+    against_loops="repeat_penalty 1.1",
+    template="/v1/chat/completions",
+    plain_attention=None,
+)
+_KOBOLD = Controls(
+    context="--contextsize {}",
+    keep=None,
+    offload="--usecuda (or --usevulkan) and --gpulayers 999",
+    gpu_build="Use a build of koboldcpp with a GPU back end",
+    max_tokens="max_length",
+    against_loops="dry_multiplier 0.8 or rep_pen 1.1",
+    repeat_penalty="rep_pen",
+    template="/v1/chat/completions",
+    stop="stop_sequence",
+    plain_attention="no --quantkv",
+    cache_reuse=None,
+)
+
+
+def controls(generation: Generation) -> Controls:
+    match generation.engine:
+        case "llama-cpp-python":
+            return _SERVE if (generation.route or "").startswith("/") else _PYTHON
+        case "llama-cli":
+            return _CLI
+        case "koboldcpp":
+            return _KOBOLD
+    return _SERVER
+
+
+def more_context(runtime: Runtime, names: Controls, needed: int = 0) -> str:
+    """The sentence that gives one request room for `needed` tokens, and some to spare."""
+    n_ctx, trained, slots = runtime.n_ctx, runtime.n_ctx_train, runtime.n_slots or 1
+    if trained and max(needed, n_ctx or 0) >= trained:
+        shorten = f"Shorten the prompt or the answer: the model was trained for {trained} tokens"
+        if n_ctx and n_ctx < trained:
+            return f"{shorten}, which {names.context.format(trained * slots)} would give."
+        return f"{shorten}."
+    if not n_ctx:
+        return f"Raise the context with {names.context.format('N')}."
+    # The next power of two, but not the whole trained size, whose cache may not fit in memory.
+    size = max(_ROOMY_CONTEXT, 1 << max(needed, n_ctx).bit_length())
+    size = min(size, trained or 4 * max(needed, n_ctx))
+    flag = names.context.format(size * slots)
+    if slots > 1:
+        return f"Raise the context with {flag} ({size} for each slot), or lower --parallel."
+    return f"Raise the context with {flag}."
+
+
+def context_size(runtime: Runtime) -> str:
+    """A sentence on the context's size, with a space before it; empty if that is unknown."""
+    if not runtime.n_ctx:
+        return ""
+    slots = f" in each of {runtime.n_slots} slots" if (runtime.n_slots or 1) > 1 else ""
+    trained = f", of {runtime.n_ctx_train} that the model was trained for"
+    return f" The context is {runtime.n_ctx} tokens{slots}{trained if runtime.n_ctx_train else ''}."
