@@ -95,4 +95,4 @@ def _part_texts(a: str, b: str) -> Parting:
         return Parting(status="unknown")
     if a == b:
         return Parting(status="same")
-    return Parting(status="differs", character=len(commonprefix([a, b])))
+    return Parting(status="differs", character=len(commonprefix([a, b])))  # noqa: RUF071

@@ -1,0 +1,83 @@
+"""Lines for generations as they grow, several at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from npast.record import Generation, Token
+from npast.terminal import verdict, words
+from npast.terminal.screen import Screen
+from npast.terminal.tokens import TokenTable, prompt_heading, prompt_pieces
+
+_PROMPT_CHARACTERS = 2000
+
+
+@dataclass
+class Shown:
+    """How much of one generation has been printed. Whoever follows it keeps this."""
+
+    prompt: bool = False
+    heading: bool = False
+    tokens: int = 0
+    shifts: int = 0
+
+
+class LiveView:
+    def __init__(self, screen: Screen, whole_prompts: bool = False) -> None:
+        self._screen = screen
+        self._whole_prompts = whole_prompts
+        self._current: Shown | None = None
+
+    def progress(
+        self, shown: Shown, generation: Generation, tokens: Sequence[Token]
+    ) -> Iterator[str]:
+        """The title and the prompt, if they are still due, then these tokens."""
+        yield from self._turn_to(shown, generation)
+        table = TokenTable(self._screen, generation)
+        if tokens and not shown.heading:
+            shown.heading = True
+            yield table.heading()
+        shifts = generation.shifts
+        for token in tokens:
+            yield from self._skipped(shown, token.index)
+            while shown.shifts < len(shifts):
+                shift = shifts[shown.shifts]
+                if shift.token_index is None or shift.token_index > token.index:
+                    break
+                shown.shifts += 1
+                yield table.shift(shift)
+            shown.tokens = token.index + 1
+            yield table.line(token)
+
+    def finish(self, shown: Shown, generation: Generation) -> Iterator[str]:
+        screen = self._screen
+        yield from self._turn_to(shown, generation)
+        yield from self._skipped(shown, len(generation.tokens))
+        yield from map(TokenTable(screen, generation).shift, generation.shifts[shown.shifts :])
+        yield from verdict.result(screen, generation)
+        yield from verdict.problems(screen, generation)
+        yield from verdict.notes(screen, generation)
+        yield ""
+
+    def _turn_to(self, shown: Shown, generation: Generation) -> Iterator[str]:
+        screen, prompt = self._screen, generation.prompt
+        if not shown.prompt:
+            yield screen.rule(verdict.title(generation))
+            yield prompt_heading(screen, prompt)
+            if prompt.tokens:
+                yield from prompt_pieces(screen, prompt, self._whole_prompts)
+            elif text := prompt.text:
+                if not self._whole_prompts and len(text) > _PROMPT_CHARACTERS:
+                    text = "…" + text[-_PROMPT_CHARACTERS:]
+                yield from screen.paragraph(words.quote(text))
+        elif self._current is not shown:
+            yield screen.paint(f"── {words.short_id(generation.id)} continues", "dim")
+        shown.prompt, self._current = True, shown
+
+    def _skipped(self, shown: Shown, index: int) -> Iterator[str]:
+        if (gap := index - shown.tokens) > 0:
+            yield self._screen.paint(f"{'…':>5} {words.count(gap, 'token')} not shown", "dim")
+
+
+def prompt_is_ready(generation: Generation) -> bool:
+    """Before its first token, a prompt is worth printing once its cache reuse is known."""
+    return generation.prompt.count is not None and generation.prompt.cached is not None

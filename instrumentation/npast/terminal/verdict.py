@@ -1,0 +1,81 @@
+"""How a generation went: its figures, its findings, and what its source could not see."""
+
+from collections.abc import Iterator
+
+from npast.record import Finding, Generation
+from npast.terminal import words
+from npast.terminal.screen import OUTCOME_STYLES, WARNING, Screen
+
+
+def title(generation: Generation) -> str:
+    parts = (
+        words.short_id(generation.id),
+        words.escape(generation.model or ""),
+        words.escape(generation.route or generation.operation or ""),
+        words.moment(generation.start_ns),
+    )
+    return " · ".join(filter(None, parts))
+
+
+def outcome(screen: Screen, generation: Generation) -> str:
+    return screen.paint(words.ending(generation), OUTCOME_STYLES.get(generation.outcome, "yellow"))
+
+
+def summary(screen: Screen, generation: Generation) -> str:
+    """All of a generation on one line."""
+    prompt, speed = generation.prompt, generation.tokens_per_second
+    asked = "" if prompt.count is None else f"{prompt.count:,} in"
+    parts = (
+        screen.paint(words.moment(generation.start_ns, "%H:%M:%S"), "dim"),
+        screen.paint(words.short_id(generation.id), "bold"),
+        words.escape(generation.model or ""),
+        asked + (f" ({prompt.cached:,} cached)" if asked and prompt.cached else ""),
+        f"{len(generation.tokens):,} out",
+        f"{speed:,.1f} tokens/s" if speed else "",
+        outcome(screen, generation),
+    )
+    return "  ".join(filter(None, parts))
+
+
+def result(screen: Screen, generation: Generation) -> Iterator[str]:
+    """The ending, the speed, and where the time went."""
+    facts = [words.count(len(generation.tokens), "token")]
+    if missing := generation.missing:
+        facts.append(f"{missing:,} not revealed")
+    if speed := generation.tokens_per_second:
+        facts.append(f"{speed:,.1f} tokens/s")
+    timings = generation.timings
+    phases = {"queue": timings.queue_ms, "prompt": timings.prompt_ms, "predict": timings.predict_ms}
+    facts += [f"{name} {words.duration(ms)}" for name, ms in phases.items() if ms and ms >= 0.5]
+    cells = [(outcome(screen, generation), len(words.ending(generation)))]
+    yield from screen.flow(
+        cells + [screen.cell(fact) for fact in facts],
+        gap=" · ",
+        first=screen.paint("Result", "bold") + "  ",
+        rest=" " * 8,
+    )
+
+
+def problems(screen: Screen, generation: Generation) -> Iterator[str]:
+    if generation.error and generation.error.message:
+        yield from screen.paragraph(words.escape(generation.error.message), "red")
+    for finding in generation.findings:
+        yield from _finding(screen, finding)
+
+
+def notes(screen: Screen, generation: Generation) -> Iterator[str]:
+    for note in generation.notes:
+        yield from screen.paragraph(words.escape(note), "dim", "  Note: ", " " * 8)
+
+
+def _finding(screen: Screen, finding: Finding) -> Iterator[str]:
+    where = "" if finding.token_index is None else f" at token {finding.token_index}"
+    if finding.cause:
+        where += f", probably from {words.escape(finding.cause)}"
+    yield f"  {screen.paint('! ' + words.escape(finding.code), WARNING)}{where}"
+    indent = " " * 4
+    yield from screen.paragraph(words.escape(finding.message), "", indent, indent)
+    if finding.excerpt:
+        yield indent + screen.paint(f'"{words.escape(finding.excerpt)}"', "dim")
+    fix = indent + screen.paint("Fix:", "bold") + " "
+    yield from screen.paragraph(words.escape(finding.remedy), "", fix, " " * 9)
