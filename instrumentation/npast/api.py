@@ -1,2 +1,94 @@
-def instrument() -> None: ...
-def uninstrument() -> None: ...
+"""`instrument` and `uninstrument`, and the hook for `opentelemetry-instrument`."""
+
+import atexit
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from npast import options as defaults
+from npast.errors import need_engine
+from npast.options import Options, env_flag, env_int
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+    from prometheus_client import CollectorRegistry
+
+    from npast.recorder import Recorder
+
+_recorder: "Recorder | None" = None
+
+
+def instrument(
+    *,
+    console: bool | None = None,
+    store: bool | str | os.PathLike[str] | None = None,
+    content: bool | None = None,
+    top_k: int | None = None,
+    tracer_provider: "TracerProvider | None" = None,
+    registry: "CollectorRegistry | None" = None,
+) -> None:
+    """Trace every `llama_cpp.Llama`, made before or after. A second call replaces the first.
+
+    An argument that is left out comes from its `NPAST_*` variable, or else has its default.
+
+    Args:
+        console: Print each token to standard output. Off by default.
+        store: Keep generations: `True` for the default store, or a path. Off by default.
+        content: `False` keeps text and ids out of every sink. `True` does not overrule a
+            variable that turns content off.
+        top_k: Alternatives to record for each token, from 0 to 100; 5 by default.
+        tracer_provider: By default the global one. While there is none, npast exports spans
+            itself, as the `OTEL_*` variables say.
+        registry: By default prometheus_client's global one.
+    """
+    global _recorder
+    need_engine(ImportError)
+    from prometheus_client import REGISTRY
+
+    from npast.assembly import build_recorder
+    from npast.sources.python import patches
+
+    if store is None:
+        store = env_flag("NPAST_STORE", False)
+    if isinstance(store, bool):
+        path = defaults.default_store() if store else None
+    else:
+        path = Path(store)
+    options = Options(
+        content=content is not False and defaults.default_content(),
+        top_k=env_int("NPAST_TOP_K", defaults.DEFAULT_TOP_K) if top_k is None else top_k,
+        console=defaults.default_console() if console is None else "tokens" if console else "off",
+        store=path,
+        store_mb=env_int("NPAST_DB_MAX_MB", defaults.DEFAULT_STORE_MB),
+    )
+    uninstrument()
+    _recorder = build_recorder(options, registry or REGISTRY, tracer_provider)
+    patches.patch(_recorder)
+    atexit.register(uninstrument)
+
+
+def uninstrument() -> None:
+    """Undo `instrument`, end open streams as cancelled, and flush. It also runs at exit."""
+    global _recorder
+    recorder, _recorder = _recorder, None
+    if recorder is not None:
+        from npast.sources.python import patches
+
+        atexit.unregister(uninstrument)
+        patches.unpatch()
+        recorder.close()
+
+
+class Instrumentor:
+    """What `opentelemetry-instrument` loads into every program, with or without the engine."""
+
+    def instrumentation_dependencies(self) -> tuple[str, ...]:
+        return ()
+
+    def instrument(self, **settings: Any) -> None:
+        if find_spec("llama_cpp"):
+            instrument(tracer_provider=settings.get("tracer_provider"))
+
+    def uninstrument(self, **_: Any) -> None:
+        uninstrument()

@@ -5,14 +5,23 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import Lock
+from threading import RLock
 
 log = logging.getLogger("npast")
 
 # Tests set this, so that a swallowed failure cannot hide a bug.
 strict = False
 
-_lock = Lock()
+# Their series start at zero, so that an alert sees the first loss.
+EXPECTED_LOSSES = (
+    ("otlp", "spans"),
+    ("span_budget", "tokens"),
+    ("store", "generations"),
+    ("tap", "frames"),
+)
+
+# Reentrant, because the collector can finalise an abandoned stream at any allocation.
+_lock = RLock()
 _dropped: Counter[tuple[str, str]] = Counter()
 _warned: set[str] = set()
 
@@ -57,7 +66,7 @@ def guard(stage: str) -> Iterator[None]:
 
 def _after_fork() -> None:
     global _lock
-    _lock = Lock()
+    _lock = RLock()
 
 
 if hasattr(os, "register_at_fork"):

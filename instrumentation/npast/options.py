@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import click
 import platformdirs
@@ -45,6 +45,13 @@ def default_content() -> bool:
     """Content is on, unless either variable turns it off."""
     standard = os.environ.get(CONTENT_VARIABLE, "").strip().lower()
     return standard not in ("no_content", "false") and env_flag("NPAST_CONTENT", True)
+
+
+def default_console() -> ConsoleMode:
+    mode = os.environ.get("NPAST_CONSOLE", "").strip().lower()
+    if mode in get_args(ConsoleMode):
+        return cast(ConsoleMode, mode)
+    return "tokens" if env_flag("NPAST_CONSOLE", False) else "off"
 
 
 def env_flag(name: str, default: bool) -> bool:

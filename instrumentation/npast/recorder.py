@@ -113,6 +113,10 @@ class Recorder:
         self._ticker: threading.Thread | None = None
         self._closed = False
 
+    def expect(self, model: str) -> None:
+        for sink in self.sinks:
+            sink.expect(model)
+
     def start(self, generation: Generation, headers: Mapping[str, str] | None = None) -> Recording:
         """Begin a live generation, under the `traceparent` in `headers` or else the current span.
 
@@ -149,6 +153,10 @@ class Recorder:
         previous, self._prompts[key] = self._prompts.get(key), prompt.tokens
         if previous and prompt.divergence is None:
             prompt.divergence = diverge(previous, prompt.tokens)
+
+    def flush(self, timeout: float | None = None) -> None:
+        for sink in self.sinks:
+            sink.flush(timeout)
 
     def close(self, timeout: float | None = 10) -> None:
         """End what still runs as cancelled, and give each sink `timeout` seconds to flush."""

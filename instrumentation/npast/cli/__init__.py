@@ -51,3 +51,5 @@ class _Commands(click.Group):
 def main() -> None:
     """See what a llama.cpp model did at every token, and why a generation went wrong."""
     logging.basicConfig(format="%(message)s")
+    # The exporters log every retry. npast warns once, and counts what was lost.
+    logging.getLogger("opentelemetry.exporter").setLevel(logging.CRITICAL)

@@ -15,6 +15,9 @@ class Sink:
 
     name = "sink"
 
+    def expect(self, model: str) -> None:
+        """A server has loaded this model. Optional, and before any request for it."""
+
     def start(self, generation: Generation) -> None:
         """The request arrived. Its prompt may not be known yet."""
 
@@ -23,6 +26,10 @@ class Sink:
 
     def finish(self, generation: Generation) -> None:
         """The record is complete, findings included, and `progress` has had all its tokens."""
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait until what was passed so far can be seen on this machine. False if time ran out."""
+        return True
 
     def close(self, timeout: float | None) -> None:
         """Deliver what is queued, waiting at most `timeout` seconds, and release resources."""

@@ -84,3 +84,12 @@ def ending(generation: Generation) -> str:
     why = error.type if error else generation.stop_cause or generation.finish_reason or ""
     why = escape(why) if error else why.replace("_", " ")
     return f"{generation.outcome} ({why})" if why else generation.outcome
+
+
+def value(setting: object) -> str:
+    """A setting, without the noise of single precision."""
+    if isinstance(setting, tuple):
+        return "[" + ", ".join(quote(str(part)) for part in setting) + "]"
+    if isinstance(setting, bool):
+        return str(setting).lower()
+    return f"{setting:g}" if isinstance(setting, float) else escape(str(setting))

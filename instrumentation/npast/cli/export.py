@@ -1,0 +1,16 @@
+"""`npast export`"""
+
+from typing import Any
+
+import click
+
+from npast.cli.output import print_json_lines
+from npast.cli.selection import selected, selection_flags
+from npast.record import to_json
+
+
+@click.command("export")
+@selection_flags
+def command(**selection: Any) -> None:
+    """Print stored generations as JSON Lines, oldest first."""
+    print_json_lines(map(to_json, selected(**selection)))

@@ -1,0 +1,34 @@
+"""`npast resend`"""
+
+from contextlib import closing
+from typing import Any
+
+import click
+
+from npast import health
+from npast.cli.selection import selected, selection_flags
+from npast.errors import UserError
+from npast.options import default_content
+from npast.terminal.words import count
+
+
+@click.command("resend")
+@selection_flags
+def command(**selection: Any) -> None:
+    """Send stored generations to the OTLP endpoint again, under their own ids and times."""
+    from npast.recorder import Recorder
+    from npast.sinks.otel import SpanSink, transport
+
+    if not transport.is_configured():
+        raise UserError("set OTEL_EXPORTER_OTLP_ENDPOINT to say where the spans go")
+    sent = unsampled = 0
+    with closing(Recorder([SpanSink(lossless=True)], content=default_content())) as recorder:
+        for generation in selected(**selection):
+            recorder.replay(generation)
+            sent += bool(generation.sampled)
+            unsampled += not generation.sampled
+        recorder.close(timeout=None)
+    if lost := health.dropped().get(("otlp", "spans")):
+        raise UserError(f"{lost} of {count(sent, 'span')} did not reach the OTLP endpoint")
+    left_out = f"; the trace sampler had left out {unsampled:,} more" if unsampled else ""
+    click.echo(f"Sent {count(sent, 'span')}{left_out}.", err=True)

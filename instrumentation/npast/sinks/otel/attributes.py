@@ -1,0 +1,115 @@
+"""What a span says about its generation as a whole."""
+
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import asdict
+from opentelemetry.trace import SpanKind, Status, StatusCode
+
+from npast.record import Generation
+
+Scalar = str | bool | int | float
+Value = Scalar | tuple[str, ...] | tuple[int, ...] | tuple[float, ...]
+Attributes = dict[str, Value]
+
+# Jaeger's Badger store refuses a span in which one value, as JSON, passes 65,000 bytes.
+MAX_TEXT = 8000
+
+_STANDARD_SETTINGS = {
+    "max_tokens": "gen_ai.request.max_tokens",
+    "temperature": "gen_ai.request.temperature",
+    "top_k": "gen_ai.request.top_k",
+    "top_p": "gen_ai.request.top_p",
+    "frequency_penalty": "gen_ai.request.frequency_penalty",
+    "presence_penalty": "gen_ai.request.presence_penalty",
+    "seed": "gen_ai.request.seed",
+    "stream": "gen_ai.request.stream",
+    "stop": "gen_ai.request.stop_sequences",
+}
+
+
+def known(values: Mapping[str, Value | None]) -> Attributes:
+    return {key: value for key, value in values.items() if value is not None and value != ()}
+
+
+def span_name(generation: Generation) -> str:
+    return " ".join(filter(None, (generation.operation or "text_completion", generation.model)))
+
+
+def span_kind(generation: Generation) -> SpanKind:
+    return SpanKind.SERVER if (generation.route or "").startswith("/") else SpanKind.INTERNAL
+
+
+def span_status(generation: Generation) -> Status:
+    if generation.outcome not in ("error", "rejected"):
+        return Status()
+    error = generation.error
+    return Status(StatusCode.ERROR, (error.message or error.type)[:MAX_TEXT] if error else None)
+
+
+def span_times(generation: Generation) -> tuple[int, int]:
+    """Start and end. A span needs both, so those that a log lacks come from its durations."""
+    duration = int(sum(filter(None, asdict(generation.timings).values())) * 1e6)
+    start = generation.start_ns or (generation.end_ns or time.time_ns()) - duration
+    return start, generation.end_ns or start + duration
+
+
+def opening_attributes(generation: Generation) -> Attributes:
+    """What samplers can decide on."""
+    return known(
+        {
+            "gen_ai.provider.name": "llama.cpp",
+            "gen_ai.operation.name": generation.operation or "text_completion",
+            "gen_ai.request.model": generation.model,
+            "npast.id": generation.id,
+            "npast.capture": generation.capture,
+            "npast.engine": generation.engine,
+            "npast.route": generation.route,
+        }
+    )
+
+
+def span_attributes(generation: Generation) -> Attributes:
+    prompt, runtime, timings = generation.prompt, generation.runtime, generation.timings
+    reason = generation.finish_reason
+    values: dict[str, Value | None] = {
+        "gen_ai.response.id": generation.response_id,
+        "gen_ai.response.model": generation.model,
+        "gen_ai.response.finish_reasons": (reason,) if reason else None,
+        "gen_ai.usage.input_tokens": prompt.count,
+        "gen_ai.usage.cache_read.input_tokens": prompt.cached,
+        "gen_ai.usage.output_tokens": len(generation.tokens),
+        "error.type": generation.error.type if generation.error else None,
+        # Jaeger can search for a scalar, but matches an array only whole.
+        "npast.finish_reason": reason,
+        "npast.stop_cause": generation.stop_cause,
+        "npast.outcome": generation.outcome,
+        "npast.slot": generation.slot,
+        "npast.prob_kind": generation.prob_kind,
+        "npast.redacted": generation.redacted or None,
+        "npast.time_estimated": not (generation.start_ns and generation.end_ns) or None,
+        "npast.tokens.missing": generation.missing,
+        "npast.tokens_per_second": generation.tokens_per_second,
+        "npast.queue_ms": timings.queue_ms,
+        "npast.prompt_ms": timings.prompt_ms,
+        "npast.predict_ms": timings.predict_ms,
+        "npast.engine_version": runtime.version,
+        "npast.n_ctx": runtime.n_ctx,
+        "npast.n_ctx_train": runtime.n_ctx_train,
+        "npast.n_slots": runtime.n_slots,
+        "npast.n_layers": runtime.n_layers,
+        "npast.gpu.layers": runtime.gpu_layers,
+        "npast.gpu.build": runtime.gpu_build,
+        "npast.gpu.names": runtime.gpus,
+        "npast.notes": tuple(generation.notes),
+        "npast.findings": len(generation.findings),
+    }
+    settings = asdict(generation.settings)
+    settings["stop"] = tuple(stop[:100] for stop in generation.settings.stop[:64])
+    for name, value in settings.items():
+        # OTLP's integers have 64 bits, and a request can name any number.
+        if not isinstance(value, int) or abs(value) < 2**63:
+            values[_STANDARD_SETTINGS.get(name, f"npast.request.{name}")] = value
+    for finding in generation.findings:
+        values[f"npast.finding.{finding.code}"] = True
+    return opening_attributes(generation) | known(values)

@@ -1,0 +1,122 @@
+"""Spans for a process with no tracer provider: npast samples, encodes and sends them itself."""
+
+from importlib.metadata import version
+
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, TraceFlags, TraceState
+
+from npast import health
+from npast.forking import reset_after_fork
+from npast.record import Generation
+from npast.sinks.otel import attributes, transport, wire
+from npast.sinks.otel.budget import Budget, Fit
+from npast.worker import Worker, breathe
+
+SCOPE = InstrumentationScope("npast", version("npast"))
+# How many tokens may wait for a slow endpoint: about 70 MB of records.
+QUEUE_TOKENS = 100_000
+
+_Item = tuple[Generation, TraceState | None]
+
+
+class OwnExport:
+    def __init__(self, budget: Budget, lossless: bool) -> None:
+        self._budget = budget
+        self._lossless = lossless
+        self._resource = _resource()
+        provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
+        self.tracer = provider.get_tracer(SCOPE.name, SCOPE.version)
+        self._enabled = transport.is_configured()
+        self._transport = transport.open_transport() if self._enabled else None
+        self._worker: Worker[_Item] = Worker("otlp", self._export, QUEUE_TOKENS, lossless)
+        self._given_up = False
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._transport = None  # Its connection is the parent's.
+
+    def finish(self, generation: Generation, trace_state: TraceState | None) -> None:
+        if not self._enabled or not generation.sampled:
+            return
+        # A prompt's pieces are small, and each record has a fixed part.
+        weight = len(generation.tokens) + len(generation.prompt.tokens) // 8 + 8
+        if not self._worker.put((generation, trace_state), weight):
+            _lost(1, "the OTLP endpoint is not keeping up")
+
+    def close(self, timeout: float | None) -> None:
+        if not self._worker.close(timeout):
+            self._given_up = True
+            _lost(self._worker.pending, "the OTLP endpoint did not answer before exit")
+        if self._transport is not None:
+            self._transport.close()
+
+    def _export(self, items: list[_Item]) -> None:
+        batch: list[bytes] = []
+        size = 0
+        for generation, trace_state in items:
+            with health.guard("otlp"):
+                request = self._encode(generation, trace_state)
+                if batch and size + len(request) > self._budget.max_bytes:
+                    self._send(batch)
+                    batch, size = [], 0
+                batch.append(request)
+                size += len(request)
+        if batch:
+            self._send(batch)
+
+    def _send(self, batch: list[bytes]) -> None:
+        self._transport = self._transport or transport.open_transport()
+        if self._given_up or not self._transport.send(b"".join(batch)):
+            _lost(len(batch), "the OTLP endpoint is down or refused a batch")
+            # A command that waits for every batch would otherwise time out on each in turn.
+            self._given_up = self._given_up or self._lossless
+
+    def _encode(self, generation: Generation, trace_state: TraceState | None) -> bytes:
+        # With no engine in the process there is nobody to yield to.
+        pause = (lambda: None) if self._lossless else breathe
+        pause()
+        start_ns, end_ns = attributes.span_times(generation)
+        fit = Fit(generation, start_ns, self._budget, pause)
+        count_shed(fit)
+        span = ReadableSpan(
+            attributes.span_name(generation),
+            context=_context(generation, generation.span_id, trace_state),
+            parent=_context(generation, generation.parent_span_id, None),
+            resource=self._resource,
+            attributes=attributes.span_attributes(generation) | fit.shed_attributes(),
+            kind=attributes.span_kind(generation),
+            status=attributes.span_status(generation),
+            start_time=start_ns,
+            end_time=end_ns,
+            instrumentation_scope=SCOPE,
+        )
+        pause()
+        return wire.encode_request(span, fit.encoded(), fit.dropped_events)
+
+
+def count_shed(fit: Fit) -> None:
+    for kind, count in fit.shed.items():
+        health.drop("span_budget", kind, count)
+
+
+def _lost(spans: int, reason: str) -> None:
+    health.drop("otlp", "spans", spans)
+    health.warn_once(reason, f"{reason}, so spans were dropped; `npast resend` sends stored ones")
+
+
+def _resource() -> Resource:
+    resource = Resource.create()
+    if str(resource.attributes.get(SERVICE_NAME)).startswith("unknown_service"):
+        return resource.merge(Resource({SERVICE_NAME: "npast"}))
+    return resource
+
+
+def _context(
+    generation: Generation, span_id: str | None, trace_state: TraceState | None
+) -> SpanContext | None:
+    if generation.trace_id is None or span_id is None:
+        return None
+    flags = TraceFlags(TraceFlags.SAMPLED)
+    return SpanContext(int(generation.trace_id, 16), int(span_id, 16), False, flags, trace_state)

@@ -1,0 +1,67 @@
+"""Start each generation's span, and end it wherever spans go in this process."""
+
+from opentelemetry import trace
+from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
+
+from npast.record import Generation
+from npast.sinks import Sink
+from npast.sinks.otel import attributes
+from npast.sinks.otel.application import ApplicationExport
+from npast.sinks.otel.budget import Budget
+from npast.sinks.otel.own import OwnExport
+
+
+class SpanSink(Sink):
+    """Uses `provider`, else the global one from the moment it is set, else npast's own."""
+
+    name = "spans"
+
+    def __init__(self, provider: TracerProvider | None = None, lossless: bool = False) -> None:
+        self._provider = provider
+        self._budget = Budget.from_env()
+        self._application: ApplicationExport | None = None
+        self._own = None if self._application_export() else OwnExport(self._budget, lossless)
+        self._spans: dict[str, tuple[Span, ApplicationExport | None]] = {}
+
+    def start(self, generation: Generation) -> None:
+        application = self._application_export()
+        if not application and generation.trace_id and generation.span_id:
+            # A stored generation is sent again under the ids and the decision that it had.
+            generation.sampled = generation.sampled is not False
+            return
+        export = application or self._own
+        assert export is not None
+        parent = trace.get_current_span().get_span_context()
+        span = export.tracer.start_span(
+            attributes.span_name(generation),
+            kind=attributes.span_kind(generation),
+            attributes=attributes.opening_attributes(generation),
+            start_time=attributes.span_times(generation)[0],
+        )
+        self._spans[generation.id] = span, application
+        context = span.get_span_context()
+        if context.is_valid and context != parent:
+            generation.trace_id = trace.format_trace_id(context.trace_id)
+            generation.span_id = trace.format_span_id(context.span_id)
+            generation.sampled = context.trace_flags.sampled
+            if parent.is_valid:
+                generation.parent_span_id = trace.format_span_id(parent.span_id)
+
+    def finish(self, generation: Generation) -> None:
+        span, application = self._spans.pop(generation.id, (None, None))
+        if span is not None and application is not None:
+            application.finish(generation, span)
+        elif self._own is not None:
+            self._own.finish(generation, span and span.get_span_context().trace_state)
+
+    def close(self, timeout: float | None) -> None:
+        for export in (self._application, self._own):
+            if export is not None:
+                export.close(timeout)
+
+    def _application_export(self) -> ApplicationExport | None:
+        if self._application is None:
+            provider = self._provider or trace.get_tracer_provider()
+            if not isinstance(provider, ProxyTracerProvider):
+                self._application = ApplicationExport(provider, self._budget)
+        return self._application

@@ -1,0 +1,1 @@
+"""Capture from llama-cpp-python, in its own process. Importing this loads the engine."""

@@ -1,0 +1,149 @@
+"""Fill one record from what a `Llama` does during one call."""
+
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args
+
+from llama_cpp import Llama
+
+from npast import health
+from npast.native.rows import meter
+from npast.record import Alternative, Failure, FinishReason, Generation, Operation, Token
+from npast.recorder import Recording
+from npast.sources.python.model import is_end, logits_address, model_of
+from npast.sources.settings import read_settings, storable
+
+_TOO_LONG = re.compile(r"Requested tokens \((\d+)\) exceed context window")
+_SEVERAL_PROMPTS = "The chat handler prompted the model more than once; this is the first prompt."
+
+
+def new_generation(llama: Llama, route: str, operation: Operation) -> Generation:
+    model = model_of(llama)
+    return Generation(
+        capture="engine",
+        engine="llama-cpp-python",
+        model=model.name,
+        operation=operation,
+        route=route,
+        prob_kind="raw",
+        runtime=model.runtime,
+    )
+
+
+class Call:
+    """The outermost traced call on a model, and all that it calls in turn."""
+
+    def __init__(self, llama: Llama, recording: Recording, top_k: int) -> None:
+        self.llama = llama
+        self.generation = recording.generation
+        self.decoding = False  # Inside `generate`, where drafts and logits processors run.
+        self.checkpoint: Callable[[], None] | None = None  # Before each step; it may raise.
+        self._recording = recording
+        model = model_of(llama)
+        self._pieces = model.pieces
+        self._measure = meter(model.n_vocab, top_k)
+        self._cached: int | None = None
+        self._prompts = 0
+        self._ended = False  # The last token was an end token.
+
+    def entered(self, method: str, arguments: Mapping[str, Any]) -> None:
+        """Inner calls come later and know better, such as the grammar made from a schema."""
+        if method == "generate":
+            arguments = {**arguments, "seed": self.llama._seed}
+            self._prompts += 1
+            if self._prompts == 2:
+                self.generation.notes.append(_SEVERAL_PROMPTS)
+        read_settings(arguments, self.generation.settings)
+
+    def evaluating(self, tokens: Sequence[int]) -> None:
+        prompt = self.generation.prompt
+        if prompt.count is not None:
+            return
+        self._recording.admit()
+        # A vision handler evaluates the prompt itself, in parts, before it calls `generate`.
+        known = self.llama.n_tokens
+        self._cached = known if self._cached is None else min(self._cached, known)
+        if self.decoding:
+            ids = [*self.llama.input_ids[:known].tolist(), *map(int, tokens)]
+            prompt.tokens = tuple(map(self._pieces.__getitem__, ids))
+            prompt.cached, prompt.count = self._cached, len(ids)
+
+    def sampled(self, id: int, position: int | None) -> None:
+        """`position` is that of the row's own token. With drafts, `n_tokens` runs ahead of it."""
+        now, llama, pieces = time.time_ns(), self.llama, self._pieces
+        if position is None:
+            position = llama.n_tokens - 1
+        piece, tokens = pieces[id], self.generation.tokens
+        token = Token(
+            index=len(tokens),
+            id=id,
+            text=piece.text,
+            hex=piece.hex,
+            special=piece.special,
+            n_past=position + 1,
+            time_ns=now,
+        )
+        address = logits_address(llama._ctx.ctx, position - llama.n_tokens)
+        if address and piece.id is not None:
+            if measures := self._measure(address, id):
+                token.rank, token.prob, token.entropy, top = measures
+                token.top = tuple(
+                    [
+                        Alternative(id=p.id, text=p.text, hex=p.hex, special=p.special, prob=prob)
+                        for p, prob in zip(map(pieces.__getitem__, top[::2]), top[1::2], strict=True)  # type: ignore[arg-type]
+                    ]
+                )
+            else:
+                token.non_finite = True
+        tokens.append(token)
+        # Asked now, since the model may be closed before an abandoned stream is.
+        self._ended = is_end(llama._model.vocab, id)
+
+    def answered(self, response: object) -> None:
+        """A response, or one chunk of it."""
+        if isinstance(response, dict) and response.get("choices"):
+            generation = self.generation
+            generation.response_id = response.get("id")
+            reason = response["choices"][0].get("finish_reason")
+            reason = "tool_calls" if reason == "function_call" else reason
+            if reason in get_args(FinishReason):
+                generation.finish_reason = reason
+                self._explain_ending()
+
+    def end(self, error: BaseException | None = None) -> None:
+        with health.guard("capture"):
+            generation = self.generation
+            # `generate` never ends by itself: to stop reading is how its caller ends it.
+            endless = generation.route == "generate"
+            if endless and self._ended:
+                generation.finish_reason, generation.stop_cause = "stop", "end_token"
+            if error is None or (
+                isinstance(error, GeneratorExit)
+                and (generation.finish_reason or (endless and generation.tokens))
+            ):
+                self._recording.finish()
+            elif not isinstance(error, Exception):
+                self._recording.finish("cancelled")
+            else:
+                if too_long := _TOO_LONG.match(str(error)):
+                    generation.prompt.original_count = int(too_long[1])
+                failure = Failure(type=type(error).__name__, message=storable(str(error)))
+                refused = isinstance(error, ValueError) and generation.prompt.count is None
+                self._recording.finish("rejected" if refused else "error", failure)
+
+    def _explain_ending(self) -> None:
+        generation = self.generation
+        tokens, limit = generation.tokens, generation.settings.max_tokens
+        if not tokens:
+            return
+        if self._ended:
+            generation.stop_cause = "end_token"
+        elif generation.finish_reason != "length" and any(
+            stop in generation.answer_text for stop in generation.settings.stop
+        ):
+            generation.stop_cause = "stop_string"
+        elif limit is not None and len(tokens) >= limit:
+            generation.stop_cause = "max_tokens"
+        elif (tokens[-1].n_past or 0) + 1 >= (generation.runtime.n_ctx or 0):
+            generation.stop_cause = "context_full"
