@@ -33,3 +33,52 @@ def model_path():
     from npast.demo.model import demo_model
 
     return demo_model()
+
+
+@pytest.fixture(scope="session")
+def load(model_path):
+    """Makes a `Llama`. One thread, so that tests can share a small machine."""
+    from llama_cpp import Llama
+
+    defaults = {"n_ctx": 512, "n_threads": 1, "n_threads_batch": 1, "verbose": False}
+    return lambda path=model_path, **settings: Llama(str(path), **defaults | settings)
+
+
+@pytest.fixture(scope="session")
+def _shared_llama(load):
+    return load()
+
+
+@pytest.fixture
+def llama(_shared_llama):
+    _shared_llama.reset()
+    return _shared_llama
+
+
+@pytest.fixture
+def captured():
+    """Traces every `Llama`, into a list of finished generations."""
+    from npast.recorder import Recorder
+    from npast.sources.python import patches
+    from tests.support.records import MemorySink
+
+    recorder = Recorder([MemorySink()])
+    patches.patch(recorder)
+    yield recorder.sinks[0].finished
+    patches.unpatch()
+    recorder.close()
+
+
+@pytest.fixture
+def otlp(monkeypatch):
+    """A receiver, which this process and its children are set to use."""
+    from tests.support.otlp import http_receiver
+
+    with http_receiver() as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+        yield receiver
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "npast.db"

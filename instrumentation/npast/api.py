@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npast import options as defaults
-from npast.errors import need_engine
+from npast.errors import need_extra
 from npast.options import Options, env_flag, env_int
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def instrument(
         registry: By default prometheus_client's global one.
     """
     global _recorder
-    need_engine(ImportError)
+    need_extra("llama", "llama_cpp", error=ImportError)
     from prometheus_client import REGISTRY
 
     from npast.assembly import build_recorder

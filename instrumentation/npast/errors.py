@@ -7,11 +7,11 @@ class UserError(ValueError):
     """Something the user can mend. The message names the cause and, if it can, the fix."""
 
 
-def need_engine(error: type[Exception] = UserError, *also: str) -> None:
-    """Raise unless llama-cpp-python, and these other modules of its extra, are installed."""
-    for module in ("llama_cpp", *also):
+def need_extra(extra: str, *modules: str, error: type[Exception] = UserError) -> None:
+    """Raise unless these modules of one of npast's extras are installed."""
+    for module in modules:
         if find_spec(module) is None:
             raise error(
-                f"this needs {module}, which comes with npast's `llama` extra: "
-                "run `pip install '.[llama]'` in npast's folder"
+                f"this needs {module}, which comes with npast's `{extra}` extra: "
+                f"run `pip install '.[{extra}]'` in npast's folder"
             )

@@ -1,34 +1,14 @@
-"""The real llama-server, from conda-forge. `NPAST_TEST_LLAMA_SERVER` names another build."""
+"""The real llama-server."""
 
-import functools
-import os
-import shutil
-import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
-from tests.support.processes import TOOLS, free_port, missing, running
-
-BUILD = 9222
-
-
-@functools.cache
-def binary():
-    if named := os.environ.get("NPAST_TEST_LLAMA_SERVER"):
-        return Path(named)
-    prefix = TOOLS / f"llama-{BUILD}"
-    program = prefix / "bin" / "llama-server"
-    if not program.exists():
-        if not shutil.which("micromamba"):
-            missing("llama-server needs micromamba, or NPAST_TEST_LLAMA_SERVER")
-        create = ["micromamba", "create", "-qy", "-p", prefix, "--override-channels"]
-        subprocess.run([*create, "-c", "conda-forge", f"llama.cpp={BUILD}=cpu*"], check=True)
-    return program
+from tests.support import programs
+from tests.support.processes import free_port, running
 
 
 def command(model, *args):
     """A command line without an address. One thread, so that tests can share a small machine."""
-    return [binary(), "-m", model, "-t", 1, "-tb", 1, "-c", 2048, *args]
+    return [programs.llama_server(), "-m", model, "-t", 1, "-tb", 1, "-c", 2048, *args]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from npast.record import Alternative, Generation, Piece, Prompt, Runtime, Timings, Token
 from npast.sinks import Sink
+from npast.store import Store, StoreSink
 
 START_NS = 1_700_000_000_000_000_000
 STEP_NS = 5_000_000
@@ -67,3 +68,11 @@ class MemorySink(Sink):
 
     def finish(self, generation):
         self.finished.append(generation)
+
+
+def store_all(path, generations, max_mb=1024):
+    sink = StoreSink(path, max_mb, lossless=True)
+    for generation in generations:
+        sink.finish(generation)
+    sink.close(None)
+    return Store(path)

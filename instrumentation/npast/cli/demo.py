@@ -8,11 +8,28 @@ import click
 from click.core import ParameterSource
 
 from npast.cli.flags import flag, listen_flags, recording_flags
+from npast.errors import need_extra
 from npast.options import Options
 from npast.web.listen import Listen, address_of
 
 
+def _print_model(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        need_extra("demo", "gguf", "huggingface_hub", "ml_dtypes", "safetensors")
+        from npast.demo.model import demo_model
+
+        click.echo(demo_model())
+        context.exit()
+
+
 @click.command("demo")
+@click.option(
+    "--print-model",
+    is_flag=True,
+    callback=_print_model,
+    expose_value=False,
+    help="Only get the model, and print its path.",
+)
 @click.option("--once", is_flag=True, help="Exit after the requests.")
 @flag("--threads", type=click.IntRange(1, 512), help="CPU threads; by default half of the cores.")
 @listen_flags(port=8000)
@@ -30,7 +47,9 @@ def command(once: bool, threads: int | None, options: Options, listen: Listen) -
 
         def tour() -> None:
             try:
-                send_requests(urlsplit(address).hostname or "", bound.getsockname()[1], listen.api_keys)
+                send_requests(
+                    urlsplit(address).hostname or "", bound.getsockname()[1], listen.api_keys
+                )
             except Exception:
                 interrupted, server.should_exit = server.should_exit, True
                 if not interrupted:

@@ -71,7 +71,9 @@ def create_app(
     @app.exception_handler(ClientDisconnect)
     async def refuse(request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            error = Refusal(error.status_code, f"{request.method} {request.url.path}: {error.detail}")
+            error = Refusal(
+                error.status_code, f"{request.method} {request.url.path}: {error.detail}"
+            )
         return error.response() if isinstance(error, Refusal) else Response(status_code=400)
 
     app.include_router(guarded)
@@ -87,12 +89,16 @@ def _generating(engine: Engine, path: str, kind: type[Common], answer: Answer) -
     limit = _body_limit(engine)
 
     async def endpoint(request: Request) -> Response:
-        generation = new_generation(engine.llama, path, "chat" if kind is Chat else "text_completion")
+        generation = new_generation(
+            engine.llama, path, "chat" if kind is Chat else "text_completion"
+        )
         recording = engine.recorder.start(generation, request.headers)
         headers = {TRACE_HEADER: generation.trace_id} if generation.trace_id else {}
         try:
             body = parse(await read_body(request, limit), kind)
-            job = engine.submit(recording, body.alternatives or 0, partial(answer, body, engine.proxy))
+            job = engine.submit(
+                recording, body.alternatives or 0, partial(answer, body, engine.proxy)
+            )
         except Refusal as refusal:
             recording.finish("rejected", Failure(type=refusal.type, message=str(refusal)))
             return refusal.response(headers)
@@ -118,7 +124,9 @@ def _generating(engine: Engine, path: str, kind: type[Common], answer: Answer) -
     return endpoint
 
 
-async def _events(job: Job, part: dict[str, Any] | Refusal | None, done: bool) -> AsyncIterator[bytes]:
+async def _events(
+    job: Job, part: dict[str, Any] | Refusal | None, done: bool
+) -> AsyncIterator[bytes]:
     while isinstance(part, dict):
         yield b"data: %b\n\n" % msgspec.json.encode(part)
         part = await job.next()

@@ -161,7 +161,9 @@ def _checking_grammar(llama: Llama) -> Callable[..., Any]:
     def init_sampler(**settings: Any) -> Any:
         if grammar := settings.get("grammar"):
             source, root = grammar._grammar.encode(), grammar._root.encode()
-            if not (sampler := llama_cpp.llama_sampler_init_grammar(llama._model.vocab, source, root)):
+            if not (
+                sampler := llama_cpp.llama_sampler_init_grammar(llama._model.vocab, source, root)
+            ):
                 raise ValueError("the grammar does not parse, or has no rule named root")
             llama_cpp.llama_sampler_free(sampler)
         return original(**settings)

@@ -63,5 +63,7 @@ def _choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
     if not wanted and len(models) == 1:
         fitting = list(models)
     if len(fitting) != 1:
-        raise UserError(f"name one model of {repository}, as {repository}:NAME: {', '.join(models)}")
+        raise UserError(
+            f"name one model of {repository}, as {repository}:NAME: {', '.join(models)}"
+        )
     return models[fitting[0]]

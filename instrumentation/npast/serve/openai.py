@@ -50,7 +50,9 @@ class Cursor:
 def parts(call: Call, body: Completion | Chat, proxy: LlamaProxy) -> Iterator[Json]:
     """The library's response, or each of its chunks."""
     llama = call.llama
-    create: Any = llama.create_chat_completion if isinstance(body, Chat) else llama.create_completion
+    create: Any = (
+        llama.create_chat_completion if isinstance(body, Chat) else llama.create_completion
+    )
     result = create(**body.arguments(proxy))
     for part in result if body.stream else [result]:
         call.answered(part)

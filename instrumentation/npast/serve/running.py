@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from npast.assembly import build_recorder
-from npast.errors import UserError, need_engine
+from npast.errors import need_extra
 from npast.options import Options
 from npast.recorder import Recorder
 from npast.web.listen import Listen
@@ -21,7 +21,7 @@ def serving(
     model: str, options: Options, listen: Listen, max_waiting: int = 256, **settings: Any
 ) -> Iterator[tuple[Server, socket.socket, Recorder]]:
     """A server with its model loaded, ready for `server.run([socket])`."""
-    need_engine(UserError, "sse_starlette", "huggingface_hub", "gguf")
+    need_extra("llama", "llama_cpp", "sse_starlette", "huggingface_hub", "gguf")
     from npast.serve.app import create_app
     from npast.serve.engine import Engine
     from npast.serve.models import find_model

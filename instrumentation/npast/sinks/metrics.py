@@ -108,7 +108,11 @@ class MetricsSink(Sink):
         if not tokens:
             return
         series = self._series(_model(generation))
-        self._count_prompt(live, series)
+        if live.last is None:
+            if (waited := _seconds(generation.start_ns, tokens[0].time_ns)) is not None:
+                _observe(series, generation, "time_to_first_token_seconds", waited)
+            if generation.prompt.cached is not None:
+                self._count_prompt(live, series)
         series["predicted_tokens"].inc(len(tokens))
         interval, probability = series["token_interval_seconds"], series["token_probability"]
         for token in tokens:
@@ -122,9 +126,7 @@ class MetricsSink(Sink):
     def finish(self, generation: Generation) -> None:
         live = self._live.pop(generation.id)
         series = self._series(_model(generation))
-        # An exemplar must lead to a trace that exists.
-        linked = generation.sampled and generation.trace_id
-        exemplar = {"trace_id": generation.trace_id} if linked else None
+        exemplar = _exemplar(generation)
         series["requests", generation.outcome].inc(exemplar=exemplar)
         if generation.finish_reason:
             series["finishes", generation.finish_reason].inc()
@@ -137,9 +139,7 @@ class MetricsSink(Sink):
         series["missing_tokens"].inc(generation.missing)
         series["context_shifts"].inc(len(generation.shifts))
         for name, value in _measures(generation, live.fullest).items():
-            if value is not None:
-                key = (name, generation.operation or "text_completion") if name in _GEN_AI else name
-                series[key].observe(value, exemplar)
+            _observe(series, generation, name, value)
 
     def close(self, timeout: float | None) -> None:
         self._registry.unregister(self)
@@ -169,11 +169,17 @@ class MetricsSink(Sink):
         return series
 
     def _count_prompt(self, live: _Live, series: _Series) -> None:
-        prompt = live.generation.prompt
-        if not live.prompt_counted and prompt.count is not None:
-            live.prompt_counted = True
-            series["prompt_tokens"].inc(prompt.count)
-            series["cached_tokens"].inc(prompt.cached or 0)
+        """Its tokens and its time go in together, since alerts divide one by the other."""
+        generation = live.generation
+        if live.prompt_counted:
+            return
+        live.prompt_counted = True
+        series["prompt_tokens"].inc(generation.prompt.count or 0)
+        series["cached_tokens"].inc(generation.prompt.cached or 0)
+        first_ns = generation.tokens[0].time_ns if generation.tokens else None
+        reported = generation.timings.prompt_ms
+        took = _seconds(generation.admitted_ns, first_ns) if reported is None else reported / 1000
+        _observe(series, generation, "prompt_duration_seconds", took)
 
     def _activity(self) -> Iterator[Metric]:
         running = GaugeMetricFamily("npast_requests_running", "In the engine.", labels=["model"])
@@ -204,24 +210,29 @@ def _model(generation: Generation) -> str:
     return generation.model or "unknown"
 
 
+def _exemplar(generation: Generation) -> dict[str, str] | None:
+    """It must lead to a trace that exists."""
+    return {"trace_id": generation.trace_id} if generation.sampled and generation.trace_id else None
+
+
+def _observe(series: _Series, generation: Generation, name: str, value: float | None) -> None:
+    if value is not None:
+        key = (name, generation.operation or "text_completion") if name in _GEN_AI else name
+        series[key].observe(value, _exemplar(generation))
+
+
+def _seconds(start_ns: int | None, end_ns: int | None) -> float | None:
+    return max(end_ns - start_ns, 0) / 1e9 if start_ns and end_ns else None
+
+
 def _measures(generation: Generation, fullest: int) -> dict[str, float | None]:
-    timings, speed, n_ctx = generation.timings, generation.tokens_per_second, generation.runtime.n_ctx
-    first_ns = generation.tokens[0].time_ns if generation.tokens else None
-
-    def since_start(time_ns: int | None) -> float | None:
-        start_ns = generation.start_ns
-        return max(time_ns - start_ns, 0) / 1e9 if time_ns and start_ns else None
-
-    def seconds(milliseconds: float | None) -> float | None:
-        return None if milliseconds is None else milliseconds / 1000
-
+    queue_ms, predict_ms = generation.timings.queue_ms, generation.timings.predict_ms
+    speed, n_ctx = generation.tokens_per_second, generation.runtime.n_ctx
     return {
-        "queue_duration_seconds": seconds(timings.queue_ms),
-        "prompt_duration_seconds": seconds(timings.prompt_ms),
-        "predict_duration_seconds": seconds(timings.predict_ms),
+        "queue_duration_seconds": queue_ms and queue_ms / 1000,
+        "predict_duration_seconds": predict_ms and predict_ms / 1000,
         "context_fill_ratio": min(fullest / n_ctx, 1) if fullest and n_ctx else None,
-        "request_duration_seconds": since_start(generation.end_ns),
-        "time_to_first_token_seconds": since_start(first_ns),
+        "request_duration_seconds": _seconds(generation.start_ns, generation.end_ns),
         "time_per_output_token_seconds": speed and 1 / speed,
     }
 

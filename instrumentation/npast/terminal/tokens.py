@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from npast.record import Alternative, Generation, Piece, Prompt, Shift, Token
 from npast.terminal import words
-from npast.terminal.screen import SPECIAL, WARNING, Cell, Screen, columns, shade
+from npast.terminal.screen import SPECIAL, WARNING, Cell, Screen, clip, columns, shade
 
 _LABEL_COLUMNS = 14
 _OTHER_COLUMNS = 17
@@ -66,7 +66,8 @@ class TokenTable:
         chosen = f"{'id':>7}   {'chosen':<{_LABEL_COLUMNS}}" if self._content else "   "
         bar = " " * (_BAR_COLUMNS + 1) * self._bars
         others = "alternatives" + " (after sampling)" * self._sampler
-        return self._screen.paint(f"{'#':>5} n_past{chosen}  prob{bar} rank  {others}", "dim")
+        heading = f"{'#':>5} n_past{chosen}  prob{bar} rank  {others}"
+        return self._screen.paint(clip(heading, self._screen.width), "dim")
 
     def line(self, token: Token) -> str:
         paint = self._screen.paint

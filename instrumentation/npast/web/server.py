@@ -19,7 +19,9 @@ GRACE_SECONDS = 5
 class Server(uvicorn.Server):
     """Uvicorn, except that a stop signal makes `run` return, so that telemetry can be flushed."""
 
-    def __init__(self, app: ASGIApp, end_requests: Callable[[], None] | None = None, **settings: Any) -> None:
+    def __init__(
+        self, app: ASGIApp, end_requests: Callable[[], None] | None = None, **settings: Any
+    ) -> None:
         """On a stop, requests get `GRACE_SECONDS` to finish before `end_requests` is called."""
         self._end_requests = end_requests
         config = uvicorn.Config(

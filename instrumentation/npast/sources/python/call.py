@@ -91,7 +91,9 @@ class Call:
                 token.top = tuple(
                     [
                         Alternative(id=p.id, text=p.text, hex=p.hex, special=p.special, prob=prob)
-                        for p, prob in zip(map(pieces.__getitem__, top[::2]), top[1::2], strict=True)  # type: ignore[arg-type]
+                        for p, prob in zip(
+                            map(pieces.__getitem__, top[::2]), top[1::2], strict=True
+                        )  # type: ignore[arg-type]
                     ]
                 )
             else:

@@ -1,0 +1,141 @@
+# Thresholds are in thresholds.yml, and runbooks in docs/alerts.md.
+groups:
+  - name: npast
+    rules:
+      # Speeds are tokens over the time spent on them, not over the clock, so they do not fall
+      # when traffic does. An idle server has no speed, and so no speed alert.
+      - record: npast:tokens_per_second
+        labels: { phase: predict }
+        expr: |
+          sum by (instance, model) (rate(npast_token_interval_seconds_count[2m]))
+          / (sum by (instance, model) (rate(npast_token_interval_seconds_sum[2m])) > 0)
+      # A prompt of a few new tokens is all overhead, and says nothing of speed.
+      - record: npast:tokens_per_second
+        labels: { phase: prompt }
+        expr: |
+          (
+            sum by (instance, model) (rate(npast_prompt_tokens_total[2m]) - rate(npast_cached_tokens_total[2m]))
+            > 32 * sum by (instance, model) (rate(npast_prompt_duration_seconds_count[2m]))
+          )
+          / (sum by (instance, model) (rate(npast_prompt_duration_seconds_sum[2m])) > 0)
+      # A replica too new to have a past of its own is held to that of its model.
+      - record: npast:usual_tokens_per_second
+        expr: |
+          quantile_over_time(0.5, npast:tokens_per_second[6h] offset 10m)
+          or
+          npast:tokens_per_second * 0 + on (model, phase) group_left ()
+          avg by (model, phase) (quantile_over_time(0.5, npast:tokens_per_second[6h] offset 10m))
+
+      - alert: NpastPredictSlow
+        expr: npast:tokens_per_second{phase="predict"} < scalar(npast:limit:predict_tokens_per_second)
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.model }} answers at {{ printf "%.1f" $value }} tokens per second'
+          runbook: docs/alerts.md#npastpredictslow
+      - alert: NpastPromptSlow
+        expr: npast:tokens_per_second{phase="prompt"} < scalar(npast:limit:prompt_tokens_per_second)
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.model }} reads prompts at {{ printf "%.1f" $value }} tokens per second'
+          runbook: docs/alerts.md#npastpromptslow
+      - alert: NpastSpeedDropped
+        expr: npast:tokens_per_second / npast:usual_tokens_per_second < scalar(npast:limit:speed_ratio)
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} has {{ humanizePercentage $value }} of its usual {{ $labels.phase }} speed"
+          runbook: docs/alerts.md#npastspeeddropped
+      - alert: NpastGenerationStalled
+        expr: |
+          npast_progress_age_seconds{phase="predict"} > scalar(npast:limit:predict_stall_seconds)
+          or npast_progress_age_seconds{phase="prompt"} > scalar(npast:limit:prompt_stall_seconds)
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "A request to {{ $labels.model }} has had no token for {{ humanizeDuration $value }}"
+          runbook: docs/alerts.md#npastgenerationstalled
+      - alert: NpastFirstTokenSlow
+        expr: |
+          histogram_quantile(0.95, sum by (instance, model, le) (label_replace(
+            rate(gen_ai_server_time_to_first_token_seconds_bucket[5m]),
+            "model", "$1", "gen_ai_request_model", "(.*)"
+          ))) > scalar(npast:limit:first_token_seconds)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "One in 20 requests to {{ $labels.model }} waits {{ humanizeDuration $value }} for its first token"
+          runbook: docs/alerts.md#npastfirsttokenslow
+      - alert: NpastQueueGrowing
+        expr: |
+          npast_requests_waiting > scalar(npast:limit:waiting_requests)
+          and deriv(npast_requests_waiting[5m]) >= 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} requests are waiting for {{ $labels.model }}"
+          runbook: docs/alerts.md#npastqueuegrowing
+      - alert: NpastErrors
+        expr: |
+          sum by (instance, model) (rate(npast_requests_total{outcome="error"}[5m]))
+          / sum by (instance, model) (rate(npast_requests_total[5m]))
+          > scalar(npast:limit:error_ratio)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ humanizePercentage $value }} of requests to {{ $labels.model }} fail"
+          runbook: docs/alerts.md#npasterrors
+      - alert: NpastContextNearlyFull
+        expr: |
+          1 - sum by (instance, model) (rate(npast_context_fill_ratio_bucket{le="0.9"}[10m]))
+          / sum by (instance, model) (rate(npast_context_fill_ratio_count[10m]))
+          > scalar(npast:limit:full_context_ratio)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ humanizePercentage $value }} of requests to {{ $labels.model }} use over 90% of the context"
+          runbook: docs/alerts.md#npastcontextnearlyfull
+      # Callers often choose a low max_tokens, so length_cutoff is left out. One NaN is too many.
+      - alert: NpastFindings
+        expr: |
+          sum by (instance, model, code) (rate(npast_findings_total{code!="length_cutoff"}[10m]))
+          / on (instance, model) group_left () sum by (instance, model) (rate(npast_requests_total[10m]))
+          > scalar(npast:limit:finding_ratio)
+          or
+          sum by (instance, model, code) (rate(npast_findings_total{code="non_finite_logits"}[10m]))
+          / on (instance, model) group_left () sum by (instance, model) (rate(npast_requests_total[10m]))
+          > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ humanizePercentage $value }} of requests to {{ $labels.model }} have {{ $labels.code }}"
+          runbook: docs/alerts.md#npastfindings
+      - alert: NpastGpuMemoryFull
+        expr: npast_gpu_memory_used_bytes / npast_gpu_memory_total_bytes > scalar(npast:limit:gpu_memory_ratio)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "GPU {{ $labels.gpu }} has {{ humanizePercentage $value }} of its memory in use"
+          runbook: docs/alerts.md#npastgpumemoryfull
+      # A span that shed part of itself says so, and is no loss to act on.
+      - alert: NpastTelemetryDropped
+        expr: |
+          sum by (instance, stage) (increase(npast_telemetry_dropped_total{stage!="span_budget"}[5m])) > 0
+          or
+          sum by (instance, stage) (label_replace(
+            increase(otelcol_exporter_enqueue_failed_spans[5m]) > 0
+            or increase(otelcol_exporter_send_failed_spans[5m]) > 0,
+            "stage", "collector", "", ""
+          ))
+        labels: { severity: warning }
+        annotations:
+          summary: "Telemetry is being lost at the {{ $labels.stage }} stage"
+          runbook: docs/alerts.md#npasttelemetrydropped
+      - alert: NpastTargetDown
+        expr: up{job=~"npast|stack"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+          runbook: docs/alerts.md#npasttargetdown

@@ -1,0 +1,1 @@
+- targets: ["collector:8888", "jaeger:8888"]

@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: npast
+    folder: npast
+    type: file
+    options:
+      path: /dashboards

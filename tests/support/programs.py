@@ -1,0 +1,168 @@
+"""Get the real programs that tests run, once, into a cache outside the checkout.
+
+`python -m tests.support.programs [NAME...]` does it ahead of the tests: the Go builds are long.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.processes import TOOLS, missing
+
+# Compose pins these same versions, and a test holds it to that.
+JAEGER, JAEGER_MODULE = "2.12.0", "v1.75.0"
+COLLECTOR, COLLECTOR_STABLE = "0.165.0", "1.71.0"
+PROMETHEUS, ALERTMANAGER = "2.42.0", "0.25.0"  # Debian 12's.
+LLAMA_BUILD = 9222
+
+CORE = "go.opentelemetry.io/collector"
+CONTRIB = "github.com/open-telemetry/opentelemetry-collector-contrib"
+# The parts of the contrib image that collector/*.yml use; the whole of it would take hours.
+COLLECTOR_PARTS = {
+    "receivers": [f"{CORE}/receiver/otlpreceiver v{COLLECTOR}"],
+    "processors": [
+        f"{CORE}/processor/memorylimiterprocessor v{COLLECTOR}",
+        f"{CONTRIB}/processor/tailsamplingprocessor v{COLLECTOR}",
+    ],
+    "exporters": [f"{CORE}/exporter/otlphttpexporter v{COLLECTOR}"],
+    "extensions": [
+        f"{CONTRIB}/extension/healthcheckextension v{COLLECTOR}",
+        f"{CONTRIB}/extension/storage/filestorage v{COLLECTOR}",
+    ],
+    "providers": [
+        f"{CORE}/confmap/provider/envprovider v{COLLECTOR_STABLE}",
+        f"{CORE}/confmap/provider/fileprovider v{COLLECTOR_STABLE}",
+    ],
+}
+# Unoptimised and with a lazy garbage collector in the compiler, the builds take far less time.
+GO_BUILD = ["go", "build", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"]
+GO_SETTINGS = {"CGO_ENABLED": "0", "GOGC": "400"}
+
+
+def _run(*command, cwd):
+    if not shutil.which(command[0]):
+        missing(f"{command[0]} is not installed, and some tests need it")
+    env = os.environ | GO_SETTINGS
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    if done.returncode:
+        missing(f"`{' '.join(map(str, command))}` failed:\n{done.stderr[-2000:]}")
+
+
+def _cached(name, make):
+    """The file `name` in the cache. `make(folder)` returns it; only a whole one is kept."""
+    program = TOOLS / name
+    if not program.exists():
+        TOOLS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
+            make(Path(folder)).rename(program)
+    return program
+
+
+def _build_jaeger(folder):
+    package = "github.com/jaegertracing/jaeger/cmd/jaeger"
+    _run("go", "mod", "init", "npast.test/jaeger", cwd=folder)
+    _run("go", "get", "-tool", f"{package}@{JAEGER_MODULE}", cwd=folder)
+    _run(*GO_BUILD, "jaeger", package, cwd=folder)
+    return folder / "jaeger"
+
+
+def _build_collector(folder):
+    manifest = {kind: [{"gomod": m} for m in modules] for kind, modules in COLLECTOR_PARTS.items()}
+    manifest["dist"] = {"name": "otelcol", "version": COLLECTOR, "output_path": str(folder)}
+    (folder / "manifest.yml").write_text(yaml.safe_dump(manifest))
+    builder = f"{CORE}/cmd/builder@v{COLLECTOR}"
+    _run("go", "run", builder, "--config=manifest.yml", "--skip-compilation", cwd=folder)
+    _run(*GO_BUILD, "otelcol", ".", cwd=folder)
+    return folder / "otelcol"
+
+
+def _unpack_debian(package, name, folder):
+    """Unlike an install, this needs no root and starts no service."""
+    _run("apt-get", "download", package, cwd=folder)
+    _run("dpkg", "-x", next(folder.glob("*.deb")), "root", cwd=folder)
+    return folder / "root/usr/bin" / name
+
+
+def _debian(package, name, *other_names):
+    for found in filter(None, map(shutil.which, (name, *other_names))):
+        return Path(found)
+    return _cached(name, functools.partial(_unpack_debian, package, name))
+
+
+def _from_conda(package, name):
+    """An environment cannot be moved, so a link marks it as whole."""
+    prefix = TOOLS / "conda" / package.replace("=", "-").rstrip("*")
+    link = prefix / "ready"
+    if not link.exists():
+        TOOLS.mkdir(parents=True, exist_ok=True)
+        channel = "--override-channels", "-c", "conda-forge"
+        _run("micromamba", "create", "-y", "-p", prefix, *channel, package, cwd=TOOLS)
+        link.unlink(missing_ok=True)
+        link.symlink_to(prefix / "bin" / name)
+    return prefix / "bin" / name
+
+
+def llama_server():
+    """`NPAST_TEST_LLAMA_SERVER` names another build."""
+    if named := os.environ.get("NPAST_TEST_LLAMA_SERVER"):
+        return Path(named)
+    return _from_conda(f"llama.cpp={LLAMA_BUILD}=cpu*", "llama-server")
+
+
+def chromium():
+    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    return next(found, None) or missing("chromium is not installed, and some tests need it")
+
+
+def jaeger():
+    return _cached(f"jaeger-{JAEGER}", _build_jaeger)
+
+
+def collector():
+    return _cached(f"otelcol-{COLLECTOR}", _build_collector)
+
+
+def prometheus():
+    return _debian("prometheus", "prometheus")
+
+
+def promtool():
+    return _debian("prometheus", "promtool")
+
+
+def alertmanager():
+    return _debian("prometheus-alertmanager", "prometheus-alertmanager", "alertmanager")
+
+
+def compose():
+    return _from_conda("docker-compose", "docker-compose")
+
+
+PROGRAMS = {
+    get.__name__: get
+    for get in (
+        llama_server,
+        chromium,
+        compose,
+        prometheus,
+        promtool,
+        alertmanager,
+        jaeger,
+        collector,
+    )
+}
+
+if __name__ == "__main__":
+    for wanted in sys.argv[1:] or PROGRAMS:
+        try:
+            print(f"{wanted}: ", end="", flush=True)
+            print(PROGRAMS[wanted]())
+        except pytest.skip.Exception as reason:
+            print(f"its tests will be skipped: {reason}", flush=True)

@@ -1,0 +1,104 @@
+import io
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from npast.assembly import build_recorder
+from npast.options import Options
+from npast.record import Alternative, Failure, Finding, Generation, Piece, Prompt, Shift
+from npast.terminal import words
+from npast.terminal.page import text_page, token_page
+from npast.terminal.screen import Screen, columns
+from tests.support.processes import eventually
+from tests.support.records import make_generation, make_token
+
+STYLE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def screen(terminal=False, width=80):
+    colours = "256" if terminal else None
+    console = Console(
+        file=io.StringIO(), force_terminal=terminal, width=width, color_system=colours
+    )
+    return Screen(console)
+
+
+def test_a_line_has_the_place_the_marked_choice_and_the_others_in_percent():
+    top = Alternative(id=1, text=" The", prob=0.5188), Alternative(id=2, text=" Sky", prob=0.4731)
+    token = make_token(0, id=2, text=" Sky", prob=0.4731, rank=2, n_past=13, top=top)
+    lines = list(token_page(screen(), make_generation(prompt_count=2, tokens=[token])))
+    assert lines[1:5] == [
+        "Prompt  2 tokens",
+        "  ' the' 100  ' train' 101",
+        "    # n_past     id   chosen          prob rank  alternatives",
+        "    0     13      2 ▸ ' Sky'         47.3%   #2  51.9% ' The'",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("piece", "label"),
+    [
+        (Piece(text="\n"), r"'\n'"),
+        (Piece(text="\\n"), r"'\\n'"),
+        (Piece(text="\x1b[2J"), r"'\x1b[2J'"),
+        (Piece(text="\u202e"), r"'\u202e'"),
+        (Piece(text="\\xf0\\x9f", hex="f09f"), r"'\xf0\x9f'"),
+        (Piece(text="[bold]鐵"), "'[bold]鐵'"),
+        (Piece(text="<|im_end|>", special=True), "<|im_end|>"),
+    ],
+)
+def test_a_piece_is_escaped_exactly_once(piece, label):
+    assert words.label(piece) == label
+
+
+@given(st.text(st.sampled_from("\x1b\x9b\x07\r\x08\u202e\u2028]0;a \n")), st.booleans())
+def test_no_text_can_act_on_the_terminal(text, terminal):
+    top = (Alternative(text=text, prob=0.1),)
+    generation = make_generation(
+        id=text,
+        model=text,
+        route=text,
+        error=Failure(type=text, message=text),
+        prompt=Prompt(tokens=(Piece(text=text), Piece(text=text, special=True))),
+        tokens=[make_token(0, text=text, top=top), make_token(1, text=None, merged_text=text)],
+        findings=[Finding(code=text, message=text, remedy=text, excerpt=text, token_index=0)],
+        notes=[text],
+    )
+    generation.settings.stop = (text,)
+    for page in (token_page, text_page):
+        for line in page(screen(terminal), generation):
+            assert (STYLE.sub("", line) if terminal else line).isprintable()
+
+
+@pytest.mark.parametrize("width", [60, 80, 100, 160])
+def test_lines_fit_the_terminal(width):
+    generation = make_generation(20, prompt_count=50, top_k=20, start_ns=None)
+    lines = [STYLE.sub("", line) for line in token_page(screen(True, width), generation)]
+    assert max(map(columns, lines)) <= width
+
+
+def test_the_answer_reads_as_text_shaded_and_marked():
+    tokens = [
+        make_token(0, text="a", prob=0.9),
+        make_token(1, text="\\xc3", hex="c3", prob=0.9),
+        make_token(2, text="\\xa9", hex="a9", prob=0.01),
+        make_token(3, id=None, text=None, prob=None, missing=True),
+    ]
+    generation = make_generation(tokens=tokens, shifts=[Shift(token_index=3)])
+    assert "  aé⟦↺⟧◌" in list(text_page(screen(), generation))
+    assert any(
+        "  a\x1b[38;5;231;48;5;125mé" in line for line in text_page(screen(True), generation)
+    )
+
+
+def test_tokens_print_while_the_generation_runs(capsys):
+    recorder = build_recorder(Options(console="tokens"))
+    recording = recorder.start(Generation(capture="engine"))
+    recording.generation.tokens.append(make_token(0))
+    eventually(lambda: "▸ ' the'" in capsys.readouterr().out)
+    recording.finish()
+    recorder.close()
+    assert capsys.readouterr().out.startswith("Result  ok")
