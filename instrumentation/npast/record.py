@@ -45,7 +45,8 @@ class Alternative(Piece, kw_only=True):
 
 
 class Token(Piece, kw_only=True):
-    """One sampled token. It does not change once it has been added to a recording."""
+    """One sampled token. Once it is in a recording, only capture over HTTP changes it: the
+    server's final counts settle its n_past."""
 
     index: int
     prob: float | None = None
@@ -216,6 +217,24 @@ def piece_text(data: bytes) -> tuple[str, str | None]:
     """The `text` and `hex` of a piece with these bytes."""
     text = data.decode(errors="backslashreplace")
     return text, None if text.encode() == data else data.hex()
+
+
+def alternative(piece: Piece, prob: float) -> Alternative:
+    return Alternative(
+        id=piece.id, text=piece.text, hex=piece.hex, special=piece.special, prob=prob
+    )
+
+
+def sampled_token(piece: Piece, index: int, n_past: int, time_ns: int) -> Token:
+    return Token(
+        id=piece.id,
+        text=piece.text,
+        hex=piece.hex,
+        special=piece.special,
+        index=index,
+        n_past=n_past,
+        time_ns=time_ns,
+    )
 
 
 def spell(pieces: Iterable[Piece]) -> str:

@@ -84,6 +84,8 @@ class Recording:
             # An imported export keeps its findings: without content they cannot be found again.
             self.generation.findings = self.generation.findings or diagnose(self.generation)
         self._progress()
+        if not self._recorder.content and self.generation.capture == "http":
+            self._passed = [redact_token(token) for token in self.generation.tokens]
         view = self._view()
         for sink in self._recorder.sinks:
             with health.guard(sink.name):

@@ -48,8 +48,7 @@ def create_app(
     app = FastAPI(routes=own_routes(registry, options, listen), openapi_url=None)
 
     async def authorise(request: Request) -> None:
-        if not listen.authorises(request.headers):
-            raise Refusal(401, "this server needs its API key, as `Authorization: Bearer KEY`")
+        listen.check(request.headers)
 
     guarded = APIRouter(dependencies=[Depends(authorise)])
     for kind, answer, paths in _GENERATING:

@@ -1,13 +1,16 @@
 """Where a server listens, and who may use it."""
 
+import errno
 import hmac
 import ipaddress
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from npast.errors import UserError
 from npast.health import log
+from npast.web.bodies import Refusal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +36,15 @@ class Listen:
             for key in self.api_keys
         )
 
+    def check(self, headers: Mapping[str, str]) -> None:
+        if not self.authorises(headers):
+            raise Refusal(401, "this server needs its API key, as `Authorization: Bearer KEY`")
+
     def bind(self) -> socket.socket:
         """Take the port. Do it before loading a model, so that a busy port fails at once."""
         try:
+            if self.host.endswith(".sock"):  # As llama-server takes it.
+                return _bind_file(Path(self.host))
             family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
             server = socket.create_server((self.host, self.port), family=family, backlog=2048)
         except OSError as error:
@@ -53,8 +62,17 @@ class Listen:
         return server
 
 
+def _bind_file(path: Path) -> socket.socket:
+    with socket.socket(socket.AF_UNIX) as probe:
+        if path.is_socket() and probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+            path.unlink()  # Left by a server that has gone.
+    return socket.create_server(str(path), family=socket.AF_UNIX, backlog=2048)  # type: ignore[arg-type]
+
+
 def address_of(server: socket.socket) -> str:
     """The URL at which this machine reaches a bound socket."""
+    if isinstance(server.getsockname(), str):
+        return f"unix:{server.getsockname()}"
     host, port = server.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

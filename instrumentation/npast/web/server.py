@@ -11,6 +11,7 @@ import click
 import uvicorn
 from starlette.types import ASGIApp
 
+from npast.errors import UserError
 from npast.web.listen import address_of
 
 GRACE_SECONDS = 5
@@ -20,17 +21,30 @@ class Server(uvicorn.Server):
     """Uvicorn, except that a stop signal makes `run` return, so that telemetry can be flushed."""
 
     def __init__(
-        self, app: ASGIApp, end_requests: Callable[[], None] | None = None, **settings: Any
+        self,
+        app: ASGIApp,
+        end_requests: Callable[[], None] | None = None,
+        own_signals: bool = True,
+        **settings: Any,
     ) -> None:
         """On a stop, requests get `GRACE_SECONDS` to finish before `end_requests` is called."""
         self._end_requests = end_requests
+        self._stops = (signal.SIGINT, signal.SIGTERM) if own_signals else ()
         config = uvicorn.Config(
             app,
             log_level="warning",
             access_log=False,
+            # A proxied response has the upstream's own.
+            server_header=False,
+            date_header=False,
+            ws="none",
             timeout_graceful_shutdown=GRACE_SECONDS + 2,
             **settings,
         )
+        try:
+            config.load()
+        except OSError as error:
+            raise UserError(f"cannot use the TLS key and certificate: {error}") from None
         super().__init__(config)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -41,15 +55,14 @@ class Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         # Uvicorn's own raises the signal again once it has stopped, which kills the process.
-        stops = (signal.SIGINT, signal.SIGTERM)
-        previous = [signal.signal(number, self.handle_exit) for number in stops]
+        previous = [signal.signal(number, self.handle_exit) for number in self._stops]
         try:
             yield
         finally:
-            for number, handler in zip(stops, previous, strict=True):
+            for number, handler in zip(self._stops, previous, strict=True):
                 signal.signal(number, handler)
 
 
-def announce(server: socket.socket) -> None:
-    address = address_of(server)
+def announce(server: socket.socket, secure: bool = False) -> None:
+    address = address_of(server).replace("http:", "https:" if secure else "http:")
     click.echo(f"npast: listening on {address}, viewer at {address}/npast/", err=True)

@@ -1,0 +1,1 @@
+"""The proxy in front of llama-server, for `npast proxy` and `npast run`."""

@@ -1,0 +1,50 @@
+"""Take values from JSON that may have any shape. What has the wrong type counts as absent."""
+
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+_LARGEST = 2**31
+
+
+def decode(data: bytes | str) -> Any:
+    """`None` if it is not JSON."""
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def string(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def whole(*values: object) -> int | None:
+    """The first that can be a count or an id."""
+    for value in values:
+        if type(value) is int and 0 <= value < _LARGEST:
+            return value
+    return None
+
+
+def real(value: object) -> float | None:
+    return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None  # type: ignore[arg-type]
+
+
+def octets(value: object) -> bytes | None:
+    """A piece, given as text or as a list of bytes."""
+    if isinstance(value, str):
+        return value.encode()
+    try:
+        return bytes(value) if isinstance(value, list) else None
+    except (TypeError, ValueError):
+        return None
