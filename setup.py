@@ -21,4 +21,4 @@ def library(name: str, *libraries: str) -> Extension:
 
 
 tap = [library("tap", "dl", "pthread")] if sys.platform == "linux" else []
-setup(ext_modules=[e for e in [library("row"), *tap] if e.sources])
+setup(ext_modules=[library("row"), *tap])

@@ -42,12 +42,13 @@ def call(url, body=None, headers=None, method=None):
     )
 
 
-def open_request(url, body):
+def open_request(url, body, headers=None):
     """Send a request, and give its socket: to read slowly, or to hang up."""
     address, data = urlsplit(url), json.dumps(body).encode()
     connection = socket.create_connection((address.hostname, address.port), timeout=120)
-    head = f"POST {address.path} HTTP/1.1\r\nHost: {address.netloc}\r\nContent-Length: {len(data)}"
-    connection.sendall(head.encode() + b"\r\n\r\n" + data)
+    headers = {"host": address.netloc, "content-length": len(data)} | (headers or {})
+    lines = [f"POST {address.path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items()), "\r\n"]
+    connection.sendall("\r\n".join(lines).encode() + data)
     return connection
 
 

@@ -4,11 +4,12 @@ import ctypes
 import importlib.util
 import struct
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 # The chosen token's rank and probability, the entropy, and the top k as id, prob, id, prob, ...
-Measures = tuple[int, float, float, Sequence[int | float]]
+Measures = tuple[int, float, float, Sequence[Any]]
 # Takes the row's address and the chosen id. Gives `None` for a row that is not finite.
 Meter = Callable[[int, int], Measures | None]
 

@@ -9,7 +9,7 @@ from llama_cpp import Llama
 
 from npast import health
 from npast.native.rows import meter
-from npast.record import Alternative, Failure, FinishReason, Generation, Operation, Token
+from npast.record import Failure, FinishReason, Generation, Operation, alternative, sampled_token
 from npast.recorder import Recording
 from npast.sources.python.model import is_end, logits_address, model_of
 from npast.sources.settings import read_settings, storable
@@ -75,27 +75,13 @@ class Call:
         if position is None:
             position = llama.n_tokens - 1
         piece, tokens = pieces[id], self.generation.tokens
-        token = Token(
-            index=len(tokens),
-            id=id,
-            text=piece.text,
-            hex=piece.hex,
-            special=piece.special,
-            n_past=position + 1,
-            time_ns=now,
-        )
+        token = sampled_token(piece, len(tokens), position + 1, now)
         address = logits_address(llama._ctx.ctx, position - llama.n_tokens)
         if address and piece.id is not None:
             if measures := self._measure(address, id):
                 token.rank, token.prob, token.entropy, top = measures
-                token.top = tuple(
-                    [
-                        Alternative(id=p.id, text=p.text, hex=p.hex, special=p.special, prob=prob)
-                        for p, prob in zip(
-                            map(pieces.__getitem__, top[::2]), top[1::2], strict=True
-                        )  # type: ignore[arg-type]
-                    ]
-                )
+                others = map(pieces.__getitem__, top[::2])
+                token.top = tuple(map(alternative, others, top[1::2]))
             else:
                 token.non_finite = True
         tokens.append(token)

@@ -1,0 +1,88 @@
+/* The tap's way out: a ring of frames in memory shared with npast, which sources/tap/ring.py reads.
+ *
+ * A write makes no system call and never waits for the reader. What does not fit is dropped and
+ * counted. What was written outlives a crash of the engine. The caller holds the tap's lock.
+ */
+#ifndef NPAST_TAP_RING_H
+#define NPAST_TAP_RING_H
+
+#include <fcntl.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+typedef struct {
+    uint64_t written, read; /* Bytes since the start. Only the reader changes `read`. */
+    uint64_t dropped;       /* Frames. */
+    uint64_t owner;         /* The process id of the one writer. */
+    unsigned char data[];
+} ring_header;
+
+typedef struct {
+    uint32_t size; /* Of what follows this header. */
+    uint16_t kind;
+    uint16_t after_loss; /* Frames were dropped just before this one. */
+    int64_t time_ns;
+} frame_header;
+
+static struct {
+    ring_header *shared;
+    uint64_t capacity, end, limit;
+    frame_header open;
+    int lost;
+} ring;
+
+static int ring_attach(const char *path) {
+    struct stat status;
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    if (file < 0) return 0;
+    ring_header *shared = MAP_FAILED;
+    if (fstat(file, &status) == 0 && status.st_size > (off_t)sizeof *shared)
+        shared = mmap(NULL, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    uint64_t nobody = 0;
+    if (shared == MAP_FAILED || !__atomic_compare_exchange_n(&shared->owner, &nobody, getpid(), 0,
+                                                             __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+        return 0;
+    ring.capacity = status.st_size - sizeof *shared;
+    ring.shared = shared;
+    return 1;
+}
+
+static void ring_copy(uint64_t at, const void *bytes, size_t size) {
+    at %= ring.capacity;
+    size_t first = size < ring.capacity - at ? size : ring.capacity - at;
+    memcpy(ring.shared->data + at, bytes, first);
+    memcpy(ring.shared->data, (const char *)bytes + first, size - first);
+}
+
+static void frame_begin(int kind) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    ring.open = (frame_header){0, kind, ring.lost, now.tv_sec * 1000000000LL + now.tv_nsec};
+    ring.end = ring.shared->written + sizeof ring.open;
+    ring.limit = __atomic_load_n(&ring.shared->read, __ATOMIC_ACQUIRE) + ring.capacity;
+}
+
+static void frame_add(const void *bytes, size_t size) {
+    if (size && ring.end + size <= ring.limit) ring_copy(ring.end, bytes, size);
+    ring.end += size;
+}
+
+/* Whether the frame went out. */
+static int frame_end(void) {
+    uint64_t start = ring.shared->written;
+    if ((ring.lost = ring.end > ring.limit)) {
+        ring.shared->dropped++;
+        return 0;
+    }
+    ring.open.size = ring.end - start - sizeof ring.open;
+    ring_copy(start, &ring.open, sizeof ring.open);
+    __atomic_store_n(&ring.shared->written, ring.end, __ATOMIC_RELEASE);
+    return 1;
+}
+
+#endif

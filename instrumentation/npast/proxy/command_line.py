@@ -1,0 +1,72 @@
+"""Split a llama-server command line into what the proxy takes over and what the server keeps."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from npast.errors import UserError
+
+# Flags and their variables. The proxy faces the clients, so the first four become its own.
+_TAKEN = {
+    "--host": "LLAMA_ARG_HOST",
+    "--port": "LLAMA_ARG_PORT",
+    "--ssl-key-file": "LLAMA_ARG_SSL_KEY_FILE",
+    "--ssl-cert-file": "LLAMA_ARG_SSL_CERT_FILE",
+}
+_READ = {
+    "--api-key": "LLAMA_API_KEY",
+    "--api-key-file": "LLAMA_ARG_API_KEY_FILE",
+    "--api-prefix": "LLAMA_ARG_API_PREFIX",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerCommand:
+    words: list[str]  # Without an address.
+    environment: dict[str, str]
+    host: str | None
+    port: int | None
+    tls: dict[str, str]  # As uvicorn names them.
+    api_keys: tuple[str, ...]
+    prefix: str
+
+
+def read_command(words: Sequence[str]) -> ServerCommand:
+    values = {
+        flag: [os.environ[name]] if os.environ.get(name) else []
+        for flag, name in (_TAKEN | _READ).items()
+    }
+    kept, rest = [], iter(words)
+    for word in rest:
+        flag = word.replace("_", "-")  # As the server reads it.
+        if flag not in values:
+            kept.append(word)
+            continue
+        if (value := next(rest, None)) is None:
+            raise UserError(f"{word} needs a value")
+        values[flag].append(value)
+        if flag in _READ:
+            kept += [word, value]
+    last = {flag: given[-1] for flag, given in values.items() if given}
+
+    port = last.get("--port")
+    if port is not None and not (port.isdecimal() and int(port) < 65536):
+        raise UserError(f"--port must be a number up to 65535, not {port!r}")
+    # Old builds take a key whole, and new ones split it at commas.
+    keys = [key for given in values["--api-key"] for key in (*given.split(","), given)]
+    for file in values["--api-key-file"]:
+        try:
+            keys += Path(file).read_text().splitlines()
+        except (OSError, UnicodeError) as error:
+            raise UserError(f"cannot read --api-key-file {file}: {error}") from None
+    tls = {"ssl_keyfile": last.get("--ssl-key-file"), "ssl_certfile": last.get("--ssl-cert-file")}
+    return ServerCommand(
+        words=kept,
+        environment={name: v for name, v in os.environ.items() if name not in _TAKEN.values()},
+        host=last.get("--host"),
+        port=None if port is None else int(port),
+        tls={name: path for name, path in tls.items() if path},
+        api_keys=tuple(key for key in keys if key.strip() and not key.startswith("#")),
+        prefix=last.get("--api-prefix", ""),
+    )

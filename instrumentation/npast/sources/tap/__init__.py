@@ -1,0 +1,1 @@
+"""Make sense of what native/tap.c reports from inside llama-server."""

@@ -1,0 +1,112 @@
+"""The tap under ASan and UBSan: before a made-up engine that misbehaves, and in the real one."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from npast import health, native
+from npast.sources.tap import frames
+from npast.sources.tap.ring import Ring
+from npast.sources.tap.runs import Runs
+from tests.support.llama_server import llama_server
+from tests.support.processes import missing
+from tests.support.servers import call
+
+SANITISE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder, engine = tmp_path_factory.mktemp("tap"), Path(__file__).with_name("engine.c")
+    runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(runtime).is_absolute():
+        missing("the C compiler has no AddressSanitizer")
+    tap = Path(native.__file__).with_name("tap.c")
+    for arguments in (
+        ["-shared", "-fPIC", "-fopenmp-simd", "-Wall", "-Wextra", "-Werror", tap, "-o", "tap.so"],
+        ["-shared", "-fPIC", "-DLIBRARY", engine, "-o", "libllama.so"],
+        [engine, "-L.", "-lllama", f"-Wl,-rpath,{folder}", "-o", "engine"],
+    ):
+        subprocess.run(["cc", *SANITISE, *arguments, "-lm", "-pthread"], cwd=folder, check=True)
+
+    def environment(ring):
+        own = ring.environment(5, folder / "tap.so")
+        return own | {
+            "LD_PRELOAD": f"{runtime} {own['LD_PRELOAD']}",
+            "ASAN_OPTIONS": "detect_leaks=0",
+        }
+
+    return folder / "engine", environment
+
+
+@contextmanager
+def requests_to(built, ring):
+    program, environment = built
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([program, "-"], env=os.environ | environment(ring), **pipes) as engine:
+
+        def generate(count):
+            print(count, file=engine.stdin, flush=True)
+            assert engine.stdout.readline() == "done\n"
+
+        yield generate
+    assert engine.returncode == 0
+
+
+def runs_in(data, runs):
+    return [run for frame in frames.read_frames(data) if (run := runs.add(frame))]
+
+
+def test_frames_arrive_whole_as_the_ring_wraps(built):
+    ring, runs = Ring(20_011), Runs()
+    with requests_to(built, ring) as generate:
+        for _ in range(20):
+            generate(50)
+            [run] = runs_in(ring.take(), runs)
+            *tokens, broken = run.tokens
+            assert [(t.id, t.n_past, t.rank) for t in tokens] == [
+                (i, 3 + i, 1 + i) for i in range(50)
+            ]
+            assert (tokens[1].text, tokens[1].prob) == ("t1", pytest.approx(0.23254, abs=1e-5))
+            assert (broken.non_finite, broken.prob) == (True, None)
+    assert health.dropped() == {}
+
+
+def test_with_nobody_reading_it_drops_and_counts_and_the_engine_goes_on(built):
+    ring, runs = Ring(20_011), Runs()
+    with requests_to(built, ring) as generate:
+        generate(20_000)
+        generate(10)
+        [cut] = runs_in(ring.take(), runs)
+        generate(10)
+        [whole] = runs_in(ring.take(), runs)
+    assert health.dropped()["tap", "frames"] > 39_000
+    assert [token.id for token in cut.tokens] == list(range(len(cut.tokens)))
+    assert (cut.superseded, len(whole.tokens)) == (True, 11)
+
+
+@pytest.mark.parametrize("capacity", [8, 5000, 10_000_000])
+def test_nonsense_from_two_threads_does_no_harm(built, capacity):
+    (program, environment), ring = built, Ring(capacity)
+    subprocess.run([program], env=os.environ | environment(ring), check=True)
+    assert ring.attached
+    runs_in(ring.take(), Runs())
+
+
+def test_the_real_server_runs_clean(built, model_path):
+    ring = Ring()
+    body = {
+        "prompt": "1, 2, 3," * 30,
+        "n_predict": 40,
+        "grammar": "root ::= [0-9, ]+",
+        "return_tokens": True,
+    }
+    arguments = "-c", 256, "-np", 1, "--context-shift"
+    with llama_server(model_path, *arguments, env=built[1](ring)) as server:
+        reply = call(f"{server.url}/completion", body | {"ignore_eos": True}).json
+    [run] = runs_in(ring.take(), Runs())
+    assert ([token.id for token in run.tokens], len(run.shifts)) == (reply["tokens"], 1)
+    assert (server.returncode, "Sanitizer" in server.output) == (0, False)
