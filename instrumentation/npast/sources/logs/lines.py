@@ -1,0 +1,132 @@
+"""One line of a log, parted from what Docker, journald and the engine put before it."""
+
+import re
+from datetime import datetime
+
+# In the order in which they nest. All are optional, so every line matches.
+PREFIX = re.compile(
+    r"""
+    (?:[ \t]*+>)*+[ \t]*+                                   # Quoted or indented
+    (?:(?P<service>[A-Za-z][\w.-]*+)\ ++\|\ ?)?             # docker compose
+    (?:\[(?P<pod>pod/[^\]]++)\]\ )?                         # kubectl
+    (?:(?P<date>\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-]\d\d:?\d\d))(?:\ std(?:out|err)\ F)?\ ?
+      |[A-Z][a-z]{2}\ [\ \d]\d\ \d\d:\d\d:[\d.]++\ )?
+    (?:(?<=\ )[\w.-]++\ (?P<unit>[\w.@-]++\[\d++\]):\ ?)?   # journald
+    (?:\[\ ?(?P<port>\d{1,5})\]\ ?)?                        # llama-server's router
+    (?P<own>                                                # The engine's own
+      (?:\[(?P<epoch>\d{10})\]\ ?|\[\d\d:\d\d:\d\d\]\ |\d++\.\d\d\.\d{3}\.\d{3}\ (?:[DIWE]\b\ ?)?)?
+      (?:[DIWE]\ (?=[a-z]{3}))?
+    )[ \t]*+
+    """,
+    re.VERBOSE | re.ASCII,
+)
+
+# How the lines begin that npast reads, with the most common of those that it passes over.
+OPENING = re.compile(
+    r"""
+    (?:slot|srv|que|res)\ ++[\w()]++:\  | slot\ \d++[\ :] | (?:INFO|VERB|WARN|ERR)\ \[
+    | (?:llama|llm|ggml|common|set|print|load)_\w++:\  | (?:prompt\ eval|eval|total)\ time\ =
+    | \{"\w++": | data:\ [{[] | event:\ \w
+    | Generating\ \( | Processing\ Prompt | \[Debug:\ | \[Context\ Shifting | (?:Ctx|Context)Limit:
+    | \((?:EOS|Stop|Special)\ | (?:In|Out)put:\ | (?:eval|last|tokens):\ \[\ | n_remain:\ |n_past\ =
+    """,
+    re.VERBOSE | re.ASCII,
+)
+
+_INNER_OPENING = re.compile(
+    r"""slot\ ++[\w()]++:\ id\  | srv\ ++[\w()]++:\  | \{"(?:tid|timestamp)": | (?:INFO|VERB)\ \[
+    | Generating\ \(\d | (?:prompt\ )?eval\ time\ =""",
+    re.VERBOSE | re.ASCII,
+)
+
+_DIGITS = str.maketrans("123456789", "0" * 9)
+
+
+class Line:
+    """`text` is the message, and `raw` the whole line. `end` is empty if the file ends in it."""
+
+    __slots__ = ("_prefix", "_stamp", "_start", "end", "number", "raw", "text")
+
+    def __init__(self, raw: str, end: str, number: int) -> None:
+        prefix = PREFIX.match(raw)
+        assert prefix is not None
+        self.raw = raw
+        self.end = end
+        self.number = number
+        self.text = raw[prefix.end() :]
+        self._prefix = prefix
+        self._start = prefix.start("own")
+        self._stamp = ""
+
+    def with_text(self, text: str, stamp: str) -> "Line":
+        """The message that this line holds in a wrapping, such as JSON."""
+        line = Line(self.raw, self.end, self.number)
+        line.text, line._stamp = text, stamp
+        return line
+
+    @property
+    def body(self) -> str:
+        """The message with its leading white space, unless a prefix stands before that."""
+        return self.raw[self._start :] if self.raw[: self._start].strip() else self.raw
+
+    @property
+    def bare_opening(self) -> bool:
+        """Whether the engine itself began a message here."""
+        return len(self._prefix["own"]) > 2 or bool(OPENING.match(self.text))
+
+    def skip(self, count: int) -> None:
+        """Take the first `count` characters of the message as a prefix of an unknown kind."""
+        self._start = len(self.raw) - len(self.text) + count
+        self.text = self.text[count:]
+
+    @property
+    def process(self) -> tuple[str | None, ...]:
+        """Tells apart the programs that write to one log."""
+        return self._prefix.group("service", "pod", "unit", "port")
+
+    @property
+    def stamp(self) -> str:
+        """Whatever shows when the line was written, for telling like requests apart."""
+        return self._stamp or self._prefix["own"].strip(" DIWE") or self._prefix["date"] or ""
+
+    @property
+    def time_ns(self) -> int | None:
+        """Unix time. A time without a date or a zone, or since the start, does not give it."""
+        date, epoch = self._prefix.group("date", "epoch")
+        if date is None:
+            return int(epoch) * 10**9 if epoch and int(epoch) < 2**33 else None
+        try:
+            seconds = datetime.fromisoformat(date).timestamp()
+        except ValueError:
+            return None
+        return round(seconds * 1e6) * 1000 if 0 < seconds < 2**33 else None
+
+    def continuing(self, head: "Line") -> str:
+        """The text of a line that goes on with `head`'s message, where white space counts."""
+        prefix = re.split(r"\d+\.\d\d\.\d{3}\.\d{3} ", head.raw[: head._start])[0]
+        shape = self.raw[: len(prefix)].translate(_DIGITS).rstrip()
+        return self.raw[len(prefix) :] if shape == prefix.translate(_DIGITS).rstrip() else self.raw
+
+
+def opens_message(raw: str) -> bool:
+    """Whether a row on the screen starts a line of a log, as opposed to going on with one."""
+    prefix = PREFIX.match(raw)
+    assert prefix is not None
+    known = prefix.group("epoch", "date", "unit", "port", "pod")
+    return bool(len(prefix["own"]) > 2 or any(known) or OPENING.match(raw, prefix.end()))
+
+
+def find_opening(text: str) -> int:
+    """Where a line of a log starts within this one; 0 if none does."""
+    found = _INNER_OPENING.search(text, 1, 300)
+    return found.start() if found else 0
+
+
+def exact_bytes(text: str) -> bytes:
+    """The bytes that were in the file, also where they are not UTF-8."""
+    return text.encode(errors="surrogateescape")
+
+
+def valid(text: str, errors: str = "backslashreplace") -> str:
+    """Text that a record can hold."""
+    return exact_bytes(text).decode(errors=errors)

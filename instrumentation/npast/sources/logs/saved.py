@@ -1,0 +1,93 @@
+"""Responses and streams that were saved from llama-server, or from a server like it."""
+
+from typing import Any
+
+from npast.options import MAX_TOP_K
+from npast.record import Generation, model_name
+from npast.sources.llama_server.answer import Answer
+from npast.sources.llama_server.tokens import HttpTokens
+from npast.sources.llama_server.updates import Update, read_updates
+from npast.sources.logs.draft import Draft
+from npast.sources.logs.limits import MAX_OPEN
+from npast.sources.loose import Json, mapping, mappings, string, whole
+
+
+class Saved(Draft):
+    def __init__(self, body: Json) -> None:
+        completion = body.get("object") in (None, "text_completion") and "type" not in body
+        operation = "text_completion" if completion else "chat"
+        super().__init__(Generation(capture="log", engine="llama-server", operation=operation))  # type: ignore[arg-type]
+        self.answer = Answer(self.generation)
+        self._tokens = HttpTokens(self.answer, {}, MAX_TOP_K)
+        self._count = 0
+
+    def is_ended_by(self, update: Update) -> bool:
+        """Whether this update is from the next response."""
+        own_id = self.generation.response_id
+        return (
+            (self.answer.final and update.index is not None and bool(update.texts or update.final))
+            or (own_id is not None and update.response_id not in (None, own_id))
+            or (update.count is not None and update.count < self._count)
+        )
+
+    def take(self, update: Update, body: Json) -> None:
+        generation = self.generation
+        self._count = update.count or self._count
+        self.answer.add(update)
+        self._tokens.add(update, None)
+        body = mapping(body.get("message") or body.get("response")) or body
+        if name := string(body.get("model")):
+            generation.model = model_name(name)
+        # It is stamped as it is sent, so the last one gives the end.
+        if created := whole(body.get("created"), body.get("created_at")):
+            generation.end_ns = created * 10**9
+
+    def close(self) -> None:
+        generation, answer = self.generation, self.answer
+        generation.prompt.text = string(answer.details.get("prompt"))
+        self._tokens.close(None)
+        if answer.final:
+            generation.outcome = "ok"
+        elif answer.error:
+            refused = generation.prompt.original_count or "invalid" in answer.error.type
+            generation.outcome, generation.error = "rejected" if refused else "error", answer.error
+
+
+class SavedResponses:
+    name = "saved responses"
+
+    def __init__(self, done: list[Draft]) -> None:
+        self._done = done
+        self._open: dict[int, Saved] = {}
+        self._last = 0
+
+    def read(self, value: Any) -> bool:
+        """False if it is no response."""
+        known = False
+        for body in mappings(value if isinstance(value, list) else [value]):
+            if "content" in body and not body.keys() & {
+                "stop",
+                "type",
+                "timings",
+                "tokens_predicted",
+            }:
+                continue  # Such as one entry of a list that was cut off.
+            for update in read_updates(body):
+                known = True
+                self._last = self._last if update.index is None else update.index % MAX_OPEN
+                saved = self._open.get(self._last)
+                if saved and (saved.is_ended_by(update) or (update.error and saved.answer.final)):
+                    self._finish(self._last)
+                if self._last not in self._open:
+                    self._open[self._last] = Saved(body)
+                self._open[self._last].take(update, body)
+        return known
+
+    def close(self) -> None:
+        for index in sorted(self._open):
+            self._finish(index)
+
+    def _finish(self, index: int) -> None:
+        saved = self._open.pop(index)
+        saved.close()
+        self._done.append(saved)

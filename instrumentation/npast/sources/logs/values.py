@@ -1,0 +1,67 @@
+"""JSON values in a log: on one line, several on a line, or spread over many."""
+
+import json
+import re
+from typing import Any
+
+from npast.errors import UserError
+from npast.sources.logs.limits import MAX_LINE, TOO_LONG, Unreadable
+from npast.sources.logs.lines import Line, valid
+from npast.sources.loose import decode
+
+CUT = "JSON that is cut off or broken"
+_OPENS = re.compile(r'\{\s*(?:"|$)|\[\s*(?:\{|$)')
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_INSIDE = re.compile(r'["{}\[\]\d-]|true|false|null|$')
+_DECODER = json.JSONDecoder()
+
+
+def opens_json(text: str) -> bool:
+    return text[:1] in "{[" and bool(_OPENS.match(text))
+
+
+def values_in(text: str) -> list[Any]:
+    """Those at the start of `text`. What follows, such as a shell's prompt, is left."""
+    text = text if text.isascii() else valid(text, errors="replace")
+    if (value := decode(text)) is not None:
+        return [value]
+    values, start = [], 0
+    while _OPENS.match(text, start):
+        try:
+            end = _DECODER.raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            break
+        if (value := decode(text[start:end])) is None:
+            break
+        values.append(value)
+        start = end
+    if not values:
+        raise Unreadable(CUT)
+    return values
+
+
+class Indented:
+    """A value that was printed over many lines."""
+
+    def __init__(self, first: Line) -> None:
+        self.first = first
+        self.texts: list[str] = []
+        self._depth = self._size = 0
+
+    def takes(self, line: Line) -> bool:
+        """A line of one that has been cut off ends it, and so does an object at the margin."""
+        if self.texts and (line.raw.startswith("{") or not _INSIDE.match(line.text)):
+            return False
+        bare = _STRING.sub("", line.text)
+        if '"' in bare:
+            return False
+        self._depth += sum(map(bare.count, "{[")) - sum(map(bare.count, "}]"))
+        self._size += len(line.text) + 64
+        if self._size > MAX_LINE:
+            raise UserError(f"the JSON from line {self.first.number} on is {TOO_LONG}")
+        self.texts.append(line.text)
+        return True
+
+    @property
+    def complete(self) -> bool:
+        return self._depth <= 0

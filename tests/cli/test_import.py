@@ -1,0 +1,159 @@
+import resource
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from npast.store import Store
+from tests.proxy.requests import CHAT, ROUTES, SPLIT, USER
+from tests.support import llama_server as real
+from tests.support.processes import NPAST, npast
+from tests.support.servers import npast_server
+
+FIXTURES = Path(__file__).parents[1] / "sources/logs/fixtures"
+LOG = FIXTURES / "server-2024-json.log"
+
+
+@pytest.fixture(autouse=True)
+def _own_store(db, monkeypatch):
+    monkeypatch.setenv("NPAST_DB", str(db))
+
+
+def test_a_log_goes_to_the_terminal_the_store_and_otlp_once(db, otlp):
+    first, again = npast("import", LOG), npast("import", "-", input=LOG.read_text())
+    assert "Fix: Raise the context with --ctx-size 8192" in first.stdout
+    assert (first.returncode, again.returncode, again.stdout) == (0, 0, first.stdout)
+    assert "2 generations from llama-server's log, 2 of them already stored" in again.stderr
+    assert (Store(db).count(), len(otlp.spans)) == (2, 2)
+    span = otlp.spans[0]
+    assert (span.attributes["npast.capture"], span.message.start_time_unix_nano) == (
+        "log",
+        1715000002 * 10**9,
+    )
+    assert span.attributes["npast.finding.context_shift"] is True
+
+
+def test_an_export_reads_back_as_it_was(tmp_path):
+    npast("import", *FIXTURES.iterdir())
+    exported, other = npast("export").stdout, tmp_path / "other.db"
+    npast("import", "--db", other, "-", input="\ufeff" + exported.replace("\n", "\r\n\r\n"))
+    assert npast("export", "--db", other).stdout == exported
+    assert len(exported.splitlines()) == 10  # Some fixtures tell of the same requests.
+
+
+def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
+    files = {
+        "notes.txt": b"Dear diary\n",
+        "idle.log": b"srv  init: initializing slots, n_slots = 1\n",
+    }
+    files["wide.log"] = LOG.read_text().encode("utf-16")
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    done = npast("import", *files, "absent.log", ".", LOG, cwd=tmp_path)
+    assert (done.returncode, Store(db).count(), "Traceback" in done.stderr) == (1, 2, False)
+    for message in (
+        "notes.txt: it is in no format that npast reads. Those are, as UTF-8 text: llama",
+        "idle.log: it shows no request. With -v",
+        "wide.log: it is in no format",
+        "absent.log: No such file",
+        ".: Is a directory",
+    ):
+        assert f"Error: {message}" in done.stderr
+
+
+def test_what_was_skipped_is_reported():
+    done = npast("import", "-", input=LOG.read_text()[:-20])
+    assert "skipped 1 line, from line 21: JSON that is cut off" in done.stderr
+
+
+def test_an_endless_line_is_refused_within_a_cap_on_memory_and_what_came_before_is_kept(db):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (800_000_000, 800_000_000))
+
+    with subprocess.Popen(["cat", LOG, "/dev/zero"], stdout=subprocess.PIPE) as endless:
+        command = [*NPAST, "import", "-"]
+        done = subprocess.run(command, stdin=endless.stdout, capture_output=True, preexec_fn=cap)
+        endless.kill()
+    assert b"line 22 is longer than the limit of 64 MiB" in done.stderr
+    assert Store(db).count() == 2
+
+
+@pytest.fixture(scope="module")
+def observed(model_path, tmp_path_factory):
+    """A verbose server under `npast run`, and the responses to requests that overlapped."""
+    db = tmp_path_factory.mktemp("observed") / "npast.db"
+    command = real.command(model_path, "-v", "-c", 512, "-np", 2, "--context-shift")
+    requests = [
+        (
+            "/completion",
+            {"prompt": "1, 2, 3," * 30, "n_predict": 30, "ignore_eos": True, "n_probs": 2},
+        ),
+        (
+            CHAT,
+            SPLIT
+            | {
+                "messages": USER,
+                "stream": True,
+                "logprobs": True,
+                "top_logprobs": 2,
+                "timings_per_token": True,
+            },
+        ),
+        (
+            "/completion",
+            {"prompt": "x", "grammar": r'''root ::= "it's\n\n'\n    a\\n\r\n"''', "stream": True},
+        ),
+        ROUTES["/v1/messages stream"],
+        ROUTES["/v1/responses"],
+    ]
+    with npast_server("run", "--", *command, db=db) as server, ThreadPoolExecutor(2) as pool:
+        responses = list(pool.map(lambda request: server.call(*request), requests))
+        records = [server.record(response) for response in responses]
+    return server.process, responses, records
+
+
+def test_a_verbose_log_gives_the_ids_and_positions_that_the_tap_did(observed, db):
+    process, _, records = observed
+    assert npast("import", process.log.name).returncode == 0
+
+    def essence(g):
+        shown = [(t.id, t.n_past, b"" if t.special else t.data) for t in g.tokens]
+        return (
+            shown,
+            g.prompt.count,
+            g.prompt.cached,
+            [(s.token_index, s.discarded) for s in g.shifts],
+        )
+
+    assert sorted(map(essence, Store(db).generations())) == sorted(map(essence, records))
+    assert any(record.shifts for record in records)
+
+
+def test_todays_saved_responses_and_streams_read_back(observed, db):
+    _, responses, records = observed
+    for response, record in zip(responses, records, strict=True):
+        assert npast("import", "-", input=response.text).returncode == 0
+        saved = Store(db).get("last")
+        assert (saved.prompt.count, len(saved.tokens)) == (record.prompt.count, len(record.tokens))
+        assert saved.answer_text == record.answer_text.replace("<|im_end|>", "").replace(
+            "<|endoftext|>", ""
+        )
+        for token in saved.tokens:
+            assert token.n_past in (None, record.tokens[token.index].n_past)
+    assert Store(db).count() == len(records)
+
+
+def test_a_quiet_log_has_counts_and_shifts_and_names_the_flag_for_tokens(model_path, db):
+    with npast_server(
+        "run",
+        "--",
+        *real.command(model_path, "-c", 256, "-np", 1, "--context-shift"),
+        db=db.with_name("live"),
+    ) as server:
+        body = {"prompt": "1, 2, 3," * 30, "n_predict": 30, "ignore_eos": True}
+        record = server.record(server.call("/completion", body))
+    assert "llama-server logs them with -v" in npast("import", server.process.log.name).stderr
+    logged = Store(db).get("last")
+    assert [token.n_past for token in logged.tokens] == [token.n_past for token in record.tokens]
+    assert logged.findings[0].token_index == record.shifts[0].token_index
