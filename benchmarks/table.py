@@ -33,6 +33,8 @@ class Row:
 
 
 def _figure(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
     return f"{value:.{3 if value < 2 else 1 if value < 100 else 0}f}"
 
 

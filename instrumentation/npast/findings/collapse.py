@@ -21,6 +21,7 @@ _SHORTEST = 12
 _WORDLESS = re.compile(rf"(?<![\W_])[\W_]{{{_SHORTEST},}}")
 # Not what lines are ruled with, nor emoji. The last entries stand for invalid bytes.
 _PUNCTUATION = re.compile(r"""[!"$%&'(),.;<>?@\[\]^`{}…。，！？\ufffd\udc80-\udcff]""")
+_EMPTY = re.compile(r"""(?:""|''|\[\]|\{\}),""")  # Items of a list, such as a blank board's.
 _CONTEXT = 40
 
 
@@ -77,7 +78,7 @@ def _collapse(text: str, start: int, end: int) -> re.Match[str] | None:
         ):
             return run
         in_code = fences % 2 or "```" in run[0]
-        if not in_code and len(_PUNCTUATION.findall(run[0])) >= PUNCTUATION:
+        if not in_code and len(_PUNCTUATION.findall(_EMPTY.sub("", run[0]))) >= PUNCTUATION:
             return run
     return None
 

@@ -90,7 +90,7 @@ def _unquoted(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iter
             struck = True
         elif match[0] == "</s>" and struck:  # HTML's strike-through.
             struck = False
-        elif not fenced and not (before == after and before in ("`", '"', "'")):
+        elif not fenced and before != "`" and not (before == after and before in ('"', "'")):
             yield match
 
 

@@ -13,8 +13,11 @@ from typing import NamedTuple
 from npast.findings.case import Case, known
 from npast.record import Finding
 
-# A loop has at least so many copies, and so many bytes in all without white space.
-SIZES = ((4, 120), (3, 400))
+# A loop has at least so many copies, and so many bytes in all without white space. A model that
+# stops by itself was often asked to repeat, above all in code and data, so that takes more.
+ENDLESS = ((4, 120), (3, 240))
+PROSE = ((7, 120), (3, 600))
+DATA = ((12, 600),)
 # With fewer letters to each counter, it is a sequence such as "Day 1, Day 2".
 LETTERS_PER_COUNTER = 14
 
@@ -38,7 +41,8 @@ class Cycle(NamedTuple):
 def repetition_loop(case: Case) -> Finding | None:
     answer = case.answer
     units: list[str] = _UNIT.findall(answer.text)
-    loops = (cycle for cycle in _cycles(units) if _is_loop(units, cycle, case.cut_off))
+    unfinished = case.generation.finish_reason not in ("stop", "tool_calls")
+    loops = (cycle for cycle in _cycles(units) if _is_loop(units, cycle, unfinished))
     if not (loop := max(loops, key=lambda cycle: cycle.end - cycle.start, default=None)):
         return None
     second = loop.start + loop.period
@@ -94,18 +98,18 @@ def _follows(earlier: str, later: str) -> bool:
     return earlier.isdecimal() and later.isdecimal() and int(later) == int(earlier) + 1
 
 
-def _is_loop(units: list[str], cycle: Cycle, cut_off: bool) -> bool:
+def _is_loop(units: list[str], cycle: Cycle, unfinished: bool) -> bool:
     copy = "".join(units[cycle.start : cycle.start + cycle.period])
     size = cycle.copies * len(copy.encode(errors="surrogateescape"))
-    if not any(cycle.copies >= copies and size >= least for copies, least in SIZES):
-        return False
     letters = sum(map(str.isalpha, copy))
+    endless = unfinished and _reaches_end(units, cycle)
+    sizes = ENDLESS if endless else PROSE if letters >= 0.8 * len(copy) else DATA
+    if not any(cycle.copies >= copies and size >= least for copies, least in sizes):
+        return False
     if letters < LETTERS_PER_COUNTER * _counters(units, cycle):
         return False
     # Rows of zeros are data, unless they never end. Bare punctuation is `degenerate_output`.
-    return bool(letters) or (
-        cut_off and _reaches_end(units, cycle) and any(map(str.isdecimal, copy))
-    )
+    return bool(letters) or (endless and any(map(str.isdecimal, copy)))
 
 
 def _counters(units: list[str], cycle: Cycle) -> int:
