@@ -92,7 +92,7 @@ class Server:
 
 @contextmanager
 def npast_server(
-    command, *args, db, env=None, port=None, ready="/health", program=("-m", "npast"), **settings
+    command, *args, db, env=None, port=None, ready="/health", program=("-m", "npast"), faultless=True, **settings
 ):
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
@@ -100,4 +100,4 @@ def npast_server(
     with running(line, url + ready, env, **settings) as process:
         yield Server(process, url, db)
     assert "Traceback" not in process.output, process.output
-    assert "requests are not affected" not in process.output, process.output
+    assert not (faultless and " failed with " in process.output), process.output

@@ -1,0 +1,33 @@
+import resource
+
+import psutil
+
+MB = 1_000_000
+
+
+def complete(server, tokens=3):
+    response = server.call("/completion", {"prompt": "a", "n_predict": tokens})
+    assert (response.status, response.json["tokens_predicted"]) == (200, tokens)
+    return response
+
+
+def memory(server):
+    return psutil.Process(server.process.pid).memory_info().rss
+
+
+def capped(megabytes):
+    """Settings for a process that may not allocate more than this."""
+    limit = megabytes * MB
+    return {
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit)),
+        "env": {"OPENBLAS_NUM_THREADS": 1, "MALLOC_ARENA_MAX": 2},  # Or it would depend on the cores.
+    }
+
+
+def dropped(server, stage):
+    return server.metric("npast_telemetry_dropped_total", stage=stage)
+
+
+def warnings(server):
+    lines = server.process.output.splitlines()
+    return [line for line in lines if line.startswith("npast:") and "listening" not in line]

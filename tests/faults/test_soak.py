@@ -1,0 +1,60 @@
+"""50,000 requests leave the proxy as it was, and every count of their tokens agrees."""
+
+import asyncio
+
+import aiohttp
+import psutil
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.faults.helpers import MB
+from tests.support.processes import eventually
+
+REQUESTS, WARM_UP, CLIENTS = 50_000, 10_000, 8
+
+
+async def send(url, numbers):
+    """The tokens that the clients got."""
+
+    async def client(session):
+        got = 0
+        for number in numbers:
+            body = {"prompt": f"p{number}", "model": f"m{number}", "n_predict": 1 + number % 5}
+            async with session.post(f"{url}/completion", json=body | {"stream": number % 2 == 0}) as response:
+                if number % 2:
+                    got += (await response.json())["tokens_predicted"]
+                else:
+                    got += (await response.read()).count(b'"stop":false')
+        return got
+
+    async with aiohttp.ClientSession() as session:
+        return sum(await asyncio.gather(*(client(session) for _ in range(CLIENTS))))
+
+
+@pytest.mark.timeout(1500)
+def test_soak(proxy, otlp):
+    def at_rest(requests):
+        eventually(lambda: server.store.count() == requests and not server.store.summaries(outcome="running"))
+        series = len(server.call("/metrics").text.splitlines())
+        return process.memory_info().rss, process.num_threads(), process.num_fds(), series
+
+    with proxy("--console", "summary") as server:
+        process = psutil.Process(server.process.pid)
+        got = asyncio.run(send(server.url, iter(range(WARM_UP))))
+        memory, threads, descriptors, series = at_rest(WARM_UP)
+        got += asyncio.run(send(server.url, iter(range(WARM_UP, REQUESTS))))
+        after = at_rest(REQUESTS)
+        print("memory, threads, descriptors, series:", (memory, threads, descriptors, series), after)
+        assert after[0] < memory + 10 * MB  # 250 bytes a request.
+        assert (after[1] <= threads + 1, after[2] <= descriptors + 2, after[3]) == (True, True, series)
+        assert server.metric("npast_telemetry_dropped_total") == 0
+        counted = server.metric("npast_predicted_tokens_total")
+
+    in_spans = sum(
+        event.name == "token"
+        for body in otlp.bodies
+        for resource in ExportTraceServiceRequest.FromString(body).resource_spans
+        for event in resource.scope_spans[0].spans[0].events
+    )
+    stored = sum(len(generation.tokens) for generation in server.store.generations())
+    assert got == counted == in_spans == stored == 3 * REQUESTS
