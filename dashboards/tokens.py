@@ -7,7 +7,7 @@ from grafana_foundation_sdk.models import dashboard as models
 from dashboards.parts import JAEGER, page
 
 HELP = """\
-Pick a trace id below. In **Trace**, open the span, then its **Events**: there is one for each token.
+Pick a trace id below. In **Trace**, open the span, then its **Events**: one for each token.
 Open it in [npast's viewer](${viewer}/npast/g/${traceId:percentencode}), or in \
 [Jaeger](${jaeger}/trace/${traceId:percentencode}).
 

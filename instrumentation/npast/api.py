@@ -51,15 +51,11 @@ def instrument(
 
     if store is None:
         store = env_flag("NPAST_STORE", False)
-    if isinstance(store, bool):
-        path = defaults.default_store() if store else None
-    else:
-        path = Path(store)
     options = Options(
         content=content is not False and defaults.default_content(),
         top_k=env_int("NPAST_TOP_K", defaults.DEFAULT_TOP_K) if top_k is None else top_k,
         console=defaults.default_console() if console is None else "tokens" if console else "off",
-        store=path,
+        store=defaults.default_store() if store is True else Path(store) if store else None,
         store_mb=env_int("NPAST_DB_MAX_MB", defaults.DEFAULT_STORE_MB),
     )
     uninstrument()

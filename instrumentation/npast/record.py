@@ -6,10 +6,11 @@ Fields marked "content" are removed by `npast.redact` when content is off.
 
 import secrets
 from collections.abc import Iterable
-from typing import Literal
+from pathlib import PureWindowsPath
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 FORMAT = 1
 
@@ -21,6 +22,11 @@ Operation = Literal["chat", "text_completion"]
 Outcome = Literal["running", "ok", "cancelled", "rejected", "error", "interrupted"]
 FinishReason = Literal["stop", "length", "tool_calls"]
 StopCause = Literal["end_token", "stop_string", "max_tokens", "context_full"]
+# Checked when a record is read, since an export may have been edited.
+Hex = Annotated[str, Meta(pattern="^([0-9a-fA-F]{2})*$", max_length=8192)]
+TraceId = Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
+SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
+Moment = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # Unix time, in nanoseconds.
 
 
 # gc=False: pieces hold no cycles, and millions of tracked ones would lengthen every collection.
@@ -29,7 +35,7 @@ class Piece(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     id: int | None = None
     text: str | None = None
-    hex: str | None = None  # The exact bytes, only where they are not valid UTF-8.
+    hex: Hex | None = None  # The exact bytes, only where they are not valid UTF-8.
     special: bool = False  # A control token, as opposed to text that looks like one.
 
     @property
@@ -54,7 +60,7 @@ class Token(Piece, kw_only=True):
     entropy: float | None = None  # In nats, over the whole vocabulary.
     n_past: int | None = None
     top: tuple[Alternative, ...] = ()  # Likeliest first.
-    time_ns: int | None = None  # Unix time.
+    time_ns: Moment | None = None
     time_estimated: bool = False
     missing: bool = False  # It was sampled, but the source did not reveal it.
     merged_text: str | None = None  # Content: its text joined to that of missing ones before it.
@@ -87,7 +93,7 @@ class Shift(Struct, kw_only=True, omit_defaults=True):
     token_index: int | None = None  # The first token sampled after it.
     kept: int | None = None
     discarded: int | None = None
-    time_ns: int | None = None
+    time_ns: Moment | None = None
 
 
 class Finding(Struct, kw_only=True, omit_defaults=True):
@@ -163,9 +169,9 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     # A factory rather than a default, which the JSON would leave out.
     format: int = field(default_factory=lambda: FORMAT)
     id: str = field(default_factory=lambda: secrets.token_hex(8))
-    trace_id: str | None = None
-    span_id: str | None = None
-    parent_span_id: str | None = None
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    parent_span_id: SpanId | None = None
     sampled: bool | None = None  # Whether the trace sampler kept the span.
     capture: Capture
     engine: Engine | None = None
@@ -178,9 +184,9 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     finish_reason: FinishReason | None = None
     stop_cause: StopCause | None = None
     error: Failure | None = None
-    start_ns: int | None = None  # When the request arrived, in Unix time.
-    admitted_ns: int | None = None  # When it left the queue.
-    end_ns: int | None = None
+    start_ns: Moment | None = None  # When the request arrived.
+    admitted_ns: Moment | None = None  # When it left the queue.
+    end_ns: Moment | None = None
     timings: Timings = field(default_factory=Timings)
     settings: Settings = field(default_factory=Settings)
     runtime: Runtime = field(default_factory=Runtime)
@@ -198,6 +204,11 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
         return sum(token.missing for token in self.tokens)
 
     @property
+    def token_count(self) -> int | None:
+        """`None` for a log that does not say."""
+        return len(self.tokens) if self.tokens or self.capture != "log" else None
+
+    @property
     def tokens_per_second(self) -> float | None:
         """Speed of prediction. The first token is the prompt's work, so it does not count."""
         if len(self.tokens) < 2 or not self.timings.predict_ms:
@@ -211,6 +222,13 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     @property
     def answer_text(self) -> str:
         return self.text or spell(self.tokens)
+
+
+def model_name(path: str) -> str:
+    """A file's name without its folder or suffix. An alias, such as `owner/name`, stays whole."""
+    if path.endswith((".gguf", ".bin")) or path.startswith("/"):
+        path = PureWindowsPath(path).name.removesuffix(".gguf")
+    return path.encode(errors="backslashreplace").decode()
 
 
 def piece_text(data: bytes) -> tuple[str, str | None]:

@@ -134,9 +134,7 @@ def test_each_of_n_answers_gets_its_own_tokens(tapped, stream):
         "temperature": 1.5,
         "stream": stream,
     }
-    response = tapped.call(
-        "/v1/completions", body | {"ignore_eos": True, "grammar": "root ::= [a-z ]+"}
-    )
+    response = tapped.call("/v1/completions", body | {"grammar": "root ::= [a-z ]{200}"})
     choices = [choice for part in response.events or [response.json] for choice in part["choices"]]
     texts = ["".join(c["text"] for c in choices if c["index"] == index) for index in (0, 1)]
     records = tapped.records(response, 2)

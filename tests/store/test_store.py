@@ -143,7 +143,7 @@ def test_reading_creates_no_file(db):
 
 @pytest.mark.parametrize("version", range(1, len(database.MIGRATIONS) + 1))
 def test_a_store_and_an_export_of_every_format_open_whole(db, version):
-    """The files in formats/ were written by the release that brought each format. Never edit them."""
+    """Each file in formats/ was written by the release that brought it. Never edit one."""
     db.write_bytes(gzip.decompress((FORMATS / f"store-{version}.db.gz").read_bytes()))
     lines = (FORMATS / f"export-{version}.jsonl").read_bytes().splitlines()
     stored = list(store_all(db, [make_generation()]).generations())[:-1]

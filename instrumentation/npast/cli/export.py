@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from npast.cli.output import print_json_lines
+from npast.cli.output import print_bytes
 from npast.cli.selection import selected, selection_flags
 from npast.record import to_json
 
@@ -13,4 +13,4 @@ from npast.record import to_json
 @selection_flags
 def command(**selection: Any) -> None:
     """Print stored generations as JSON Lines, oldest first."""
-    print_json_lines(map(to_json, selected(**selection)))
+    print_bytes(map(to_json, selected(**selection)))

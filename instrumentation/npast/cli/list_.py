@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from npast.cli.flags import db_flag
-from npast.cli.output import print_json_lines, print_lines
+from npast.cli.output import print_bytes, print_lines
 from npast.findings import CODES
 from npast.record import Outcome
 from npast.store import Store
@@ -28,7 +28,7 @@ def command(db: Path, limit: int, as_json: bool, **filters: Any) -> None:
     store = Store(db)
     summaries = store.summaries(limit=limit or None, **filters)
     if as_json:
-        print_json_lines(map(msgspec.json.encode, summaries))
+        print_bytes(map(msgspec.json.encode, summaries))
     elif summaries:
         print_lines(listing(Screen(), summaries))
     elif store.count():

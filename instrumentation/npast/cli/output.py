@@ -10,8 +10,8 @@ def print_lines(lines: Iterable[str]) -> None:
     write("".join(line + "\n" for line in lines))
 
 
-def print_json_lines(lines: Iterable[bytes]) -> None:
-    """Always UTF-8, whatever the locale."""
+def print_bytes(lines: Iterable[bytes]) -> None:
+    """Lines of a file format, which are UTF-8 whatever the locale."""
     for line in lines:
         sys.stdout.buffer.write(line + b"\n")
     sys.stdout.buffer.flush()

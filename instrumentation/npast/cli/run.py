@@ -48,7 +48,7 @@ def command(words: tuple[str, ...], tap: bool, options: Options, listen: Listen)
         parts = upstream, recorder, registry, options, listen, guard
         proxy = TappedProxy(ring, *parts) if ring else Proxy(*parts)
         proxy.engine_stopped = False
-        server = Server(proxy.app, own_signals=False, **wanted.tls)
+        server = Server(proxy.app, end_requests=None, own_signals=False, **wanted.tls)
         line = [*wanted.words, "--host", "127.0.0.1", "--port", str(port)]
         with child(line, wanted.environment | variables) as process:
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from npast.cli.flags import db_flag
-from npast.cli.output import print_json_lines, print_lines
+from npast.cli.output import print_bytes, print_lines
 from npast.record import to_json
 from npast.store import Store
 from npast.terminal.page import text_page, token_page
@@ -16,14 +16,19 @@ from npast.terminal.screen import Screen
 @click.argument("name", metavar="[ID]", default="last")
 @click.option("--tokens", "-t", is_flag=True, help="Print a line for each token.")
 @click.option("--json", "as_json", is_flag=True, help="Print the record, as `export` does.")
+@click.option("--html", is_flag=True, help="Print one HTML file that opens offline.")
 @db_flag
-def command(name: str, tokens: bool, as_json: bool, db: Path) -> None:
+def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> None:
     """Show one generation, with its findings.
 
     ID is a generation's id or the start of it, a trace id, or `last`.
     """
     generation = Store(db).get(name)
-    if as_json:
-        print_json_lines([to_json(generation)])
+    if html:
+        from npast.viewer.share import shared_page
+
+        print_bytes([shared_page(generation).encode()])
+    elif as_json:
+        print_bytes([to_json(generation)])
     else:
         print_lines((token_page if tokens else text_page)(Screen(), generation))

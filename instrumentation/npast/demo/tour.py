@@ -22,7 +22,11 @@ REQUESTS: list[tuple[str, dict[str, Any]]] = [
     # A small model that always takes its likeliest token soon goes round in a circle.
     (
         "/completion",
-        {"prompt": "Some stories about railway station", "temperature": 0, "n_predict": 128},
+        {
+            "prompt": "I asked when the train would come. He said he did not know. I asked",
+            "temperature": 0,
+            "n_predict": 80,
+        },
     ),
 ]
 

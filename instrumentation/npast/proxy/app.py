@@ -112,9 +112,12 @@ class Proxy:
             raise Refusal(429, f"{MAX_REQUESTS} requests are already open")
 
     async def _trace(self, request: Request, route: str, data: bytes, send: Send) -> None:
-        exchange = None
+        try:
+            exchange, body = None, read_request(data)
+        except RecursionError:
+            raise Refusal(400, "the body is nested too deeply") from None
         with health.guard("proxy"):
-            exchange = self.new_exchange(route, read_request(data), request.headers)
+            exchange = self.new_exchange(route, body, request.headers)
             data = exchange.additions.add_to(data) if exchange.additions else data
         if exchange is None:
             await while_connected(request, forward(self.upstream, request, data, send))

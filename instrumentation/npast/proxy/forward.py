@@ -21,6 +21,7 @@ from npast.web.routes import TRACE_HEADER
 
 Ending = tuple[Outcome, Failure | None]
 
+_MAX_READ_BYTES = 100_000_000
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 _NOT_FORWARDED = _HOP_BY_HOP | {b"host", b"expect", b"proxy-authorization"}
 
@@ -65,6 +66,8 @@ async def forward(
         headers = [(n.lower(), v) for n, v in response.raw_headers if n.lower() not in _HOP_BY_HOP]
         headers += [(name.encode(), value.encode()) for name, value in own]
         streamed = response.content_type == "text/event-stream"
+        if exchange and not exchange.additions and (response.content_length or 0) > _MAX_READ_BYTES:
+            exchange = None  # The client asked for a vast list of probabilities, and just gets it.
         try:
             if exchange and not streamed:
                 body = _passed(exchange, await response.read())

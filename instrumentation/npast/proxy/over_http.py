@@ -63,6 +63,9 @@ class HttpExchange(Exchange):
             recovered: tuple[Piece, ...] = prompt.tokens
             if prompt.count is None and answer.begun:
                 prompt.count = len(recovered) or None
+            elif prompt.count and prompt.count < (generation.runtime.n_ctx or 0) <= len(recovered):
+                prompt.original_count = len(recovered)  # An older server cuts what does not fit.
+                prompt.tokens, prompt.text = (), spell(recovered)
             elif recovered and prompt.count not in (None, len(recovered)):
                 generation.notes.append(_OTHER_PROMPT.format(prompt.count, len(recovered)))
                 prompt.tokens, prompt.text = (), spell(recovered)

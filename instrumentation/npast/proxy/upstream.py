@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
 from typing import Any
 from urllib.parse import urlencode
 
@@ -16,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from npast.errors import UserError
-from npast.record import Piece, Runtime, piece_text
+from npast.record import Piece, Runtime, model_name, piece_text
 from npast.sources.loose import Json, decode, mapping, mappings, octets, string, whole
 
 FAILURES = (aiohttp.ClientError, OSError, TimeoutError)
@@ -131,9 +130,10 @@ class Upstream:
     async def _describe(
         self, props: Json, settings: Json, headers: Headers, model: str | None
     ) -> Facts:
-        ends = (string(props.get("eos_token")) or "", "")
         listed, end, empty = await asyncio.gather(
-            self.ask("/v1/models", headers), *(self.tokenize(text, headers, model) for text in ends)
+            self.ask("/v1/models", headers),
+            self.tokenize(string(props.get("eos_token")) or "", headers, model),
+            self.tokenize("", headers, model),  # It shows whether BOS is added.
         )
         meta = {} if self.router else mapping([*mappings(listed.get("data")), {}][0].get("meta"))
         path = string(props.get("model_alias")) or string(props.get("model_path")) or ""
@@ -147,9 +147,8 @@ class Upstream:
             add_bos=add_bos if end else None,
             bos_id=empty[0].id if add_bos else None,
         )
-        name = PureWindowsPath(path).name.removesuffix(".gguf") if path.endswith(".gguf") else path
         pieces = {piece.id: piece for piece in end if piece.id is not None}
-        return Facts(name or None, runtime, mapping(settings.get("params")), pieces)
+        return Facts(model_name(path) or None, runtime, mapping(settings.get("params")), pieces)
 
     def _key(self, model: str | None) -> str:
         return model or "" if self.router else ""

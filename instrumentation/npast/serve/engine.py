@@ -14,11 +14,11 @@ from llama_cpp.server.model import LlamaProxy
 from llama_cpp.server.settings import ModelSettings
 
 from npast.errors import UserError
-from npast.record import Failure
+from npast.record import Failure, model_name
 from npast.recorder import Recorder, Recording
 from npast.sources.python import patches
 from npast.sources.python.call import Call
-from npast.sources.python.model import model_name, model_of
+from npast.sources.python.model import model_of
 from npast.sources.settings import storable
 from npast.web.bodies import Refusal
 
@@ -136,7 +136,12 @@ class Engine:
 
 def _load(path: Path, name: str, settings: dict[str, Any]) -> LlamaProxy:
     # Upstream's defaults keep every row of logits, lock the model in memory and log each request.
-    own = {"model_alias": name, "logits_all": False, "use_mlock": False, "verbose": False}
+    own: dict[str, Any] = {
+        "model_alias": name,
+        "logits_all": False,
+        "use_mlock": False,
+        "verbose": False,
+    }
     given = {key: value for key, value in settings.items() if value is not None}
     try:
         # Unlike the constructor, this does not read variables such as SEED or CACHE.

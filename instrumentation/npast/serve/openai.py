@@ -95,7 +95,8 @@ def _completion_logprobs(taken: list[tuple[Token, int]], count: int, start: int)
         "text_offset": [start + offset for _, offset in taken],
         "token_logprobs": [logprob(token) for token, _ in taken],
         "top_logprobs": [
-            {piece.text: logprob(piece) for piece in (*token.top[:count], token)}
+            {other.text: logprob(other) for other in token.top[:count]}
+            | {token.text: logprob(token)}
             for token, _ in taken
         ],
     }

@@ -4,7 +4,7 @@ import json
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
-from llama_cpp import LlamaGrammar
+from llama_cpp.llama_grammar import LlamaGrammar
 from llama_cpp.server.app import prepare_request_resources
 from llama_cpp.server.model import LlamaProxy
 from llama_cpp.server.types import CreateChatCompletionRequest, CreateCompletionRequest
@@ -117,7 +117,7 @@ class NativeCompletion(Completion):
         if self.max_tokens == 0:  # Only the prompt, which llama-server answers with one token too.
             arguments["max_tokens"] = 1
         if not self.cache_prompt:
-            proxy().reset()
+            proxy().reset()  # type: ignore[no-untyped-call]
         return arguments
 
 

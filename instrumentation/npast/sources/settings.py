@@ -1,6 +1,5 @@
 """Read sampling settings from arguments or JSON, under any of the engines' names for them."""
 
-import math
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
@@ -35,9 +34,10 @@ def read_settings(values: Mapping[str, Any], settings: Settings) -> None:
     """Update `settings` from `values`, passing over what has the wrong type."""
     for name, (kind, aliases) in _NUMBERS.items():
         for key in (name, *aliases):
-            value = values.get(key)
-            if isinstance(value, Real) and -math.inf < value < math.inf and abs(value) < 2**63:
-                setattr(settings, name, kind(value))  # type: ignore[arg-type]
+            value: Any = values.get(key)
+            # NumPy's numbers are real too. NaN fails the comparison.
+            if issubclass(type(value), Real) and abs(value) < 2**63:
+                setattr(settings, name, kind(value))
     if settings.max_tokens is not None and settings.max_tokens <= 0:
         settings.max_tokens = None
     if settings.seed in _RANDOM_SEEDS:

@@ -32,7 +32,7 @@ def _row(summary: "Summary", narrow: bool) -> tuple[str, ...]:
         words.moment(summary.start_ns, "%m-%d %H:%M" if narrow else "%Y-%m-%d %H:%M:%S"),
         clip(model, _MODEL_COLUMNS) if narrow else model,
         "" if summary.prompt_count is None else str(summary.prompt_count),
-        str(summary.token_count),
+        str(summary.token_count) if summary.token_count or summary.capture != "log" else "",
         f"{speed:.1f}" if speed else "",
         summary.outcome,
         clip(findings, _FINDINGS_COLUMNS) if narrow else findings,

@@ -82,7 +82,7 @@ def _text(screen: Screen, pieces: Sequence[Piece], marks: dict[int | None, str])
         token = piece if isinstance(piece, Token) else None
         data = token.merged_text.encode() if token and token.merged_text else piece.data
         text = words.escape(decoder.decode(data, index == len(pieces) - 1), keep="\n\t")
-        style = SPECIAL if piece.special else shade(token and token.prob)
+        style = SPECIAL if piece.special else shade(token.prob if token else None)
         if token and token.missing:
             text, style = "◌", "dim"
         elif piece.text is None and not data:

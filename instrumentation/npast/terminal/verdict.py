@@ -30,7 +30,7 @@ def summary(screen: Screen, generation: Generation) -> str:
         screen.paint(words.short_id(generation.id), "bold"),
         words.escape(generation.model or ""),
         asked + (f" ({prompt.cached:,} cached)" if asked and prompt.cached else ""),
-        f"{len(generation.tokens):,} out",
+        "" if generation.token_count is None else f"{generation.token_count:,} out",
         f"{speed:,.1f} tokens/s" if speed else "",
         outcome(screen, generation),
     )
@@ -39,7 +39,7 @@ def summary(screen: Screen, generation: Generation) -> str:
 
 def result(screen: Screen, generation: Generation) -> Iterator[str]:
     """The ending, the speed, and where the time went."""
-    facts = [words.count(len(generation.tokens), "token")]
+    facts = [] if generation.token_count is None else [words.count(generation.token_count, "token")]
     if missing := generation.missing:
         facts.append(f"{missing:,} not revealed")
     if speed := generation.tokens_per_second:

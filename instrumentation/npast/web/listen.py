@@ -66,7 +66,7 @@ def _bind_file(path: Path) -> socket.socket:
     with socket.socket(socket.AF_UNIX) as probe:
         if path.is_socket() and probe.connect_ex(str(path)) == errno.ECONNREFUSED:
             path.unlink()  # Left by a server that has gone.
-    return socket.create_server(str(path), family=socket.AF_UNIX, backlog=2048)  # type: ignore[arg-type]
+    return socket.create_server(str(path), family=socket.AF_UNIX, backlog=2048)
 
 
 def address_of(server: socket.socket) -> str:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from npast.options import Options
+from npast.viewer import viewer_routes
 from npast.web.listen import Listen
 
 TRACE_HEADER = "x-npast-trace-id"
@@ -34,11 +35,8 @@ class _Joined:
         return own + [metric for metric in self._more if metric.name not in names]
 
 
-def own_routes(
-    registry: CollectorRegistry, options: Options, listen: Listen, more: MoreMetrics | None = None
-) -> list[BaseRoute]:
+def metrics_route(registry: CollectorRegistry, more: MoreMetrics | None = None) -> Route:
     """`more` adds series of another server to a scrape. It must not raise."""
-    from npast.viewer import viewer_routes
 
     async def metrics(request: Request) -> Response:
         # Only OpenMetrics carries exemplars, and Prometheus asks for it.
@@ -47,4 +45,10 @@ def own_routes(
         body = await run_in_threadpool(encode, joined)
         return Response(body, headers={"content-type": content_type})
 
-    return [Route("/metrics", metrics), *viewer_routes(options.store, listen)]
+    return Route("/metrics", metrics)
+
+
+def own_routes(
+    registry: CollectorRegistry, options: Options, listen: Listen, more: MoreMetrics | None = None
+) -> list[BaseRoute]:
+    return [metrics_route(registry, more), *viewer_routes(options.store, listen)]

@@ -101,12 +101,12 @@ def test_the_real_server_runs_clean(built, model_path):
     body = {
         "prompt": "1, 2, 3," * 30,
         "n_predict": 40,
-        "grammar": "root ::= [0-9, ]+",
+        "grammar": "root ::= [0-9, ]{200}",
         "return_tokens": True,
     }
     arguments = "-c", 256, "-np", 1, "--context-shift"
     with llama_server(model_path, *arguments, env=built[1](ring)) as server:
-        reply = call(f"{server.url}/completion", body | {"ignore_eos": True}).json
+        reply = call(f"{server.url}/completion", body).json
     [run] = runs_in(ring.take(), Runs())
     assert ([token.id for token in run.tokens], len(run.shifts)) == (reply["tokens"], 1)
     assert (server.returncode, "Sanitizer" in server.output) == (0, False)

@@ -48,7 +48,7 @@ class ApplicationExport:
         fit = Fit(generation, start_ns, self._budget)
         count_shed(fit)
         span.update_name(attributes.span_name(generation))
-        span.set_attributes(attributes.span_attributes(generation) | fit.shed_attributes())
+        span.set_attributes({**attributes.span_attributes(generation), **fit.shed_attributes()})
         span.set_status(attributes.span_status(generation))
         _add_events(span, fit.events(), fit.dropped_events)
 

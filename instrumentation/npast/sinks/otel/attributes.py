@@ -78,7 +78,7 @@ def span_attributes(generation: Generation) -> Attributes:
         "gen_ai.response.finish_reasons": (reason,) if reason else None,
         "gen_ai.usage.input_tokens": prompt.count,
         "gen_ai.usage.cache_read.input_tokens": prompt.cached,
-        "gen_ai.usage.output_tokens": len(generation.tokens),
+        "gen_ai.usage.output_tokens": generation.token_count,
         "error.type": generation.error.type if generation.error else None,
         # Jaeger can search for a scalar, but matches an array only whole.
         "npast.finish_reason": reason,

@@ -1,5 +1,6 @@
 """Spans for a process with no tracer provider: npast samples, encodes and sends them itself."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
@@ -75,7 +76,7 @@ class OwnExport:
 
     def _encode(self, generation: Generation, trace_state: TraceState | None) -> bytes:
         # With no engine in the process there is nobody to yield to.
-        pause = (lambda: None) if self._lossless else breathe
+        pause: Callable[[], None] = (lambda: None) if self._lossless else breathe
         pause()
         start_ns, end_ns = attributes.span_times(generation)
         fit = Fit(generation, start_ns, self._budget, pause)

@@ -52,7 +52,7 @@ class SpanSink(Sink):
         if span is not None and application is not None:
             application.finish(generation, span)
         elif self._own is not None:
-            self._own.finish(generation, span and span.get_span_context().trace_state)
+            self._own.finish(generation, span.get_span_context().trace_state if span else None)
 
     def close(self, timeout: float | None) -> None:
         for export in (self._application, self._own):

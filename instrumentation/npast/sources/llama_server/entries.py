@@ -6,7 +6,7 @@ import re
 from msgspec import Struct
 
 from npast.options import MAX_TOP_K
-from npast.sources.loose import Json, mappings, octets, real, whole
+from npast.sources.loose import Json, mapping, mappings, octets, real, whole
 
 _OLD_BYTE = re.compile(r"byte: \\x([0-9a-fA-F]{2})")
 
@@ -29,7 +29,7 @@ class Entry(Struct, gc=False):
 def read_entry(entry: Json) -> Entry:
     if "probs" in entry:
         top = _candidates(entry["probs"])
-        data = _old_piece(entry.get("content"))
+        data = old_piece(entry.get("content"))
         # These builds give a probability only for a chosen token that is among the listed.
         return Entry(None, data, next((c.prob for c in top if c.data == data), None), top, True)
     listed = entry.get("top_logprobs", entry.get("top_probs"))
@@ -38,6 +38,18 @@ def read_entry(entry: Json) -> Entry:
     if not top and prob == 1:
         prob = None
     return Entry(whole(entry.get("id")), _piece(entry), prob, top, "prob" in entry)
+
+
+def read_logprobs(logprobs: Json) -> list[Entry]:
+    """A choice's `logprobs`: a list of entries or, in OpenAI's completions, lists side by side."""
+    columns = [logprobs.get(name) for name in ("tokens", "token_logprobs", "top_logprobs")]
+    if not all(isinstance(column, list) for column in columns):
+        return list(map(read_entry, mappings(logprobs.get("content"))))
+    entries = []
+    for token, logprob, top in zip(*columns, strict=False):
+        listed = [{"token": text, "logprob": value} for text, value in mapping(top).items()]
+        entries.append(read_entry({"token": token, "logprob": logprob, "top_logprobs": listed}))
+    return entries
 
 
 def _candidates(listed: object) -> tuple[Candidate, ...]:
@@ -52,11 +64,11 @@ def _candidates(listed: object) -> tuple[Candidate, ...]:
 
 def _piece(entry: Json) -> bytes:
     if "tok_str" in entry:
-        return _old_piece(entry["tok_str"])
+        return old_piece(entry["tok_str"])
     return octets(entry.get("bytes")) or octets(entry.get("token")) or b""
 
 
-def _old_piece(text: object) -> bytes:
+def old_piece(text: object) -> bytes:
     if isinstance(text, str) and (byte := _OLD_BYTE.fullmatch(text)):
         return bytes.fromhex(byte[1])
     return octets(text) or b""

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from npast.record import Operation
-from npast.sources.loose import Json, decode, mapping, mappings, whole
+from npast.sources.loose import Json, mapping, mappings, whole
 
 # Each path that generates, and the usual name of its route.
 ROUTES = {
@@ -95,5 +95,9 @@ class Additions:
 
 
 def read_request(data: bytes) -> Json:
-    """Empty for a body that is no JSON object, which the server will refuse in its own words."""
-    return mapping(decode(data))
+    """Empty for a body that is no JSON object, which the server will refuse in its own words.
+    Raises `RecursionError` for one that is nested too deeply."""
+    try:
+        return msgspec.json.decode(data, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError):
+        return {}

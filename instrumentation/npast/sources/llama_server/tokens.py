@@ -4,7 +4,7 @@ The server sends no entry for a token that leaves a character incomplete or chan
 and the next entry carries the text of them all. A chunk's running count locates such gaps.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from npast.record import Alternative, Piece, Token, piece_text, spell
 from npast.sources.llama_server.answer import Answer
@@ -20,13 +20,17 @@ _EMPTY_LIST = (
     "The request asked for n_probs, but the server returned an empty list, as some builds do: "
     "the tokens are counted but not shown. Upgrade llama-server, or use `npast run`."
 )
+_MISCOUNTED = (
+    "The server counted {} tokens but listed {}. Some builds leave the first out of the count."
+)
 _UNPLACED = (
     "The response does not say where its hidden tokens were, so the index of a token without "
     "n_past is approximate."
 )
 
 
-class _Step(NamedTuple):
+@dataclass
+class _Step:
     entry: Entry
     index: int | None
     time_ns: int | None
@@ -55,10 +59,13 @@ class HttpTokens:
             # The newest waits: if it turns out to be the last, a stop string may have cut its text.
             while len(self._steps) > 1 and self._steps[0].index is not None:
                 self._place(self._steps.pop(0), whole_text=True)
-        elif not (self._entries or update.final) and update.texts.keys() & {"content", "reasoning"}:
-            if update.count or self._generation.route in ("/v1/messages", "/v1/responses"):
-                # Each piece of text took at least one token.
-                self._pad(update.count or len(self._generation.tokens) + 1, time_ns)
+        elif not (self._entries or update.final) and self._implies_token(update):
+            self._pad(update.count or len(self._generation.tokens) + 1, time_ns)
+
+    def _implies_token(self, update: Update) -> bool:
+        """Routes without entries have no running count either, but each text took a token."""
+        countless = self._generation.route in ("/v1/messages", "/v1/responses")
+        return bool(update.texts.keys() & {"content", "reasoning"} and (update.count or countless))
 
     def close(self, time_ns: int | None) -> None:
         """Complete the record's tokens, their positions and its shifts."""
@@ -71,6 +78,8 @@ class HttpTokens:
         for step in steps:
             self._place(step, whole_text=not (stopped and step is steps[-1]))
         self._pad(answer.count or 0, time_ns)
+        if answer.count and answer.count < self._entries:
+            generation.notes.append(_MISCOUNTED.format(answer.count, self._entries))
         if unsure:
             generation.notes.append(_UNPLACED)
         fill_positions(generation, answer.details, unsure)
@@ -80,7 +89,8 @@ class HttpTokens:
         if not self._entries and generation.tokens:
             asked = "completion_probabilities" in answer.details
             generation.notes.append(_EMPTY_LIST if asked else _NO_ENTRIES)
-        if any(token.text is None and not token.special for token in generation.tokens):
+        unspelled = (token.text is None and not token.special for token in generation.tokens)
+        if any(unspelled) or not generation.tokens:
             generation.text = "\n".join(answer.texts) or None
 
     def _located(self, stopped: bool) -> tuple[list[_Step], range]:
@@ -103,7 +113,7 @@ class HttpTokens:
         located, index = [], first
         for at, step in enumerate(steps):
             index += before.get(at, 0)
-            located.append(step._replace(index=index))
+            located.append(_Step(step.entry, index, step.time_ns))
             index += 1
         if total is None:
             return located, range(first + gaps[0], index)

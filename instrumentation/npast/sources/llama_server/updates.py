@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from npast.record import Failure, FinishReason, StopCause
-from npast.sources.llama_server.entries import Entry, read_entry
+from npast.sources.llama_server.entries import Entry, read_entry, read_logprobs
 from npast.sources.loose import Json, mapping, mappings, real, string, whole
 
 # No engine writes more in one answer, and each token that a count implies takes memory.
@@ -108,9 +108,7 @@ def _openai(body: Json) -> list[Update]:
             Update(
                 index=whole(choice.get("index")) or 0,
                 texts={kind: text for kind, text in texts.items() if text},
-                entries=list(
-                    map(read_entry, mappings(mapping(choice.get("logprobs")).get("content")))
-                ),
+                entries=read_logprobs(mapping(choice.get("logprobs"))),
                 final=reason is not None,
                 finish_reason=_REASONS.get(reason),
                 response_id=string(body.get("id")),

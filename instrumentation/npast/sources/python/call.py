@@ -93,8 +93,8 @@ class Call:
         if isinstance(response, dict) and response.get("choices"):
             generation = self.generation
             generation.response_id = response.get("id")
-            reason = response["choices"][0].get("finish_reason")
-            reason = "tool_calls" if reason == "function_call" else reason
+            given = response["choices"][0].get("finish_reason")
+            reason: Any = "tool_calls" if given == "function_call" else given
             if reason in get_args(FinishReason):
                 generation.finish_reason = reason
                 self._explain_ending()

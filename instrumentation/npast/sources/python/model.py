@@ -1,14 +1,13 @@
 """What npast reads from a loaded `Llama`: its name, its sizes, its pieces and its logits."""
 
 import ctypes
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import llama_cpp
 from llama_cpp import Llama
 
 from npast import gpu
-from npast.record import Piece, Runtime, piece_text
+from npast.record import Piece, Runtime, model_name, piece_text
 
 
 def _keeping_gil(function: object, result: type, *arguments: type) -> "ctypes._CFunctionType":
@@ -64,10 +63,6 @@ def model_of(llama: Llama) -> Model:
     if (model := _models.get(llama)) is None:
         model = _models[llama] = Model(llama)
     return model
-
-
-def model_name(path: str) -> str:
-    return Path(path).name.removesuffix(".gguf").encode(errors="backslashreplace").decode()
 
 
 def _runtime(llama: Llama) -> Runtime:

@@ -65,9 +65,9 @@ def matches(claims: dict[Run, list[Seeker]], now_ns: int) -> Iterator[tuple[Seek
         rivals = {rival for run in runs for rival in claims[run] if rival.run is None} - {seeker}
         if seeker.answer.begun and (rivals or len(runs) > 1):
             runs = _likeliest(seeker.answer, [run for run in runs if run.tokens], texts)
-        if (run := _choose(seeker, runs, rivals, now_ns)) is not None:
-            taken.add(run)
-            yield seeker, run
+        if chosen := _choose(seeker, runs, rivals, now_ns):
+            taken.add(chosen)
+            yield seeker, chosen
 
 
 def _choose(seeker: Seeker, runs: list[Run], rivals: set[Seeker], now_ns: int) -> Run | None:

@@ -47,9 +47,9 @@ class TapReader:
             elif run := self.runs.add(frame):
                 self._free[run] = None
 
-    def settle(self, now_ns: int, stopped: bool = False) -> None:
-        """Match runs, pass their tokens on, and complete what has ended. `stopped`: the engine has."""
-        if stopped:
+    def settle(self, now_ns: int, engine_gone: bool = False) -> None:
+        """Match runs, pass their tokens on, and complete what has ended."""
+        if engine_gone:
             self.runs.add(frames.Loss())
         while self._ghosts and self._ghosts[0].sent_ns < now_ns - _GHOST_NS:
             self._ghosts.popleft()
@@ -57,7 +57,7 @@ class TapReader:
         for seeker in list(self._seekers):
             if seeker.run is not None:
                 filling.follow(seeker.answer.generation, seeker.run, self.runs.vocabulary)
-            if seeker.ended_ns and self._is_complete(seeker, claims, now_ns, stopped):
+            if seeker.ended_ns and self._is_complete(seeker, claims, now_ns, engine_gone):
                 filling.complete(seeker.answer, seeker.run, self.runs.vocabulary)
                 self._seekers.pop(seeker)()
                 if seeker.run is None and not seeker.released:
@@ -88,13 +88,13 @@ class TapReader:
         return claims
 
     def _is_complete(
-        self, seeker: Seeker, claims: dict[Run, list[Seeker]], now_ns: int, stopped: bool
+        self, seeker: Seeker, claims: dict[Run, list[Seeker]], now_ns: int, engine_gone: bool
     ) -> bool:
         if seeker.run is not None:
             return seeker.released or seeker.run.is_over(now_ns)
         # It may still be in the server's queue, until that is idle or has passed it over.
         queued = self._served_ns < seeker.sent_ns and now_ns < self._busy_ns + _LINGER_NS
-        lingering = not stopped and (queued or now_ns < (seeker.ended_ns or 0) + _LINGER_NS)
+        lingering = not engine_gone and (queued or now_ns < (seeker.ended_ns or 0) + _LINGER_NS)
         possible = {run: seekers for run, seekers in claims.items() if seeker in seekers}
         if not possible:
             return seeker.released or not lingering

@@ -1,0 +1,27 @@
+"""`npast diff`"""
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from npast.cli.flags import db_flag
+from npast.cli.output import print_bytes, print_lines
+from npast.compare import compare
+from npast.store import Store
+from npast.terminal.difference import difference
+from npast.terminal.screen import Screen
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
+@db_flag
+def command(a: str, b: str, as_json: bool, db: Path) -> None:
+    """Show what differs between two generations, and the token where they part."""
+    first, second = map(Store(db).get, (a, b))
+    if as_json:
+        print_bytes([msgspec.json.encode(compare(first, second))])
+    else:
+        print_lines(difference(Screen(), first, second))

@@ -1,0 +1,33 @@
+"""`npast ui`"""
+
+from pathlib import Path
+
+import click
+
+from npast.cli.flags import db_flag, listen_flags
+from npast.store import Store
+from npast.web.listen import Listen
+
+
+@click.command("ui")
+@listen_flags(port=8090)
+@db_flag
+def command(db: Path, listen: Listen) -> None:
+    """Serve the viewer alone, on what any process has stored."""
+    from starlette.responses import JSONResponse, RedirectResponse
+    from starlette.routing import Route, Router
+
+    from npast.viewer import viewer_routes
+    from npast.web.routes import metrics_route, server_registry
+    from npast.web.server import Server, announce
+
+    Store(db).count()  # A file that is no store is an error now.
+    routes = [
+        Route("/", RedirectResponse("/npast/")),
+        Route("/health", JSONResponse({"status": "ok"})),
+        metrics_route(server_registry()),
+        *viewer_routes(db, listen),
+    ]
+    with listen.bind() as bound:
+        announce(bound)
+        Server(Router(routes)).run([bound])

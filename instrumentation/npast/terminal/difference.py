@@ -1,0 +1,58 @@
+"""Two generations compared, as `npast diff` prints them."""
+
+from collections.abc import Iterator, Sequence
+
+from npast.compare import Parting, compare
+from npast.record import Generation, Piece, spell
+from npast.terminal import verdict, words
+from npast.terminal.screen import Screen
+from npast.terminal.tokens import TokenTable
+
+_TOKENS, _CHARACTERS = 12, 48  # Shown on each side of a parting.
+
+
+def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
+    found, sides = compare(a, b), {"A": a, "B": b}
+    for letter, generation in sides.items():
+        yield f"{screen.paint(letter, 'bold')}  {verdict.title(generation)}"
+    yield ""
+    yield screen.paint("Settings", "bold") + ("" if found.differences else "  the same")
+    width = max((len(one.name) for one in found.differences), default=0)
+    for one in found.differences:
+        first, second = ("not set" if v is None else words.value(v) for v in (one.a, one.b))
+        yield f"  {one.name:<{width}}  {first} → {second}"
+
+    yield _heading(screen, "Prompts", found.prompt)
+    for letter, generation in sides.items():
+        yield from _around(
+            screen, letter, found.prompt, generation.prompt.tokens, generation.prompt_text
+        )
+    yield _heading(screen, "Answers", found.output)
+    for letter, generation in sides.items():
+        yield from _around(screen, letter, found.output, generation.tokens, generation.answer_text)
+    if (index := found.output.index) is not None:
+        yield ""
+        yield "   " + TokenTable(screen, a).heading()
+        for letter, generation in sides.items():
+            for token in generation.tokens[index : index + 1]:
+                yield f"  {letter}{TokenTable(screen, generation).line(token)}"
+
+
+def _heading(screen: Screen, title: str, parting: Parting) -> str:
+    where = f"character {parting.character}" if parting.index is None else f"token {parting.index}"
+    text = {"same": "the same", "unknown": "not recorded for both", "differs": f"part at {where}"}
+    unseen = f" ({words.count(parting.unchecked, 'token')} hidden)" * bool(parting.unchecked)
+    return f"{screen.paint(title, 'bold')}   {text[parting.status]}{unseen}"
+
+
+def _around(
+    screen: Screen, letter: str, parting: Parting, pieces: Sequence[Piece], text: str
+) -> Iterator[str]:
+    if (at := parting.index) is not None:
+        before, after = spell(pieces[max(at - _TOKENS, 0) : at]), spell(pieces[at : at + _TOKENS])
+    elif (at := parting.character) is not None:
+        before, after = text[max(at - _CHARACTERS, 0) : at], text[at : at + _CHARACTERS]
+    else:
+        return
+    rest = screen.paint(words.quote(after), "bold") if after else "(ends here)"
+    yield f"  {letter}  {screen.paint(words.quote(before), 'dim')} ▸ {rest}"

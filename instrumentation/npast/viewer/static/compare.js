@@ -1,0 +1,79 @@
+// Two generations side by side: what differs, and where they first part.
+
+import { pageOf, read } from "./api.js";
+import { Cursor, reveal } from "./cursor.js";
+import { fill, h } from "./dom.js";
+import { count, plural, setting } from "./format.js";
+import { inspectPromptToken, inspectToken } from "./inspector.js";
+import { scale } from "./measures.js";
+import { visible } from "./spelling.js";
+import { byline, modelName, outcomeBadge } from "./summary.js";
+import { TokenText } from "./text.js";
+
+const PARTS = {
+  prompt: { title: "Prompt", noun: "prompts", of: (g) => g.prompt, inspect: inspectPromptToken },
+  output: { title: "Answer", noun: "answers", of: (g) => g, inspect: inspectToken },
+};
+
+export async function showComparison(main, address) {
+  const { a, b, comparison } = await read("compare", Object.fromEntries(address));
+  document.title = "Compare · npast";
+  const shown = [];
+  const part = (name) => {
+    const parting = comparison[name];
+    const sides = [a, b].map((generation) => side(generation, PARTS[name], parting, shown));
+    const heading = h("summary", {}, h("h2", {}, verdict(PARTS[name].noun, parting)));
+    const open = name === "output" || parting.status !== "same";
+    return h(`details.part.${name}`, { open }, heading, h("div.pair", {}, sides));
+  };
+  const heads = h("div.pair", {}, head("A", a), head("B", b));
+  const parts = [differences(comparison.differences), part("prompt"), part("output")];
+  fill(main, h("div.comparison", {}, heads, parts));
+  // Each text scrolls in its own box, and the page should stay at its top.
+  for (const place of shown) reveal(place, 0);
+  scrollTo(0, 0);
+}
+
+function head(letter, generation) {
+  const link = h("a", { href: pageOf(generation.id) }, modelName(generation));
+  const title = h("h1", {}, h("span.letter", {}, letter), link, outcomeBadge(generation.outcome));
+  return h("header", {}, title, h("p.byline", {}, byline(generation)));
+}
+
+function differences(found) {
+  if (found.length === 0) return h("h2", {}, "The recorded settings are the same");
+  const cell = (value) => h("td", {}, value == null ? h("span.absent", {}, "not set") : visible(setting(value)));
+  const row = ({ name, a, b }) => h("tr", {}, h("th", { scope: "row" }, name), cell(a), cell(b));
+  const heading = h("tr", {}, ["What differs", "A", "B"].map((name) => h("th", {}, name)));
+  return h("table.card.differences", {}, h("thead", {}, heading), h("tbody", {}, found.map(row)));
+}
+
+function verdict(noun, { status, index, character, unchecked }) {
+  const unseen = unchecked ? `, apart from ${plural(unchecked, "token")} that one does not show` : "";
+  if (status === "unknown") return `The ${noun} cannot be compared: one was not recorded`;
+  if (status === "same") return `The ${noun} are the same${unseen}`;
+  const where = index == null ? `character ${count(character)}` : `token ${count(index)}`;
+  return `The ${noun} part at ${where}${unseen && `, and agree until then${unseen}`}`;
+}
+
+function side(generation, { title, of, inspect }, { index }, shown) {
+  const { tokens = [], text } = of(generation);
+  if (tokens.length === 0 || (text && index == null)) {
+    const body = text ? h("div.text.plain", {}, visible(text)) : h("p.absent", {}, "Not recorded.");
+    return h("section.card", {}, h("div.scroll", {}, body));
+  }
+  const mark = (span, position) => {
+    span.classList.toggle("agreed", position < index);
+    span.classList.toggle("found", position === index);
+  };
+  const words = new TokenText(title, tokens, mark);
+  words.paint(scale("probability", tokens));
+  const inspector = h("div.inspector");
+  const cursor = new Cursor((place) => place && fill(inspector, inspect(generation, words, place.position)));
+  const place = { text: words, position: Math.min(index ?? 0, tokens.length - 1) };
+  cursor.watch(words);
+  cursor.rest(place);
+  shown.push(place);
+  const ended = index >= tokens.length && h("p.note", {}, "This one had ended by then.");
+  return h("section.card", {}, h("div.scroll", {}, words.element), ended, inspector);
+}

@@ -1,0 +1,193 @@
+// The view of one generation. It does no I/O, so the live page and the shared file both use it.
+
+import { Cursor } from "./cursor.js";
+import { fill, h, refresh } from "./dom.js";
+import { count } from "./format.js";
+import { inspectPromptToken, inspectToken } from "./inspector.js";
+import { key, markPromptToken, markToken, promptKey } from "./marks.js";
+import { ShadeSwitch } from "./measures.js";
+import { Plots } from "./plots.js";
+import { visible } from "./spelling.js";
+import { byline, details, figures, findingCards, modelName, outcomeBadge } from "./summary.js";
+import { TokenText } from "./text.js";
+
+const CONTENT_OFF = "Content was off, so no text or ids were recorded.";
+
+/** Where the token with this index is. An imported log may start late, so it is not `index`. */
+export function positionOf(tokens, index) {
+  const position = tokens.findIndex((token) => token.index === index);
+  return position < 0 ? null : position;
+}
+
+export class GenerationView {
+  #title = h("h1");
+  #byline = h("p.byline");
+  #figures = h("div");
+  #findings = h("section.findings", { "aria-label": "Findings" });
+  #promptKey = h("div.key");
+  #promptBody = h("div.scroll");
+  #answerKey = h("div.key");
+  #answerRest = h("div");
+  #details = h("div.columns");
+  #inspector = h("section.card.inspector", { "aria-label": "Token", hidden: true });
+  #prompt = null;
+
+  /** `tokens` is the array that every later `update` holds too: it only grows. */
+  constructor(tokens) {
+    const mark = (span, position) => markToken(this.generation, span, position);
+    const place = (position) => (position == null ? null : { text: this.answer, position });
+    this.answer = new TokenText("Answer", tokens, mark);
+    this.shading = new ShadeSwitch(tokens, (scale) => this.answer.paint(scale));
+    this.cursor = new Cursor(
+      (shown) => this.#inspect(shown),
+      (pinned) => this.#remember(pinned),
+    );
+    this.cursor.watch(this.answer);
+    this.plots = new Plots(
+      (position) => this.cursor.hover(place(position)),
+      (position) => this.cursor.jump(place(position)),
+    );
+    this.element = this.#layout();
+    addEventListener("hashchange", () => this.#followLink());
+    addEventListener("keydown", (event) => {
+      const sideways = event.key === "ArrowLeft" || event.key === "ArrowRight";
+      if (sideways && event.target === document.body) this.cursor.step(this.answer, event);
+      if (event.key === "Escape") this.#inspector.classList.remove("open");
+    });
+  }
+
+  #layout() {
+    const heading = (title, ...more) => h("header", {}, h("h2", {}, title), more);
+    const answer = [heading("Answer", this.#answerKey, this.shading.element), this.answer.element];
+    return h(
+      "div.generation",
+      {},
+      h("header.title", {}, h("div", {}, this.#title, this.#byline), this.#figures),
+      h(
+        "div.reading",
+        {},
+        this.#findings,
+        h("section.card.prompt", {}, heading("Prompt", this.#promptKey), this.#promptBody),
+        h("section.card.answer", {}, answer, this.#answerRest),
+        h("details.card", {}, h("summary", {}, "Settings and engine"), this.#details),
+      ),
+      h("aside", {}, this.#inspector, this.plots.element),
+    );
+  }
+
+  update(generation) {
+    const opening = !this.generation;
+    const following = !opening && this.#endIsInView();
+    this.generation = generation;
+    document.title = `${modelName(generation)} ${generation.id} · npast`;
+    refresh(this.#title, modelName(generation), outcomeBadge(generation.outcome));
+    refresh(this.#byline, byline(generation));
+    refresh(this.#figures, figures(generation));
+    refresh(this.#details, details(generation));
+    refresh(
+      this.#findings,
+      findingCards(generation, (finding) => this.#linkTo(finding.token_index)),
+    );
+    this.#updatePrompt(generation);
+    this.#updateAnswer(generation);
+    this.plots.update(generation);
+    if (!this.cursor.pinned && !this.#followLink()) this.#restOnFirstTrouble();
+    if (following) this.#answerRest.scrollIntoView({ block: "nearest" });
+  }
+
+  #updatePrompt(generation) {
+    const { tokens, text } = generation.prompt;
+    if (!this.#prompt && tokens) {
+      const mark = (span, position) => markPromptToken(this.generation, span, position);
+      this.#prompt = new TokenText("Prompt", tokens, mark);
+      this.cursor.watch(this.#prompt);
+      fill(this.#promptBody, this.#prompt.element);
+    }
+    if (this.#prompt) {
+      this.#prompt.paint();
+      refresh(this.#promptKey, promptKey(generation, this.#prompt));
+    } else {
+      const reason = generation.redacted ? CONTENT_OFF : "The prompt was not recorded.";
+      refresh(this.#promptBody, text ? plain(text) : h("p.absent", {}, reason));
+    }
+  }
+
+  #updateAnswer({ tokens, text, outcome }) {
+    const running = outcome === "running";
+    this.answer.grow();
+    this.answer.element.classList.toggle("running", running);
+    this.answer.element.hidden = tokens.length === 0;
+    this.shading.update();
+    refresh(this.#answerKey, key(this.answer));
+    const nothing = running ? "Waiting for the first token…" : "No tokens were recorded.";
+    refresh(
+      this.#answerRest,
+      text && [tokens.length > 0 && h("h3", {}, "As it was sent"), plain(text)],
+      !text && tokens.length === 0 && h("p.absent", {}, nothing),
+    );
+  }
+
+  /** A reader at the end of a running answer stays there; one who scrolled away is left alone. */
+  #endIsInView() {
+    const { top } = this.#answerRest.getBoundingClientRect();
+    return top > 0 && top <= innerHeight && !this.chosen;
+  }
+
+  #inspect(place) {
+    const inAnswer = place?.text === this.answer;
+    this.plots.point(inAnswer ? place.position : null);
+    this.#inspector.hidden = !place;
+    if (!place) return;
+    const inspect = inAnswer ? inspectToken : inspectPromptToken;
+    const close = () => this.#inspector.classList.remove("open");
+    fill(this.#inspector, inspect(this.generation, place.text, place.position));
+    this.#inspector.firstChild.append(
+      h("a.anchor", { href: this.#fragment(place), title: "Link to this token" }, "#"),
+      h("button.close", { onclick: close, "aria-label": "Close" }, "×"),
+    );
+  }
+
+  #remember(place) {
+    this.chosen = true;
+    // Only what the user chose is read out, and only that covers a narrow screen.
+    this.#inspector.setAttribute("aria-live", "polite");
+    this.#inspector.classList.add("open");
+    // Browsers limit how often the address may change, and a held arrow key is faster.
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => history.replaceState(null, "", this.#fragment(place)), 150);
+  }
+
+  #fragment({ text, position }) {
+    return text === this.answer ? `#t${text.pieces[position].index}` : `#p${position}`;
+  }
+
+  #linkTo(index) {
+    if (positionOf(this.answer.pieces, index) == null) return null;
+    // The address may name this token already, and then no `hashchange` would come.
+    const onclick = (event) => {
+      event.preventDefault();
+      this.#followLink(event.currentTarget.hash);
+    };
+    return h("a.jump", { href: `#t${index}`, onclick }, `Token ${count(index)} →`);
+  }
+
+  #followLink(fragment = location.hash) {
+    const [, part, number] = fragment.match(/^#([tp])(\d+)$/) ?? [];
+    const text = { t: this.answer, p: this.#prompt }[part];
+    const position = part === "t" ? positionOf(text.pieces, Number(number)) : Number(number);
+    if (!text?.pieces[position]) return false;
+    this.cursor.jump({ text, position });
+    return true;
+  }
+
+  #restOnFirstTrouble() {
+    const { tokens, findings } = this.generation;
+    // A link may be waiting for a token that is still to come.
+    if (tokens.length === 0 || (location.hash && this.generation.outcome === "running")) return;
+    const positions = findings.map((finding) => positionOf(tokens, finding.token_index));
+    const position = positions.find((position) => position != null) ?? 0;
+    this.cursor.rest({ text: this.answer, position });
+  }
+}
+
+const plain = (text) => h("div.text.plain", {}, visible(text));

@@ -1,0 +1,47 @@
+// The page of one stored generation, which grows while that runs.
+
+import { HOME, poll, read, request, status } from "./api.js";
+import { fill, h, refresh } from "./dom.js";
+import { GenerationView } from "./generation.js";
+
+export async function showGeneration(main, actions, name) {
+  const tokens = [];
+  const view = new GenerationView(tokens);
+  const about = await read("about");
+  let prompt = null;
+
+  await poll(async () => {
+    const query = { start: tokens.length, prompt: prompt?.tokens ? 0 : null };
+    let generation = await read(`generations/${encodeURIComponent(name)}`, query);
+    name = generation.id; // "last" must not move on to another.
+    if (tokens.length && generation.outcome !== "running") {
+      // The end can settle what earlier tokens left open, such as their n_past.
+      generation = await read(`generations/${encodeURIComponent(name)}`);
+      tokens.length = 0;
+    }
+    for (const token of generation.tokens) tokens.push(token);
+    prompt = { tokens: prompt?.tokens, ...generation.prompt };
+    if (!view.element.isConnected) fill(main, view.element);
+    view.update({ ...generation, prompt, tokens });
+    refresh(actions, links(generation, about.jaeger_url));
+    return generation.outcome === "running";
+  }, 300);
+}
+
+function links({ id, trace_id, sampled }, jaeger) {
+  const traced = /^https?:\/\//i.test(jaeger) && trace_id && sampled !== false;
+  return [
+    traced && h("a.button", { href: `${jaeger.replace(/\/$/, "")}/trace/${trace_id}` }, "Jaeger"),
+    h("a.button", { href: `${HOME}?${new URLSearchParams({ pick: id })}` }, "Compare…"),
+    h("button.button", { onclick: () => share(id), title: "Save as one HTML file" }, "Share"),
+  ];
+}
+
+async function share(id) {
+  try {
+    const file = await (await request(`share/${encodeURIComponent(id)}`)).blob();
+    h("a", { href: URL.createObjectURL(file), download: `npast-${id}.html` }).click();
+  } catch (error) {
+    status.textContent = error.message;
+  }
+}

@@ -1,0 +1,103 @@
+// What a generation was and how it ended: its title, figures, findings and settings.
+
+import { facts, h } from "./dom.js";
+import { count, duration, moment, plural, setting, speed } from "./format.js";
+import { visible } from "./spelling.js";
+
+const STOP_CAUSES = {
+  end_token: "end token",
+  stop_string: "stop string",
+  max_tokens: "max_tokens",
+  context_full: "full context",
+};
+
+export const modelName = (generation) => visible(generation.model ?? "Unknown model");
+
+export const outcomeBadge = (outcome) => h("span.outcome", { "data-outcome": outcome }, outcome);
+
+export function byline(generation) {
+  const { id, start_ns, engine, route, operation } = generation;
+  const parts = [h("code", {}, id), moment(start_ns), engine, route ?? operation];
+  return parts.filter(Boolean).map((part) => h("span", {}, part));
+}
+
+export function figures(generation) {
+  const { prompt = {}, timings = {}, runtime = {}, tokens } = generation;
+  const missing = tokens.filter((token) => token.missing).length;
+  const peak = tokens.reduce((most, token) => Math.max(most, token.n_past ?? 0), 0);
+  const figure = (value, unit) => value && [value, " ", h("small", {}, unit)];
+  const cached = prompt.cached ? `, ${count(prompt.cached)} cached` : "";
+  const hidden = missing ? `, ${count(missing)} missing` : "";
+  const counted = tokens.length > 0 || generation.capture !== "log";
+  return facts("dl.figures", [
+    ["Prompt", figure(count(prompt.count), `tokens${cached}`)],
+    ["Answer", counted && figure(count(tokens.length), `tokens${hidden}`)],
+    ["First token", duration(timings.prompt_ms)],
+    ["Speed", figure(speed(tokensPerSecond(generation)), "tok/s")],
+    ["Context", peak > 0 && figure(count(peak), runtime.n_ctx && `of ${count(runtime.n_ctx)}`)],
+    ["Ended by", STOP_CAUSES[generation.stop_cause] ?? generation.finish_reason],
+  ]);
+}
+
+function tokensPerSecond({ tokens, timings }) {
+  // A running generation has no timings yet.
+  const ms = timings?.predict_ms ?? (tokens.at(-1)?.time_ns - tokens[0]?.time_ns) / 1e6;
+  return tokens.length > 1 && ms > 0 ? ((tokens.length - 1) * 1000) / ms : undefined;
+}
+
+/** Remedies mark flags and arguments with backticks. */
+function prose(text) {
+  return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", {}, part) : part));
+}
+
+/** `linkTo(finding)` gives the link to its token, if it has one. */
+export function findingCards(generation, linkTo) {
+  const { error, findings, notes = [], outcome } = generation;
+  const failure =
+    error &&
+    h(
+      "article.finding.failure",
+      {},
+      h("header", {}, h("h2", {}, error.type), h("span.cause", {}, `the request's outcome: ${outcome}`)),
+      error.message && h("p", {}, visible(error.message)),
+    );
+  return [
+    failure,
+    findings.map((finding) => findingCard(finding, linkTo(finding))),
+    notes.map((note) => h("p.note", {}, prose(note))),
+  ];
+}
+
+function findingCard({ code, cause, message, remedy, excerpt }, link) {
+  return h(
+    "article.finding",
+    {},
+    h(
+      "header",
+      {},
+      h("h2", {}, code),
+      cause && h("span.cause", {}, "probably caused by ", h("code", {}, cause)),
+      link,
+    ),
+    h("p", {}, prose(message), excerpt && [" ", h("q", {}, visible(excerpt))]),
+    h("p.remedy", {}, h("strong", {}, "Remedy "), prose(remedy)),
+  );
+}
+
+export function details(generation) {
+  const { settings = {}, runtime = {}, timings = {}, shifts = [] } = generation;
+  const values = (object) => Object.entries(object).map(([name, value]) => [name, setting(value)]);
+  const request = ["capture", "prob_kind", "operation", "slot", "response_id", "trace_id", "span_id"];
+  const groups = {
+    Sampling: values(settings),
+    Engine: values(runtime),
+    Request: [
+      ...request.map((name) => [name, generation[name]]),
+      ...Object.entries(timings).map(([name, ms]) => [name.replace("_ms", ""), duration(ms)]),
+      ["shifts", shifts.length > 0 && plural(shifts.length, "context shift")],
+    ],
+  };
+  return Object.entries(groups)
+    .filter(([, pairs]) => pairs.length)
+    .map(([title, pairs]) => h("div", {}, h("h3", {}, title), facts("dl.settings", pairs)));
+}

@@ -1,0 +1,154 @@
+// A prompt or an answer as running text, one element for each token.
+//
+// The text is cut into blocks. A block is plain text, which the browser can still search, until
+// it comes near the screen: that keeps a long generation as quick to open as a short one.
+
+import { fill, h } from "./dom.js";
+import { joinSplitCharacters, spell, visible } from "./spelling.js";
+
+// A block ends a line, so it ends at a newline if it can, else before a word, else anywhere.
+const BREAK_AT_NEWLINE = 200;
+const BREAK_AT_WORD = 1000;
+const BREAK_ANYWHERE = 1500;
+const CHARACTERS_PER_LINE = 90;
+
+export class TokenText {
+  #blocks = [];
+  #spans = [];
+  #positions = new WeakMap();
+  #joined = new Map();
+  #length = 0;
+  #scale = null;
+  #observer = new IntersectionObserver(
+    (entries) => {
+      for (const { isIntersecting, target } of entries) {
+        if (isIntersecting) this.#expand(this.#blocks.find((block) => block.element === target));
+      }
+    },
+    { rootMargin: "600px", scrollMargin: "600px" },
+  );
+
+  /** `decorate(span, position)` adds what a token's place means: cached, after a shift, and so on. */
+  constructor(label, pieces, decorate = () => {}) {
+    this.pieces = pieces;
+    this.decorate = decorate;
+    this.element = h("div.text", { tabindex: 0, role: "group", "aria-label": label });
+    this.grow();
+  }
+
+  /** Show the pieces that were added since the last call. */
+  grow() {
+    // The new ones may complete a character that the last few began.
+    let start = this.#length;
+    while (this.pieces[start - 1]?.hex && !this.#joined.has(start - 1)) start--;
+    joinSplitCharacters(this.pieces, start, this.#joined);
+    for (; this.#length < this.pieces.length; this.#length++) {
+      if (this.#breaksBefore(this.#length)) this.#addBlock(this.#length);
+      this.#blocks.at(-1).end = this.#length + 1;
+    }
+    for (const block of this.#blocks.filter((block) => block.end > start)) {
+      if (block.expanded) this.#writeTokens(block, Math.max(start, block.start));
+      else this.#writePlain(block);
+    }
+  }
+
+  /** Shade by a scale from `measures.js`, and decorate anew. */
+  paint(scale = this.#scale) {
+    this.#scale = scale;
+    if (scale) this.element.dataset.shade = scale.name;
+    this.#spans.forEach((span, position) => this.#paint(span, position));
+  }
+
+  span(position) {
+    this.#expand(this.#blocks.find((block) => position < block.end));
+    return this.#spans[position];
+  }
+
+  positionOf(element) {
+    return this.#positions.get(element?.closest(".token"));
+  }
+
+  /** The characters that this piece is a part of, if it holds only some of their bytes. */
+  partOf(position) {
+    return this.#joined.get(position)?.whole;
+  }
+
+  /** The nearest token on the line above (`step` is -1) or below (1). */
+  onNextLine(position, step) {
+    const box = (at) => this.span(at).getClientRects()[0];
+    const within = (at) => at >= 0 && at < this.#length;
+    const level = (a, b) => Math.abs(a.top - b.top) < a.height / 2;
+    const from = box(position);
+    let at = position;
+    while (within(at + step) && level(from, box(at))) at += step;
+    const line = box(at);
+    const short = () => (step > 0 ? box(at).right <= from.left : box(at).left > from.left);
+    while (within(at + step) && level(line, box(at + step)) && short()) at += step;
+    return at;
+  }
+
+  #breaksBefore(position) {
+    if (position === 0) return true;
+    const size = position - this.#blocks.at(-1).start;
+    return (
+      size >= BREAK_ANYWHERE ||
+      (size >= BREAK_AT_WORD && this.#text(position).startsWith(" ")) ||
+      (size >= BREAK_AT_NEWLINE && this.#text(position - 1).endsWith("\n"))
+    );
+  }
+
+  #addBlock(start) {
+    const block = { start, end: start, element: h("div.block"), expanded: start === 0 };
+    this.#blocks.push(block);
+    this.element.append(block.element);
+    if (!block.expanded) this.#observer.observe(block.element);
+  }
+
+  #expand(block) {
+    if (!block || block.expanded) return;
+    block.expanded = true;
+    this.#observer.unobserve(block.element);
+    fill(block.element);
+    this.#writeTokens(block, block.start);
+  }
+
+  #writePlain(block) {
+    let text = "";
+    for (let at = block.start; at < block.end; at++) text += this.#text(at) || "  ";
+    const wrapped = (lines, line) => lines + Math.ceil((line.length || 1) / CHARACTERS_PER_LINE);
+    block.element.textContent = visible(text);
+    block.element.style.setProperty("--lines", text.split("\n").reduce(wrapped, 0));
+  }
+
+  #writeTokens(block, start) {
+    for (let position = start; position < block.end; position++) {
+      const span = (this.#spans[position] ??= block.element.appendChild(h("span")));
+      this.#positions.set(span, position);
+      span.className = `token ${this.#kind(position)}`;
+      fill(span, spell(this.#text(position)));
+      this.#paint(span, position);
+    }
+  }
+
+  #paint(span, position) {
+    const heat = this.#scale?.heat(position) ?? NaN;
+    span.classList.toggle("shaded", !Number.isNaN(heat));
+    span.style.setProperty("--heat", Math.min(Math.max(heat || 0, 0), 1).toFixed(2));
+    this.decorate(span, position);
+  }
+
+  #text(position) {
+    const piece = this.pieces[position];
+    return piece.merged_text ?? this.#joined.get(position)?.text ?? piece.text ?? "";
+  }
+
+  #kind(position) {
+    const piece = this.pieces[position];
+    if (piece.missing) return "missing";
+    if (piece.merged_text) return "merged";
+    if (this.#joined.has(position)) return "split";
+    if (piece.hex) return "bytes";
+    if (!piece.text) return piece.text === "" ? "empty" : "hidden";
+    return piece.special ? "special" : "";
+  }
+}
