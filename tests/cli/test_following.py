@@ -54,7 +54,9 @@ def test_doctor_finds_a_working_installation_in_order(db, otlp):
     done, states = doctor("--llama-server", programs.llama_server(), "--db", db)
     del states["GPU offload"]
     parts = "llama-cpp-python", "llama-server", "tap", "store", "OTLP endpoint"
-    assert (states, len(otlp.bodies), otlp.spans) == (dict.fromkeys(parts, "ok"), 1, []), done.stdout
+    assert (states, len(otlp.bodies), otlp.spans) == (dict.fromkeys(parts, "ok"), 1, []), (
+        done.stdout
+    )
 
 
 def test_doctor_says_how_to_mend_each_part(db, otlp, tmp_path):

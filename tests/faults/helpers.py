@@ -20,7 +20,10 @@ def capped(megabytes):
     limit = megabytes * MB
     return {
         "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit)),
-        "env": {"OPENBLAS_NUM_THREADS": 1, "MALLOC_ARENA_MAX": 2},  # Or it would depend on the cores.
+        "env": {
+            "OPENBLAS_NUM_THREADS": 1,
+            "MALLOC_ARENA_MAX": 2,
+        },  # Or it would depend on the cores.
     }
 
 

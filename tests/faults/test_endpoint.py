@@ -24,7 +24,9 @@ def test_requests_go_on_losses_are_counted_and_the_store_can_make_them_good(prox
     otlp.answering.set()
     with http_receiver() as mended:
         assert npast("resend", "--db", db, "--since", "1h", env=mended.env).returncode == 0
-    assert [(span.trace_id, len(span.events("token"))) for span in mended.spans] == [(id, 3) for id in ids]
+    assert [(span.trace_id, len(span.events("token"))) for span in mended.spans] == [
+        (id, 3) for id in ids
+    ]
 
 
 def test_memory_stays_bounded_behind_an_endpoint_that_never_answers(proxy, otlp):

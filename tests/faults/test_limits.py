@@ -17,7 +17,11 @@ DEEP = b'{"prompt":' + b"[" * 500_000 + b"]" * 500_000 + b"}"
 @pytest.fixture(params=["proxy", "serve"])
 def server(request, proxy, model_path, db):
     serve = "serve", model_path, "--threads", 1, "--max-waiting", 20
-    starting = proxy(**capped(700)) if request.param == "proxy" else npast_server(*serve, db=db, **capped(1200))
+    starting = (
+        proxy(**capped(700))
+        if request.param == "proxy"
+        else npast_server(*serve, db=db, **capped(1200))
+    )
     with starting as server:
         yield server
         complete(server, 1)
@@ -50,5 +54,7 @@ def test_waiting_requests(proxy):
 def test_top_k_and_the_number_of_answers(proxy):
     assert "0<=x<=100" in npast("proxy", "127.0.0.1:1", "--top-k", 101).stderr
     with proxy(**capped(700)) as server:
-        response = server.call("/completion", {"prompt": "a", "n_predict": 2, "n_probs": 900, "n": 10**9})
+        response = server.call(
+            "/completion", {"prompt": "a", "n_predict": 2, "n_probs": 900, "n": 10**9}
+        )
         assert [len(token.top) for token in server.record(response).tokens] == [5, 5]

@@ -50,7 +50,13 @@ def test_a_client_that_reads_nothing_holds_up_nobody_behind_the_proxy(proxy):
 
 
 def test_nor_does_it_hold_up_the_engine_of_serve(model_path, db):
-    body = {"prompt": "1, 2, 3,", "n_predict": 300, "n_probs": 100, "temperature": 0, "stream": True}
+    body = {
+        "prompt": "1, 2, 3,",
+        "n_predict": 300,
+        "n_probs": 100,
+        "temperature": 0,
+        "stream": True,
+    }
     with npast_server("serve", model_path, "--threads", 1, db=db) as server:
         with open_request(f"{server.url}/completion", body) as connection:
             assert len(server.newest(outcome="ok").tokens) == 300
@@ -70,7 +76,15 @@ def test_a_sink_that_raises_costs_neither_requests_nor_the_other_sinks(proxy):
 
 def test_a_terminal_that_takes_no_more_holds_up_nothing(upstream, db):
     url = f"http://127.0.0.1:{free_port()}"
-    command = [*NPAST, "proxy", upstream.url, "--port", url.rpartition(":")[2], "--console", "tokens"]
+    command = [
+        *NPAST,
+        "proxy",
+        upstream.url,
+        "--port",
+        url.rpartition(":")[2],
+        "--console",
+        "tokens",
+    ]
     with subprocess.Popen([*command, "--db", db], stdout=subprocess.PIPE) as process:
         server = Server(process, url, db)
         try:
@@ -85,7 +99,9 @@ def test_a_terminal_that_takes_no_more_holds_up_nothing(upstream, db):
 
 
 def test_after_a_fork_each_process_records_its_own_exactly_once(model_path, db, otlp):
-    done = subprocess.run([sys.executable, "-c", FORKING, model_path, db], capture_output=True, timeout=120)
+    done = subprocess.run(
+        [sys.executable, "-c", FORKING, model_path, db], capture_output=True, timeout=120
+    )
     assert (done.returncode, done.stderr) == (0, b"")
     Store(db).verify()
     stored = {g.prompt_text: (g.outcome, len(g.tokens)) for g in Store(db).generations()}
@@ -95,10 +111,17 @@ def test_after_a_fork_each_process_records_its_own_exactly_once(model_path, db, 
 
 
 def test_an_upstream_that_is_loading_says_so_through_the_proxy(db):
-    with fake_upstream("loading") as loading, npast_server("proxy", loading.url, db=db, ready="/metrics") as server:
+    with (
+        fake_upstream("loading") as loading,
+        npast_server("proxy", loading.url, db=db, ready="/metrics") as server,
+    ):
         response = server.call("/completion", {"prompt": "a"})
         record = server.record(response)
-    assert (response.status, record.outcome, record.error.message) == (503, "error", "Loading model")
+    assert (response.status, record.outcome, record.error.message) == (
+        503,
+        "error",
+        "Loading model",
+    )
 
 
 def test_an_upstreams_broken_metrics_do_not_break_a_scrape(proxy):

@@ -20,7 +20,9 @@ async def send(url, numbers):
         got = 0
         for number in numbers:
             body = {"prompt": f"p{number}", "model": f"m{number}", "n_predict": 1 + number % 5}
-            async with session.post(f"{url}/completion", json=body | {"stream": number % 2 == 0}) as response:
+            async with session.post(
+                f"{url}/completion", json=body | {"stream": number % 2 == 0}
+            ) as response:
                 if number % 2:
                     got += (await response.json())["tokens_predicted"]
                 else:
@@ -34,7 +36,11 @@ async def send(url, numbers):
 @pytest.mark.timeout(1500)
 def test_soak(proxy, otlp):
     def at_rest(requests):
-        eventually(lambda: server.store.count() == requests and not server.store.summaries(outcome="running"))
+        eventually(
+            lambda: (
+                server.store.count() == requests and not server.store.summaries(outcome="running")
+            )
+        )
         series = len(server.call("/metrics").text.splitlines())
         return process.memory_info().rss, process.num_threads(), process.num_fds(), series
 
@@ -44,9 +50,15 @@ def test_soak(proxy, otlp):
         memory, threads, descriptors, series = at_rest(WARM_UP)
         got += asyncio.run(send(server.url, iter(range(WARM_UP, REQUESTS))))
         after = at_rest(REQUESTS)
-        print("memory, threads, descriptors, series:", (memory, threads, descriptors, series), after)
+        print(
+            "memory, threads, descriptors, series:", (memory, threads, descriptors, series), after
+        )
         assert after[0] < memory + 10 * MB  # 250 bytes a request.
-        assert (after[1] <= threads + 1, after[2] <= descriptors + 2, after[3]) == (True, True, series)
+        assert (after[1] <= threads + 1, after[2] <= descriptors + 2, after[3]) == (
+            True,
+            True,
+            series,
+        )
         assert server.metric("npast_telemetry_dropped_total") == 0
         counted = server.metric("npast_predicted_tokens_total")
 

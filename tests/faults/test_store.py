@@ -30,7 +30,9 @@ ssize_t pwrite64(int file, const void *bytes, size_t size, off_t at) {
 
 @pytest.mark.parametrize("command", ["serve", "run"])
 def test_after_kill_9_the_store_has_all_but_the_last_second(model_path, db, command):
-    arguments = [model_path, "--threads", 1] if command == "serve" else ["--", *real.command(model_path)]
+    arguments = (
+        [model_path, "--threads", 1] if command == "serve" else ["--", *real.command(model_path)]
+    )
     body = {"prompt": "1, 2, 3,", "temperature": 0, "n_predict": 2000, "stream": True}
     with npast_server(command, *arguments, db=db) as server:
         server.call("/completion", body | {"n_predict": 5})
@@ -50,7 +52,9 @@ def test_after_kill_9_the_store_has_all_but_the_last_second(model_path, db, comm
 
 def test_on_a_full_disk_serving_goes_on_and_storing_resumes_with_the_space(proxy, db, tmp_path):
     shim, full = tmp_path / "full.so", tmp_path / "full"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=FULL_DISK.encode(), check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=FULL_DISK.encode(), check=True
+    )
     with proxy(env={"LD_PRELOAD": shim, "FULL_IF": full}) as server:
         before = server.record(complete(server))
         full.touch()

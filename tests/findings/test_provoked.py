@@ -78,7 +78,9 @@ def test_repetition_loop(llama, found):
     assert "did not know" in found()["repetition_loop"].excerpt
     assert found()["length_cutoff"].cause == "repetition_loop"
     item = "{}. Check that the door is locked before you leave.\n"
-    llama("".join(map(item.format, range(1, 9))), temperature=0, max_tokens=80, logit_bias={END: -100})
+    llama(
+        "".join(map(item.format, range(1, 9))), temperature=0, max_tokens=80, logit_bias={END: -100}
+    )
     assert "only its number changing" in found()["repetition_loop"].message
     llama("1, 2, 3,", temperature=0, max_tokens=128)
     assert "repetition_loop" not in found()

@@ -1,6 +1,7 @@
 """A llama-server without a model, for faults, load and timing: `python -m ... PORT [loading]`.
 
-A request's `delay` is the seconds between its tokens. Each chunk says when it was sent.
+A request's `delay` is the seconds between its tokens. Each chunk says when it was sent. Each
+character of a prompt is a token.
 """
 
 import asyncio
@@ -17,11 +18,11 @@ from aiohttp import web
 from tests.support.processes import free_port, running
 from tests.support.records import make_token
 
-PROMPT_TOKENS = 4
-
 
 def _json(body, status=200):
-    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
+    return web.Response(
+        body=msgspec.json.encode(body), status=status, content_type="application/json"
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,15 +38,15 @@ def _entry(index, n_probs):
 
 async def _complete(request):
     body = msgspec.json.decode(await request.read())
-    count, n_probs = body["n_predict"], body.get("n_probs", 0)
+    count, n_probs, prompt_n = body["n_predict"], body.get("n_probs", 0), len(body["prompt"])
 
-    def part(start, stop, **more):
+    def part(start, stop, /, **more):
         texts = [_entry(index % 4096, n_probs) for index in range(start, stop)]
         entries = {"completion_probabilities": [e for _, e in texts]} if n_probs and texts else {}
-        counts = {"tokens_predicted": stop, "tokens_evaluated": PROMPT_TOKENS}
+        counts = {"tokens_predicted": stop, "tokens_evaluated": prompt_n}
         return {"content": "".join(text for text, _ in texts), **counts, **entries, **more}
 
-    timings = {"cache_n": 0, "prompt_n": PROMPT_TOKENS, "prompt_ms": 1.0, "predicted_ms": 1.0}
+    timings = {"cache_n": 0, "prompt_n": prompt_n, "prompt_ms": 1.0, "predicted_ms": 1.0}
     end = {"stop": True, "stop_type": "limit", "truncated": False, "timings": timings}
     if not body.get("stream"):
         return _json(part(0, count, **end))
@@ -61,16 +62,19 @@ async def _complete(request):
 
 
 async def _other(request):
-    await request.read()
+    data = await request.read()
     if "loading" in sys.argv and request.path != "/ready":
         error = {"code": 503, "message": "Loading model", "type": "unavailable_error"}
         return _json({"error": error}, 503)
     if request.path == "/metrics":
         return web.Response(body=b"not { metrics \xff")
     if request.path == "/tokenize":
-        return _json({"tokens": [{"id": id, "piece": "a"} for id in range(PROMPT_TOKENS)]})
+        text = msgspec.json.decode(data)["content"]
+        return _json({"tokens": [{"id": ord(letter), "piece": letter} for letter in text]})
     settings = {"n_ctx": 1 << 20, "params": {}}
-    return _json({"model_alias": "fake", "total_slots": 64, "default_generation_settings": settings})
+    return _json(
+        {"model_alias": "fake", "total_slots": 64, "default_generation_settings": settings}
+    )
 
 
 @contextmanager
@@ -88,5 +92,10 @@ if __name__ == "__main__":
     if "loading" not in sys.argv:
         app.router.add_post("/completion", _complete)
     app.router.add_route("*", "/{path:.*}", _other)
-    settings = {"host": "127.0.0.1", "port": int(sys.argv[1]), "backlog": 2048, "shutdown_timeout": 0.1}
+    settings = {
+        "host": "127.0.0.1",
+        "port": int(sys.argv[1]),
+        "backlog": 2048,
+        "shutdown_timeout": 0.1,
+    }
     web.run_app(app, access_log=None, loop=uvloop.new_event_loop(), **settings)

@@ -92,7 +92,15 @@ class Server:
 
 @contextmanager
 def npast_server(
-    command, *args, db, env=None, port=None, ready="/health", program=("-m", "npast"), faultless=True, **settings
+    command,
+    *args,
+    db,
+    env=None,
+    port=None,
+    ready="/health",
+    program=("-m", "npast"),
+    faultless=True,
+    **settings,
 ):
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"

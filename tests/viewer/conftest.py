@@ -33,7 +33,9 @@ def page(browser):
 def server(model_path, tmp_path_factory):
     db = tmp_path_factory.mktemp("viewer") / "npast.db"
     command = real.command(model_path, "-c", 256, "-np", 1, "--context-shift")
-    with npast_server("run", "--jaeger-url", "http://jaeger.test/", "--", *command, db=db) as server:
+    with npast_server(
+        "run", "--jaeger-url", "http://jaeger.test/", "--", *command, db=db
+    ) as server:
         yield server
 
 

@@ -14,7 +14,10 @@ def test_the_key_guards_all_data(ui, db):
     with ui("--api-key", "sesame") as server:
         for path in PRIVATE:
             assert server.call(f"/npast/api/{path}?key=sesame").status == 401
-            assert server.call(f"/npast/api/{path}", headers={"authorization": "Bearer sesame"}).status == 200
+            assert (
+                server.call(f"/npast/api/{path}", headers={"authorization": "Bearer sesame"}).status
+                == 200
+            )
 
 
 def test_only_names_that_the_user_gave_are_served(ui):
@@ -29,7 +32,10 @@ def test_only_names_that_the_user_gave_are_served(ui):
         "": 403,
     }
     with ui("--allow-host", "gpu-box") as server:
-        found = {host: server.call("/npast/api/generations", headers={"host": host}).status for host in expected}
+        found = {
+            host: server.call("/npast/api/generations", headers={"host": host}).status
+            for host in expected
+        }
     assert found == expected
 
 

@@ -96,12 +96,16 @@ def test_a_running_generation_streams_in(page, server):
         expect(page.locator("h1 .outcome")).to_have_text("running")
         expect(tokens.nth(tokens.count() + 10)).to_be_attached()
     expect(page.locator("h1 .outcome")).to_have_text("cancelled")
-    expect(page.get_by_role("group", name="Answer")).to_have_text(server.store.get(running.id).answer_text)
+    expect(page.get_by_role("group", name="Answer")).to_have_text(
+        server.store.get(running.id).answer_text
+    )
 
 
 def test_kinds_of_token_can_be_told_apart(page, server):
     generate(server, prompt="<|im_start|>Say it")
-    record = generate(server, prompt="<|im_start|>Say it now", grammar=r'root ::= "a\n🦙"', n_predict=20)
+    record = generate(
+        server, prompt="<|im_start|>Say it now", grammar=r'root ::= "a\n🦙"', n_predict=20
+    )
     visit(page, server, f"g/{record.id}")
     expect(page.locator(".prompt .token.cached")).to_have_count(3)
     expect(page.locator(".answer .token.special")).to_have_count(1)
@@ -126,8 +130,12 @@ def test_compare_shows_the_settings_and_both_distributions_where_they_part(page,
     expect(page.get_by_text("The prompts part at token 3")).to_be_visible()
 
 
-def test_hostile_text_from_the_model_stays_text_in_the_page_and_in_the_shared_file(page, server, tmp_path):
-    record = generate(server, prompt=HOSTILE, grammar=f"root ::= {json.dumps(HOSTILE)}", n_predict=200)
+def test_hostile_text_from_the_model_stays_text_in_the_page_and_in_the_shared_file(
+    page, server, tmp_path
+):
+    record = generate(
+        server, prompt=HOSTILE, grammar=f"root ::= {json.dumps(HOSTILE)}", n_predict=200
+    )
     visit(page, server)
     expect(page.locator("tbody a").first).to_have_text(HOSTILE)
     page.locator("tbody a").first.click()
@@ -190,7 +198,11 @@ def test_an_empty_store_says_how_to_begin_and_an_unknown_id_says_so(page, ui, db
 
 def test_a_narrow_screen_needs_no_sideways_scrolling(page, server, shifted):
     page.set_viewport_size({"width": 360, "height": 700})
-    for path, shown in (("", "tbody a"), (f"compare?a={shifted.id}&b=last", ".token"), (f"g/{shifted.id}", ".token")):
+    for path, shown in (
+        ("", "tbody a"),
+        (f"compare?a={shifted.id}&b=last", ".token"),
+        (f"g/{shifted.id}", ".token"),
+    ):
         visit(page, server, path)
         expect(page.locator(shown).last).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

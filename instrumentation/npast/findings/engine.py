@@ -3,7 +3,7 @@
 from npast.findings.case import Case, counted, known
 from npast.record import Finding
 
-SURE = 0.9
+SURE = 0.97  # Below this, a mild penalty mostly trades one good word for another.
 # The value at which each penalty does nothing.
 _NEUTRAL = {"repeat_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0, "dry_multiplier": 0}
 

@@ -1,0 +1,25 @@
+"""Measure several ways of doing one thing in turn, so that a drifting machine affects them alike."""
+
+import statistics
+from collections.abc import Callable, Mapping
+
+
+class Rounds(dict[str, list[float]]):
+    def ratio(self, name: str, beside: str) -> list[float]:
+        return [a / b for a, b in zip(self[name], self[beside], strict=True)]
+
+    def median(self, name: str) -> float:
+        return statistics.median(self[name])
+
+
+def alternate(ways: Mapping[str, Callable[[], float]], count: int) -> Rounds:
+    """A first round warms up and is not kept. Every other one runs in reverse order."""
+    rounds = Rounds({name: [] for name in ways})
+    for number in range(count + 1):
+        for name in list(ways)[:: -1 if number % 2 else 1]:
+            rounds[name] += [ways[name]()] * bool(number)
+    return rounds
+
+
+def percentile_99(values: list[float]) -> float:
+    return statistics.quantiles(values, n=100, method="inclusive")[-1]

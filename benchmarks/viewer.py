@@ -1,0 +1,93 @@
+"""The viewer on a long generation, in real Chromium, and on a full store."""
+
+import json
+import random
+import time
+from collections.abc import Iterator
+from urllib.parse import urlencode
+
+from playwright.sync_api import sync_playwright
+
+from benchmarks.false_findings import labelled
+from benchmarks.table import Row
+from benchmarks.tracing import scratch
+from npast.record import Finding, Generation, Prompt
+from tests.support import programs
+from tests.support.records import make_generation, store_all
+from tests.support.servers import Server, npast_server
+
+TOKENS, GENERATIONS, ROUNDS = 32_768, 100_000, 7
+QUERIES = (
+    {},
+    {"search": "the"},
+    {"search": "e"},
+    {"search": "order 77777."},
+    {"search": "no such words"},
+    {"search": "the", "finding": "empty_reply"},
+    {"model": "model-3", "outcome": "error"},
+    {"search": "the", "before": 500},
+)
+
+
+def _until_usable(server: Server, id: str) -> list[float]:
+    """Milliseconds from asking for the page until its last token has been inspected and drawn."""
+    samples = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=programs.chromium())
+        for _ in range(ROUNDS + 1):
+            page = browser.new_page()
+            start = time.perf_counter()
+            page.goto(f"{server.url}/npast/g/{id}", wait_until="commit")
+            page.wait_for_function("() => document.querySelector('.answer .token')")
+            page.evaluate("() => document.querySelector('.answer').focus()")
+            page.keyboard.press("End")
+            shown = "text => document.querySelector('.inspector').textContent.includes(text)"
+            page.wait_for_function(shown, arg=f"n_past{TOKENS + 3:,}")
+            page.evaluate(
+                "() => new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))"
+            )
+            samples.append((time.perf_counter() - start) * 1000)
+            page.close()
+    return samples[1:]
+
+
+def _generations() -> Iterator[Generation]:
+    """Real texts, with a few tokens each: listing and searching read none."""
+    texts, chance = (
+        [(g.prompt_text, g.answer_text) for g in labelled(healthy=True)],
+        random.Random(1),
+    )
+    for number in range(GENERATIONS):
+        prompt, answer = chance.choice(texts)
+        findings = [Finding(code="empty_reply", message="", remedy="")] * (chance.random() < 0.0001)
+        yield make_generation(
+            prompt=Prompt(text=f"Order {number}. {prompt}"),
+            text=answer,
+            model=f"model-{number % 5}",
+            findings=findings,
+        )
+
+
+def _slowest_query(server: Server) -> tuple[float, str]:
+    took = []
+    for query in QUERIES:
+        start = time.perf_counter()
+        assert server.call(f"/npast/api/generations?{urlencode(query)}").status == 200
+        took.append(((time.perf_counter() - start) * 1000, json.dumps(query)))
+    return max(took)
+
+
+def rows() -> Iterator[Row]:
+    with scratch() as folder, npast_server("ui", db=folder / "npast.db") as server:
+        store_all(server.db, [long := make_generation(TOKENS)])
+        samples = _until_usable(server, long.id)
+        yield Row(f"Viewer, {TOKENS:,} tokens, until usable", samples, "ms", at_most=1000)
+        assert store_all(server.db, _generations()).count() == GENERATIONS + 1
+        slowest = [_slowest_query(server) for _ in range(ROUNDS)]
+    yield Row(
+        f"Slowest of {len(QUERIES)} lists and searches, {GENERATIONS:,} stored",
+        [milliseconds for milliseconds, _ in slowest],
+        "ms",
+        at_most=200,
+        detail=f"`{sorted(slowest)[ROUNDS // 2][1]}`",
+    )
