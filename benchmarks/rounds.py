@@ -1,4 +1,4 @@
-"""Measure several ways of doing one thing in turn, so that a drifting machine affects them alike."""
+"""Measure several ways of doing a thing in turn, so that a drifting machine affects all alike."""
 
 import statistics
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""Processor time and memory of a real proxy, from the first byte to the sinks, at 10 times the size."""
+"""Processor time and memory of a real proxy and its sinks, at 10 times the size."""
 
 import re
 import time
@@ -54,9 +54,10 @@ def rows() -> Iterator[Row]:
                 times[size].append(milliseconds)
                 memory[size].append(megabytes)
             for what, rounds, unit in (("Time", times, "ms"), ("Memory", memory, "MB")):
+                usual, tenfold = map(rounds.median, rounds)
                 yield Row(
                     f"{what} at 10 times the {name}",
                     rounds.ratio("tenfold", "usual"),
                     at_most=12,
-                    detail=f"{rounds.median('usual'):,.0f} → {rounds.median('tenfold'):,.0f} {unit}",
+                    detail=f"{usual:,.0f} → {tenfold:,.0f} {unit}",
                 )

@@ -57,12 +57,14 @@ def test_nor_does_it_hold_up_the_engine_of_serve(model_path, db):
         "temperature": 0,
         "stream": True,
     }
-    with npast_server("serve", model_path, "--threads", 1, db=db) as server:
-        with open_request(f"{server.url}/completion", body) as connection:
-            assert len(server.newest(outcome="ok").tokens) == 300
-            complete(server, 1)
-            events = (line for line in connection.makefile("rb") if line.startswith(b"data:"))
-            assert b'"stop":true' in [next(events) for _ in range(301)][-1]
+    with (
+        npast_server("serve", model_path, "--threads", 1, db=db) as server,
+        open_request(f"{server.url}/completion", body) as connection,
+    ):
+        assert len(server.newest(outcome="ok").tokens) == 300
+        complete(server, 1)
+        events = (line for line in connection.makefile("rb") if line.startswith(b"data:"))
+        assert b'"stop":true' in [next(events) for _ in range(301)][-1]
 
 
 def test_a_sink_that_raises_costs_neither_requests_nor_the_other_sinks(proxy):

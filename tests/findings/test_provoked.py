@@ -77,6 +77,7 @@ def test_repetition_loop(llama, found):
     llama("He said he did not know. I asked him again. He said he", temperature=0, max_tokens=100)
     assert "did not know" in found()["repetition_loop"].excerpt
     assert found()["length_cutoff"].cause == "repetition_loop"
+    assert found()["length_cutoff"].remedy.startswith("Mend the repetition_loop")
     item = "{}. Check that the door is locked before you leave.\n"
     llama(
         "".join(map(item.format, range(1, 9))), temperature=0, max_tokens=80, logit_bias={END: -100}
@@ -136,11 +137,7 @@ def test_empty_reply(llama, found):
 
 
 def test_sampler_override(llama, found):
-    settings = {
-        "prompt": "x = x + 1\n" * 8 + "x = x",
-        "max_tokens": 4,
-        "temperature": 0,
-    }
+    settings = {"prompt": "0, " * 16 + "0,", "max_tokens": 4, "temperature": 0}
     llama(**settings, repeat_penalty=5)
     assert found()["sampler_override"].remedy.startswith("Set repeat_penalty to 1.")
     llama(**settings, repeat_penalty=1.01)

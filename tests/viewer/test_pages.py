@@ -58,6 +58,7 @@ def test_hover_and_keys_show_a_token_and_move_the_plots_cursor(page, server):
     tokens.nth(1).click()
     page.keyboard.press("ArrowLeft")
     expect(inspector).to_contain_text("20 50 61 72 69 73")
+    expect(inspector.get_by_role("listitem").last).to_be_in_viewport(ratio=1)
     expect(inspector.locator(".bars li")).to_have_count(5)
     expect(inspector.locator("li.chosen")).to_contain_text(f"Paris{record.tokens[0].prob:.1%}")
     expect(page).to_have_url(re.compile("#t0$"))

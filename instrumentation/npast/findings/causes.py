@@ -22,6 +22,8 @@ def link(findings: list[Finding]) -> list[Finding]:
         if symptom := found.get(code):
             candidates = (found[cause] for cause in causes if cause in found)
             symptom.cause = next((c.code for c in candidates if _explains(c, symptom)), None)
+            if code == "length_cutoff" and symptom.cause in _RUNAWAYS:
+                symptom.remedy = f"Mend the {symptom.cause}: a higher limit would only prolong it."
     return findings
 
 

@@ -59,6 +59,7 @@ _FAULTS: dict[int, Fault] = {
     sqlite3.SQLITE_BUSY: "locked",
     sqlite3.SQLITE_LOCKED: "locked",
     sqlite3.SQLITE_FULL: "full",
+    sqlite3.SQLITE_IOERR_SHMSIZE: "full",  # How opening a store on a full disk fails.
     sqlite3.SQLITE_CORRUPT: "damaged",
     sqlite3.SQLITE_NOTADB: "foreign",
 }
@@ -78,8 +79,9 @@ def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        raise StoreError(path, _FAULTS.get(primary_code, "unusable"), error) from None
+        code = getattr(error, "sqlite_errorcode", 0)
+        fault = _FAULTS.get(code) or _FAULTS.get(code & 0xFF, "unusable")
+        raise StoreError(path, fault, error) from None
     except (zlib.error, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise StoreError(path, "damaged", error) from None
     except OSError as error:
