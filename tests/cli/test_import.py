@@ -45,6 +45,7 @@ def test_an_export_reads_back_as_it_was(tmp_path):
 def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
     files = {
         "notes.txt": b"Dear diary\n",
+        "empty.log": b"\r\n",
         "idle.log": b"srv  init: initializing slots, n_slots = 1\n",
     }
     files["wide.log"] = LOG.read_text().encode("utf-16")
@@ -54,6 +55,7 @@ def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
     assert (done.returncode, Store(db).count(), "Traceback" in done.stderr) == (1, 2, False)
     for message in (
         "notes.txt: it is in no format that npast reads. Those are, as UTF-8 text: llama",
+        "empty.log: it is empty",
         "idle.log: it shows no request. With -v",
         "wide.log: it is in no format",
         "absent.log: No such file",

@@ -75,8 +75,15 @@ def _import(name: str, recorder: Recorder, store: Store | None) -> None:
         recorder.flush()
         _report(words.escape(name), reader, new, old, list(hints))
     if not new + old:
-        cut = "holds nothing whole enough to read" if reader.skipped else _UNKNOWN
-        raise UserError(f"it {_NO_REQUEST if reader.formats else cut}")
+        raise UserError(f"it {_why_nothing(reader)}")
+
+
+def _why_nothing(reader: LogReader) -> str:
+    if reader.formats:
+        return _NO_REQUEST
+    if reader.skipped:
+        return "holds nothing whole enough to read"
+    return "is empty" if reader.blank else _UNKNOWN
 
 
 def _open(name: str, stack: ExitStack) -> BinaryIO:

@@ -196,6 +196,12 @@ def test_a_log_as_people_have_it_reads_like_a_clean_one(name, variant):
     assert essence(read(VARIANTS[variant](FIXTURES[name]))) == essence(read(FIXTURES[name]))
 
 
+def test_no_break_spaces_are_spaces_unless_they_are_a_tokens_own():
+    text = FIXTURES["main.log"]
+    assert essence(read(text.replace(" ", "\xa0"))) == essence(read(text))
+    assert read(text.replace("' O'", "'\xa0O'"))[0].tokens[0].text == "\xa0O"
+
+
 def test_two_servers_in_one_log_are_kept_apart():
     lines = FIXTURES["server-2024-json.log"].splitlines()
     text = "".join(f"a-1  | {line}\nb-1  | {line}\n" for line in lines)

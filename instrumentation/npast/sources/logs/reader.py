@@ -47,6 +47,7 @@ class LogReader:
         self.formats: set[str] = set()
         self.skipped: dict[str, tuple[int, int]] = {}  # For each reason: how many, and the first.
         self.other_lines = 0
+        self.blank = True
         self._done: list[Draft] = []
         self._exported: list[Generation] = []
         self._programs: dict[tuple[str | None, ...], _Program] = {}
@@ -76,6 +77,7 @@ class LogReader:
             raise fault
 
     def _line(self, line: Line) -> None:
+        self.blank = self.blank and not line.text
         if self._indented:
             if self._indented.takes(line):
                 if self._indented.complete:

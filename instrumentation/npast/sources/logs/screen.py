@@ -32,7 +32,7 @@ def clean_lines(rows: Iterable[str]) -> Iterator[Line]:
         ends = [row[len(text) :] for row, text in zip(block, texts, strict=True)]
         numbers = range(number + 1, number + len(block) + 1)
         number += len(block)
-        texts = _unpad([_COLOUR.sub("", text) if "\x1b" in text else text for text in texts])
+        texts = _unpad([_plain(text) for text in texts])
         width = _wrap_width(texts, width)
         for text, end, at in zip(texts, ends, numbers, strict=True):
             if held and not _goes_on(held[-1], text, width):
@@ -65,6 +65,15 @@ def _blocks(rows: Iterable[str]) -> Iterator[list[str]]:
             yield block
             block, size = [], 0
     yield block
+
+
+def _plain(text: str) -> str:
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    # Some web pages turn every space into a no-break one. Beside real spaces, one is a token's.
+    if "\xa0" in text and " " not in text and opens_message(spaced := text.replace("\xa0", " ")):
+        return spaced
+    return text
 
 
 def _join(rows: list[str], end: str, number: int) -> Line:
