@@ -15,10 +15,10 @@ from npast import health
 from npast.divergence import diverge
 from npast.findings import diagnose
 from npast.forking import reset_after_fork
+from npast.pacing import breathe
 from npast.record import Failure, Generation, Outcome, Piece, Token
 from npast.redact import redact, redact_token
 from npast.sinks import Sink
-from npast.worker import breathe
 
 TICK_SECONDS = 0.2
 
@@ -179,8 +179,8 @@ class Recorder:
                 self._changed.wait_for(lambda: self._running or self._closed)
             time.sleep(TICK_SECONDS)
             for recording in list(self._running):
-                recording._tick()
                 breathe()
+                recording._tick()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A background thread with a bounded queue, for sinks whose output can block."""
 
 import threading
-import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -9,15 +8,6 @@ from npast import health
 from npast.forking import reset_after_fork
 
 T = TypeVar("T")
-
-
-def breathe() -> None:
-    """Let a decoding thread have the GIL. Call it after every 0.1 ms or so of background work.
-
-    Python only forces a switch after 5 ms, which is a whole token on a GPU. The sleep is not
-    zero because the waiting thread needs a moment to wake.
-    """
-    time.sleep(2e-5)
 
 
 class Worker(Generic[T]):

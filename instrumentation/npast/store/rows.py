@@ -9,9 +9,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npast.pacing import breathe
 from npast.record import Capture, FinishReason, Generation, Outcome, Piece, Token, spell
 from npast.store.search import GAP, fold
-from npast.worker import breathe
 
 CHUNK_TOKENS = 256
 PREVIEW_CHARACTERS = 120
@@ -75,6 +75,8 @@ def encode(generation: Generation, stored: Progress) -> Entry:
     head = _pack(replace(generation, tokens=[], prompt=replace(prompt, tokens=())))
     chunks = []
     for first in range(stored.token_count, count, CHUNK_TOKENS):
+        if chunks:
+            breathe()
         chunks.append((first, _pack(tokens[first : min(first + CHUNK_TOKENS, count)])))
 
     lengths = (len(prompt.tokens), len(prompt.text or ""))

@@ -10,6 +10,7 @@ from typing import Any
 from llama_cpp import Llama
 
 from npast import health
+from npast.pacing import token_sampled
 from npast.record import Operation
 from npast.recorder import Recorder
 from npast.sources.python.call import Call, new_generation
@@ -177,6 +178,7 @@ def _sample(original: Method) -> Method:
                 call.sampled(id, kwargs.get("idx"))
             except Exception as error:
                 health.failed("capture", error)
+        token_sampled()
         return id
 
     return sample
