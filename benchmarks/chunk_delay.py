@@ -1,7 +1,9 @@
-"""How much later a chunk arrives through the proxy, with 64 streams of 50 tokens a second."""
+"""How much later a chunk arrives through the proxy, with 64 streams at once."""
 
 from collections.abc import Iterator
 from functools import partial
+
+import psutil
 
 from benchmarks.rounds import alternate, percentile_99
 from benchmarks.streams import stream
@@ -9,21 +11,38 @@ from benchmarks.table import Row
 from benchmarks.tracing import endpoint, full_server
 from tests.support.fake_upstream import fake_upstream
 
+STREAMS, REQUESTS, TOKENS, ROUNDS = 64, 2, 128, 7
 
-def _tail(url: str, **body: object) -> float:
-    # Two requests each and a spread start, so that some always end while others stream.
-    return percentile_99(stream(url, 64, requests=2, spread=2, n_predict=128, delay=0.02, **body))
+
+def _tail(url: str, speed: int, **body: object) -> float:
+    # With a spread start, some requests always end while others stream.
+    delays = stream(url, STREAMS, REQUESTS, spread=2, n_predict=TOKENS, delay=1 / speed, **body)
+    return percentile_99(delays)
+
+
+def _seconds(pid: int) -> tuple[float, float]:
+    """Processor time of the event loop, and of all other threads."""
+    used = {t.id: t.user_time + t.system_time for t in psutil.Process(pid).threads()}
+    return used.pop(pid), sum(used.values())
 
 
 def rows() -> Iterator[Row]:
-    with endpoint(), fake_upstream() as upstream, full_server("proxy", upstream.url) as proxy:
-        ways = {
-            "direct": partial(_tail, upstream.url, n_probs=5),
-            "proxy": partial(_tail, proxy.url),
-        }
-        rounds = alternate(ways, 5)
-    added = [a - b for a, b in zip(rounds["proxy"], rounds["direct"], strict=True)]
-    direct = f"direct {rounds.median('direct'):.2f} ms"
-    yield Row(
-        "Proxy, 64 streams, p99 delay of a chunk − direct", added, "ms", at_most=5, detail=direct
-    )
+    for speed in (20, 50):
+        with endpoint(), fake_upstream() as upstream, full_server("proxy", upstream.url) as proxy:
+            ways = {
+                "direct": partial(_tail, upstream.url, speed, n_probs=5),
+                "proxy": partial(_tail, proxy.url, speed),
+            }
+            before = _seconds(proxy.process.pid)
+            rounds = alternate(ways, ROUNDS)
+            after = _seconds(proxy.process.pid)
+        chunks = STREAMS * REQUESTS * TOKENS * (ROUNDS + 1)
+        loop, sinks = ((b - a) * 1e6 / chunks for a, b in zip(before, after, strict=True))
+        yield Row(
+            f"Proxy, {STREAMS} streams of {speed} tokens/s, p99 delay of a chunk − direct",
+            [a - b for a, b in zip(rounds["proxy"], rounds["direct"], strict=True)],
+            "ms",
+            at_most=5,
+            detail=f"direct {rounds.median('direct'):.1f} ms; a chunk takes {loop:.0f} µs"
+            f" in the event loop and {sinks:.0f} µs in sinks",
+        )

@@ -1,6 +1,7 @@
 """Run an ASGI application until it is told to stop."""
 
 import asyncio
+import gc
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -46,6 +47,11 @@ class Server(uvicorn.Server):
         except OSError as error:
             raise UserError(f"cannot use the TLS key and certificate: {error}") from None
         super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # A full collection would otherwise walk every imported module, and stall all streams.
+        gc.freeze()
+        await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self._end_requests:
