@@ -13,7 +13,7 @@ from benchmarks.tracing import drain, endpoint, full_recorder
 from npast.demo.model import demo_model
 from npast.recorder import Recorder
 
-TOKENS = 64
+TOKENS, ROUNDS = 32, 120
 
 
 def _per_token(llama: Llama, **settings: object) -> float:
@@ -36,7 +36,7 @@ def rows() -> Iterator[Row]:
         for threads, name in ((THREADS, "In process"), (CORES, "In process, engine on every core")):
             llama = load(demo_model(), threads)
             ways = {"bare": partial(_per_token, llama), "npast": partial(_traced, recorder, llama)}
-            rounds = alternate(ways, 30)
+            rounds = alternate(ways, ROUNDS)
             bare = f"bare {rounds.median('bare'):.1f} ms a token"
             yield Row(f"{name} ÷ bare", rounds.ratio("npast", "bare"), at_most=1.03, detail=bare)
     ways = {

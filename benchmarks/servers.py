@@ -18,7 +18,7 @@ from benchmarks.tracing import endpoint, full_server
 from npast.demo.model import demo_model
 from tests.support import llama_server as real
 
-TOKENS = 64
+TOKENS, ROUNDS = 32, 70
 ARGUMENTS = "-t", THREADS, "-tb", THREADS, "-np", 1
 
 
@@ -68,7 +68,7 @@ def rows() -> Iterator[Row]:
             "n_probs": partial(_per_token, direct, n_probs=5),
             "proxy": partial(_per_token, proxied),
         }
-        rounds = alternate(ways, 20)
+        rounds = alternate(ways, ROUNDS)
         provider.shutdown()
         assert run.newest().capture == "engine"
 

@@ -18,12 +18,19 @@ class Row:
         median = statistics.median(self.samples)
         target = ""
         if self.at_most is not None:
-            target = f"≤ {self.at_most:g}: {'met' if median <= self.at_most else 'MISSED'}"
+            target = f"≤ {self.at_most:g}: {self._verdict(median <= self.at_most, self.at_most)}"
         elif self.at_least is not None:
-            target = f"≥ {self.at_least:g}: {'met' if median >= self.at_least else 'MISSED'}"
+            target = f"≥ {self.at_least:g}: {self._verdict(median >= self.at_least, self.at_least)}"
         unit = self.unit if self.unit == "×" else f" {self.unit}"
         cells = self.measure, _figure(median) + unit, self._spread(), target, self.detail
         return f"| {' | '.join(cells)} |"
+
+    def _verdict(self, met: bool, target: float) -> str:
+        """It is within noise if the median's 95% confidence interval holds the target."""
+        ordered, count = sorted(self.samples), len(self.samples)
+        outer = max(int(count - 1.96 * count**0.5) // 2 - 1, 0)
+        unsure = ordered[outer] < target < ordered[-1 - outer]
+        return ("met" if met else "MISSED") + ", within noise" * unsure
 
     def _spread(self) -> str:
         if len(self.samples) < 2:

@@ -39,10 +39,10 @@ def _until_usable(server: Server, id: str) -> list[float]:
             start = time.perf_counter()
             page.goto(f"{server.url}/npast/g/{id}", wait_until="commit")
             page.wait_for_function("() => document.querySelector('.answer .token')")
-            page.evaluate("() => document.querySelector('.answer').focus()")
+            page.evaluate("() => document.querySelector('.answer .text').focus()")
             page.keyboard.press("End")
             shown = "text => document.querySelector('.inspector').textContent.includes(text)"
-            page.wait_for_function(shown, arg=f"n_past{TOKENS + 3:,}")
+            page.wait_for_function(shown, arg=f"n_past{TOKENS + 3}")
             page.evaluate(
                 "() => new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))"
             )
