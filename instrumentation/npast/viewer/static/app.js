@@ -1,20 +1,29 @@
 // Choose the page from the address.
 
-import { HOME, status } from "./api.js";
-import { showComparison } from "./compare.js";
+import { HOME, read, status } from "./api.js";
 import { fill, h } from "./dom.js";
 import { frame } from "./frame.js";
-import { showList } from "./list.js";
-import { showGeneration } from "./live.js";
 
 const actions = h("div.actions");
 const main = frame(HOME, localStorage, h("a", { href: HOME }, "Generations"), status, actions);
 const path = location.pathname.slice(HOME.length);
 
 try {
-  if (path.startsWith("g/")) await showGeneration(main, actions, decodeURIComponent(path.slice(2)));
-  else if (path === "compare") await showComparison(main, new URLSearchParams(location.search));
-  else await showList(main);
+  if (path.startsWith("g/")) {
+    // All at once: the server takes as long to read a long generation as the code takes to load.
+    const [{ showGeneration }, about, generation] = await Promise.all([
+      import("./live.js"),
+      read("about"),
+      read(`generations/${encodeURIComponent(decodeURIComponent(path.slice(2)))}`),
+    ]);
+    await showGeneration(main, actions, about, generation);
+  } else if (path === "compare") {
+    const { showComparison } = await import("./compare.js");
+    await showComparison(main, new URLSearchParams(location.search));
+  } else {
+    const { showList } = await import("./list.js");
+    await showList(main);
+  }
 } catch (error) {
   const title = error.status === 404 ? "Not in the store" : "This cannot be shown";
   fill(main, h("section.card.empty", {}, h("h1", {}, title), h("p", {}, error.message)));

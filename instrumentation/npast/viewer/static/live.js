@@ -4,19 +4,18 @@ import { HOME, poll, read, request, status } from "./api.js";
 import { fill, h, refresh } from "./dom.js";
 import { GenerationView } from "./generation.js";
 
-export async function showGeneration(main, actions, name) {
+export async function showGeneration(main, actions, about, first) {
   const tokens = [];
   const view = new GenerationView(tokens);
-  const about = await read("about");
+  const path = `generations/${encodeURIComponent(first.id)}`; // "last" must not move on to another.
   let prompt = null;
 
   await poll(async () => {
     const query = { start: tokens.length, prompt: prompt?.tokens ? 0 : null };
-    let generation = await read(`generations/${encodeURIComponent(name)}`, query);
-    name = generation.id; // "last" must not move on to another.
+    let generation = view.generation ? await read(path, query) : first;
     if (tokens.length && generation.outcome !== "running") {
       // The end can settle what earlier tokens left open, such as their n_past.
-      generation = await read(`generations/${encodeURIComponent(name)}`);
+      generation = await read(path);
       tokens.length = 0;
     }
     for (const token of generation.tokens) tokens.push(token);
