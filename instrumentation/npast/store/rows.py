@@ -73,7 +73,7 @@ def encode(generation: Generation, stored: Progress) -> Entry:
     prompt, tokens = generation.prompt, generation.tokens
     count = len(tokens)  # The source may be appending.
     head = _pack(replace(generation, tokens=[], prompt=replace(prompt, tokens=())))
-    chunks = []
+    chunks: list[tuple[int, bytes]] = []
     for first in range(stored.token_count, count, CHUNK_TOKENS):
         if chunks:
             breathe()
