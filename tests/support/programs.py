@@ -19,7 +19,8 @@ from tests.support.processes import TOOLS, missing
 # Compose pins these same versions, and a test holds it to that.
 JAEGER, JAEGER_MODULE = "2.12.0", "v1.75.0"
 COLLECTOR, COLLECTOR_STABLE = "0.165.0", "1.71.0"
-PROMETHEUS, ALERTMANAGER = "2.42.0", "0.25.0"  # Debian 12's.
+PROMETHEUS = "2.42.0"  # Debian 12's.
+ALERTMANAGER = "0.25.0"
 LLAMA_BUILD = 9222
 
 CORE = "go.opentelemetry.io/collector"
@@ -65,12 +66,11 @@ def _cached(name, make):
     return program
 
 
-def _build_jaeger(folder):
-    package = "github.com/jaegertracing/jaeger/cmd/jaeger"
-    _run("go", "mod", "init", "npast.test/jaeger", cwd=folder)
-    _run("go", "get", "-tool", f"{package}@{JAEGER_MODULE}", cwd=folder)
-    _run(*GO_BUILD, "jaeger", package, cwd=folder)
-    return folder / "jaeger"
+def _build_go(package, version, folder):
+    _run("go", "mod", "init", "npast.test/program", cwd=folder)
+    _run("go", "get", "-tool", f"{package}@{version}", cwd=folder)
+    _run(*GO_BUILD, "program", package, cwd=folder)
+    return folder / "program"
 
 
 def _build_collector(folder):
@@ -90,8 +90,8 @@ def _unpack_debian(package, name, folder):
     return folder / "root/usr/bin" / name
 
 
-def _debian(package, name, *other_names):
-    for found in filter(None, map(shutil.which, (name, *other_names))):
+def _debian(package, name):
+    if found := shutil.which(name):
         return Path(found)
     return _cached(name, functools.partial(_unpack_debian, package, name))
 
@@ -122,7 +122,8 @@ def chromium():
 
 
 def jaeger():
-    return _cached(f"jaeger-{JAEGER}", _build_jaeger)
+    package = "github.com/jaegertracing/jaeger/cmd/jaeger"
+    return _cached(f"jaeger-{JAEGER}", functools.partial(_build_go, package, JAEGER_MODULE))
 
 
 def collector():
@@ -138,7 +139,10 @@ def promtool():
 
 
 def alertmanager():
-    return _debian("prometheus-alertmanager", "prometheus-alertmanager", "alertmanager")
+    """Debian's build cannot be unpacked: it reads its templates from a fixed system folder."""
+    package = "github.com/prometheus/alertmanager/cmd/alertmanager"
+    build = functools.partial(_build_go, package, f"v{ALERTMANAGER}")
+    return _cached(f"alertmanager-{ALERTMANAGER}", build)
 
 
 def compose():
