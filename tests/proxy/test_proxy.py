@@ -90,6 +90,7 @@ def test_each_of_several_answers_is_a_span_in_one_trace(proxied, stream):
     records = proxied.records(proxied.call("/v1/completions", body), 4)
     found = sorted((record.prompt_text, record.answer_text) for record in records)
     assert found == [("1, 2,", " 3, ")] * 2 + [("a b c", " d e f g")] * 2
+    assert [len(record.tokens) for record in records] == [4] * 4
 
 
 def test_prompts_are_recovered_from_conversations_with_tools(proxied, tapped):

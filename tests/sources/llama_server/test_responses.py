@@ -89,6 +89,15 @@ def test_what_npast_adds_leaves_the_other_values_as_they_were():
     )
 
 
+@pytest.mark.parametrize("usage", [3, 8], ids=["of the first answer", "of all answers"])
+def test_no_answer_is_given_the_count_of_several(usage):
+    choices = [{"index": index, "text": "a", "finish_reason": "length"} for index in (0, 1)]
+    body = {"choices": choices, "usage": {"completion_tokens": usage}}
+    assert [update.count for update in read_updates(body)] == [None, None]
+    body["timings"] = {"predicted_n": 3}
+    assert [update.count for update in read_updates(body)] == [3, None]
+
+
 def test_a_false_certainty_is_dropped_and_zero_stays_zero():
     speculated, impossible = entry(1, "a", logprob=0.0), entry(2, "b", "b", logprob=-3.4e38)
     assert [token.prob for token in assemble(whole([speculated, impossible], 2)).tokens] == [

@@ -118,7 +118,9 @@ def _openai(body: Json) -> list[Update]:
     updates = updates or [Update(index=None, final=True)]
     first, usage = updates[0], mapping(body.get("usage"))
     first.cached = whole(mapping(usage.get("prompt_tokens_details")).get("cached_tokens"))
-    _add_counts(first, body, usage.get("completion_tokens"), usage.get("prompt_tokens"))
+    # Newer builds add up the tokens of all choices in `usage`; `timings` has the first one's.
+    sampled = usage.get("completion_tokens") if len(updates) == 1 else None
+    _add_counts(first, body, sampled, usage.get("prompt_tokens"))
     if first.final and (details := mapping(body.get("__verbose"))):
         _add_details(first, details)
     return updates
