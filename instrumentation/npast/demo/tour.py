@@ -19,11 +19,13 @@ REQUESTS: list[tuple[str, dict[str, Any]]] = [
             "seed": 1,
         },
     ),
-    # A small model that always takes its likeliest token soon goes round in a circle.
+    # A small model that always takes its likeliest token soon goes round in a circle. The prompt
+    # starts the second round, so that no close choice is left for a CPU's rounding to decide.
     (
         "/completion",
         {
-            "prompt": "I asked when the train would come. He said he did not know. I asked",
+            "prompt": "I asked when the train would come. He said he did not know. "
+            "I asked when the train would come. He said",
             "temperature": 0,
             "n_predict": 80,
         },
