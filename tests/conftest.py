@@ -28,10 +28,13 @@ def _fresh_health(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def model_path():
+def model_path(tmp_path_factory):
     """The real demo model, as a GGUF file."""
     from npast.demo.model import demo_model
+    from tests.support.jitter import jittered
 
+    if seed := os.environ.get("NPAST_TEST_JITTER"):
+        return jittered(demo_model(), tmp_path_factory.mktemp("model"), int(seed))
     return demo_model()
 
 

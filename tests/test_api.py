@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from llama_cpp import Llama
+from llama_cpp import Llama, LlamaGrammar
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -82,7 +82,8 @@ def test_with_content_off_no_text_and_no_id_reaches_any_sink(
     registry = CollectorRegistry()
     npast.instrument(console=True, store=db, registry=registry, content=how != "argument")
     llama(FRANCE, max_tokens=4, temperature=0, stop=["Zanzibar"])
-    llama("Paris France " * 20, max_tokens=80, temperature=0)  # Its finding has an excerpt.
+    loop = LlamaGrammar.from_string(f'root ::= "{" Paris is in France." * 20}"')
+    llama(FRANCE, grammar=loop, max_tokens=80, temperature=0)  # Its finding has an excerpt.
     with pytest.raises(ValueError, match="Zanzibar"):  # This error quotes the request.
         llama(FRANCE, logit_bias={"Zanzibar": 1})
     metrics = generate_latest(registry).decode()
@@ -107,7 +108,8 @@ def test_with_content_off_no_text_and_no_id_reaches_any_sink(
     leaks = {name for name, text in sinks.items() if secret.search(text)}
     assert leaks == (set(sinks) if how == "on" else set())
     assert not secret.search(metrics)
-    assert (stored[0].tokens[0].n_past, round(stored[0].tokens[0].prob, 1)) == (5, 0.5)
+    first = stored[0].tokens[0]
+    assert (first.n_past, first.prob) == (5, pytest.approx(0.45, abs=0.15))
     assert otlp.spans[1].attributes["npast.finding.repetition_loop"] is True
 
 

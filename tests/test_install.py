@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from npast.demo.model import demo_model
 from tests.support.processes import npast
 
 ROOT = Path(__file__).parents[1]
@@ -66,11 +67,11 @@ def test_the_demo_runs_from_an_install(repository, tmp_path, model_path, db, sou
     assert len(npast("export", "--db", db).stdout.splitlines()) == 3
 
 
-def test_the_first_demo_shows_the_download_and_the_conversion(tmp_path, model_path):
+def test_the_first_demo_shows_the_download_and_the_conversion(tmp_path):
     done = npast("demo", "--once", "--threads", 1, "--no-store", env={"NPAST_CACHE": str(tmp_path)})
     assert "Downloading HuggingFaceTB" in done.stderr
     assert "Converting to GGUF" in done.stderr
-    assert (tmp_path / model_path.name).read_bytes() == model_path.read_bytes()
+    assert (tmp_path / demo_model().name).read_bytes() == demo_model().read_bytes()
 
 
 def test_without_the_engine_other_commands_work_and_serve_names_the_extra(db):

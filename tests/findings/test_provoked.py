@@ -61,10 +61,15 @@ def test_prompt_truncated(llama, found):
 
 
 def test_length_cutoff_says_which_limit_and_where(llama, load, found):
-    count = llama.create_chat_completion(HELLO, temperature=0)["usage"]["completion_tokens"]
-    llama.create_chat_completion(HELLO, temperature=0, max_tokens=count + 1)
+    def greet(limit):
+        llama.reset()
+        grammar = saying("Hello! How can I help you today?")
+        return llama.create_chat_completion(HELLO, grammar=grammar, temperature=0, max_tokens=limit)
+
+    count = greet(None)["usage"]["completion_tokens"]
+    greet(count + 1)
     assert found() == {}
-    llama.create_chat_completion(HELLO, temperature=0, max_tokens=count - 1)
+    greet(count - 1)
     assert found()["length_cutoff"].message.startswith("max_tokens ended")
     load(n_ctx=256)("1, 2, 3," * 30, max_tokens=100, temperature=0)
     assert found()["length_cutoff"].message.startswith("A full context ended")
@@ -74,14 +79,14 @@ def test_length_cutoff_says_which_limit_and_where(llama, load, found):
 
 
 def test_repetition_loop(llama, found):
-    llama("He said he did not know. I asked him again. He said he", temperature=0, max_tokens=100)
+    start = "He said he did not know. I asked him again. He said he did not know. I asked him"
+    llama(start, temperature=0, max_tokens=100)
     assert "did not know" in found()["repetition_loop"].excerpt
     assert found()["length_cutoff"].cause == "repetition_loop"
     assert found()["length_cutoff"].remedy.startswith("Mend the repetition_loop")
     item = "{}. Check that the door is locked before you leave.\n"
-    llama(
-        "".join(map(item.format, range(1, 9))), temperature=0, max_tokens=80, logit_bias={END: -100}
-    )
+    start = "".join(map(item.format, range(1, 9))) + "9. Check"
+    llama(start, temperature=0, max_tokens=80, logit_bias={END: -100})
     assert "only its number changing" in found()["repetition_loop"].message
     llama("1, 2, 3,", temperature=0, max_tokens=128)
     assert "repetition_loop" not in found()

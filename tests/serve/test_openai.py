@@ -6,7 +6,8 @@ import math
 import openai
 import pytest
 
-HELLO = {"model": "any", "messages": [{"role": "user", "content": "Say hello."}], "temperature": 0}
+QUESTION = "What is the capital of Italy? Answer in one sentence."
+ITALY = {"model": "any", "messages": [{"role": "user", "content": QUESTION}], "temperature": 0}
 FRANCE = {"model": "any", "prompt": "The capital of France is", "temperature": 0}
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo"]}}, "required": ["city"]}
 SPLIT = {"grammar": 'root ::= "a 🦙 鐵道 b"', "seed": 1}
@@ -19,7 +20,7 @@ def client(server):
 
 
 def test_chat_logprobs_are_the_recorded_ones(server, client):
-    raw = client.chat.completions.with_raw_response.create(**HELLO, logprobs=True, top_logprobs=20)
+    raw = client.chat.completions.with_raw_response.create(**ITALY, logprobs=True, top_logprobs=20)
     reply, generation = raw.parse(), server.record(raw)
     entries = reply.choices[0].logprobs.content
     assert "".join(entry.token for entry in entries) == reply.choices[0].message.content
@@ -32,7 +33,7 @@ def test_chat_logprobs_are_the_recorded_ones(server, client):
 
 @pytest.mark.parametrize("extra", [{}, SPLIT])
 def test_a_stream_says_what_the_whole_reply_says(client, extra):
-    request = HELLO | {"logprobs": True, "extra_body": extra}
+    request = ITALY | {"logprobs": True, "extra_body": extra}
     whole = client.chat.completions.create(**request)
     *chunks, last = client.chat.completions.create(
         **request, stream=True, stream_options={"include_usage": True}
@@ -61,12 +62,12 @@ def test_completion_logprobs_leave_out_the_stop_string(client, stream):
 def test_a_tool_call_can_be_made_and_answered(client):
     tools = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
     forced = {"type": "function", "function": {"name": "weather"}}
-    choice = client.chat.completions.create(**HELLO, tools=tools, tool_choice=forced).choices[0]
+    choice = client.chat.completions.create(**ITALY, tools=tools, tool_choice=forced).choices[0]
     [call] = choice.message.tool_calls
     assert json.loads(call.function.arguments) == {"city": "Oslo"}
     result = {"role": "tool", "tool_call_id": call.id, "content": "Rain"}
-    messages = [*HELLO["messages"], choice.message, result]
-    reply = client.chat.completions.create(**HELLO | {"messages": messages, "max_tokens": 2})
+    messages = [*ITALY["messages"], choice.message, result]
+    reply = client.chat.completions.create(**ITALY | {"messages": messages, "max_tokens": 2})
     assert reply.usage.completion_tokens == 2
 
 

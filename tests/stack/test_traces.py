@@ -13,6 +13,8 @@ from tests.support.processes import eventually
 from tests.support.records import START_NS, make_generation
 from tests.support.servers import npast_server
 
+NORWAY = "Sweden: Stockholm. Denmark: Copenhagen. Norway:"
+
 
 @pytest.fixture
 def send(monkeypatch):
@@ -38,7 +40,7 @@ def own_stack(tmp_path):
 
 def test_a_request_arrives_with_every_token_and_can_be_found(stack, model_path, db):
     with npast_server("serve", model_path, "--threads", 1, db=db, env=stack.env) as server:
-        request = {"prompt": "The capital of Norway is", "temperature": 0, "max_tokens": 200}
+        request = {"prompt": NORWAY, "temperature": 0, "max_tokens": 200}
         record = server.record(server.call("/v1/completions", request | {"min_tokens": 200}))
         other = server.record(
             server.call("/v1/completions", {"prompt": "1, 2,", "stop": " ", "temperature": 0})

@@ -33,8 +33,8 @@ def shifted(server):
 def test_the_list_updates_searches_and_filters(page, server, shifted):
     visit(page, server)
     rows = page.locator("tbody tr")
-    generate(server, prompt="The capital of Norway is")
-    expect(rows.first).to_contain_text("The capital of Norway is")
+    generate(server, prompt="Sweden: Stockholm. Denmark: Copenhagen. Norway:")
+    expect(rows.first).to_contain_text("Copenhagen. Norway:")
     expect(rows.first).to_contain_text("SmolLM2")
     page.get_by_label("search").fill("oslo")
     expect(rows).to_have_count(1)
