@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from llama_cpp import Llama, LlamaGrammar
+from llama_cpp import Llama
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -16,6 +16,7 @@ import npast
 from npast.options import CONTENT_VARIABLE
 from npast.record import to_json
 from npast.store import Store
+from tests.support.grammars import saying
 
 FRANCE = "The capital of France is"
 PROGRAM = """
@@ -82,7 +83,7 @@ def test_with_content_off_no_text_and_no_id_reaches_any_sink(
     registry = CollectorRegistry()
     npast.instrument(console=True, store=db, registry=registry, content=how != "argument")
     llama(FRANCE, max_tokens=4, temperature=0, stop=["Zanzibar"])
-    loop = LlamaGrammar.from_string(f'root ::= "{" Paris is in France." * 20}"')
+    loop = saying(" Paris is in France." * 20)
     llama(FRANCE, grammar=loop, max_tokens=80, temperature=0)  # Its finding has an excerpt.
     with pytest.raises(ValueError, match="Zanzibar"):  # This error quotes the request.
         llama(FRANCE, logit_bias={"Zanzibar": 1})

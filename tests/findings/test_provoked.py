@@ -5,10 +5,10 @@ import shutil
 import gguf
 import numpy as np
 import pytest
-from llama_cpp import LlamaGrammar
 
 from tests.support import llama_server as real
 from tests.support.fake_nvml import fake_nvml
+from tests.support.grammars import saying
 from tests.support.servers import npast_server
 
 HELLO = [{"role": "user", "content": "Say hello."}]
@@ -19,10 +19,6 @@ END = 2
 def found(captured):
     """The findings of the latest generation, by code."""
     return lambda: {finding.code: finding for finding in captured[-1].findings}
-
-
-def saying(text):
-    return LlamaGrammar.from_string(f'root ::= "{text}"')
 
 
 def test_context_shift_and_the_collapse_that_follows_it(model_path, db):

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from llama_cpp import LlamaGrammar
 from llama_cpp.llama_speculative import LlamaDraftModel, LlamaPromptLookupDecoding
 
 from npast.record import spell
 from npast.sources.python import patches
+from tests.support.grammars import saying
 
 FRANCE = "The capital of France is"
 HELLO = [{"role": "user", "content": "Say hello."}]
@@ -98,7 +98,7 @@ def test_cache_reuse_is_recorded_and_counts_towards_n_past(llama, captured):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_each_part_of_a_split_character_is_a_token(llama, captured, stream):
-    grammar = LlamaGrammar.from_string('root ::= "a 🦙 鐵道 b"')
+    grammar = saying("a 🦙 鐵道 b")
     list(llama("x", grammar=grammar, max_tokens=40, seed=1, stream=stream))
     tokens = captured[0].tokens
     assert spell(tokens[:-1]) == "a 🦙 鐵道 b"
