@@ -20,7 +20,7 @@ from benchmarks.models import PROMPT, THREADS, load, traced, with_vocabulary
 from benchmarks.rounds import Rounds, alternate
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, full_recorder, full_server, scratch
-from npast.recorder import Recorder
+from npast.pipeline.recorder import Recorder
 from tests.support import llama_server as real
 
 VOCABULARIES = (49_152, 151_936, 262_144)  # SmolLM2, Qwen 3 and Gemma 3.

@@ -11,7 +11,7 @@ from benchmarks.rounds import alternate
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, full_recorder
 from npast.demo.model import demo_model
-from npast.recorder import Recorder
+from npast.pipeline.recorder import Recorder
 
 TOKENS, ROUNDS = 32, 120
 

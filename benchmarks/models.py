@@ -10,7 +10,7 @@ import numpy as np
 from llama_cpp import Llama
 
 from npast.demo.model import demo_model
-from npast.recorder import Recorder
+from npast.pipeline.recorder import Recorder
 from npast.sources.python import patches
 from tests.support.processes import TOOLS
 

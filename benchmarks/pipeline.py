@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from benchmarks.rounds import alternate
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, full_recorder
-from npast.recorder import Recorder
+from npast.pipeline.recorder import Recorder
 from npast.sinks.otel.events import token_event, top_attributes
 from tests.support.records import make_generation
 

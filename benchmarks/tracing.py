@@ -9,10 +9,10 @@ from unittest.mock import patch
 
 from prometheus_client import CollectorRegistry
 
-from npast import health
 from npast.assembly import build_recorder
-from npast.options import Options
-from npast.recorder import Recorder
+from npast.pipeline import health
+from npast.pipeline.options import Options
+from npast.pipeline.recorder import Recorder
 from tests.support.fake_upstream import fake_upstream
 from tests.support.servers import Server, npast_server
 

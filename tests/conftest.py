@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from npast import health
+from npast.pipeline import health
 
 settings.register_profile("npast", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("npast")
@@ -61,7 +61,7 @@ def llama(_shared_llama):
 @pytest.fixture
 def captured():
     """Traces every `Llama`, into a list of finished generations."""
-    from npast.recorder import Recorder
+    from npast.pipeline.recorder import Recorder
     from npast.sources.python import patches
     from tests.support.records import MemorySink
 

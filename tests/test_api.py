@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from prometheus_client import REGISTRY, CollectorRegistry, generate_latest
 
 import npast
-from npast.options import CONTENT_VARIABLE
+from npast.pipeline.options import CONTENT_VARIABLE
 from npast.record import to_json
 from npast.store import Store
 from tests.support.grammars import saying

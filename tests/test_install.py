@@ -58,7 +58,7 @@ def test_the_demo_runs_from_an_install(repository, tmp_path, model_path, db, sou
     env = os.environ | ({} if compiled else {"CC": "no-such-compiler"})
     command, package = install(target, tmp_path / "env", env)
     assert bool(list(package.glob("native/_row*.so"))) == compiled
-    assert (package / "viewer/static/index.html").exists()
+    assert (package / "web/viewer/static/index.html").exists()
 
     output = run(command, "demo", "--once", "--threads", "1", "--db", db, cwd=tmp_path).stdout
     assert "7042 ▸ ' Paris'" in output

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.table import Row
-from npast.findings import diagnose
+from npast.analysis.findings import diagnose
+from npast.protocol.settings import read_settings
 from npast.record import Alternative, Generation, Prompt, Settings, Token
-from npast.sources.settings import read_settings
 
 FOLDER = Path(__file__).parent
 

@@ -6,15 +6,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from npast import options as defaults
 from npast.errors import need_extra
-from npast.options import Options, env_flag, env_int
+from npast.pipeline import options as defaults
+from npast.pipeline.options import Options, env_flag, env_int
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
     from prometheus_client import CollectorRegistry
 
-    from npast.recorder import Recorder
+    from npast.pipeline.recorder import Recorder
 
 _recorder: "Recorder | None" = None
 

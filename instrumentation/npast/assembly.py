@@ -3,9 +3,9 @@
 from opentelemetry.trace import TracerProvider
 from prometheus_client import CollectorRegistry
 
-from npast.options import Options
-from npast.recorder import Recorder
-from npast.sinks import Sink
+from npast.pipeline.options import Options
+from npast.pipeline.recorder import Recorder
+from npast.pipeline.sink import Sink
 
 
 def build_recorder(

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from npast.store import Store
-from tests.proxy.requests import CHAT, ROUTES, SPLIT, USER
 from tests.support import llama_server as real
 from tests.support.processes import NPAST, npast
 from tests.support.servers import npast_server
+from tests.web.proxy.requests import CHAT, ROUTES, SPLIT, USER
 
 FIXTURES = Path(__file__).parents[1] / "sources/logs/fixtures"
 LOG = FIXTURES / "server-2024-json.log"

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from npast.proxy.app import MAX_REQUESTS
+from npast.web.proxy.app import MAX_REQUESTS
 from tests.faults.helpers import capped, complete
 from tests.support.processes import eventually, npast
 from tests.support.servers import npast_server, open_request

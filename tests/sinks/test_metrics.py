@@ -6,9 +6,10 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.openmetrics.exposition import generate_latest as openmetrics
 
-from npast import gpu, health
 from npast.assembly import build_recorder
-from npast.options import Options
+from npast.native import gpu
+from npast.pipeline import health
+from npast.pipeline.options import Options
 from npast.record import Generation
 from tests.support.fake_nvml import fake_nvml
 from tests.support.processes import eventually

@@ -7,10 +7,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from prometheus_client import CollectorRegistry
 
-from npast import health
 from npast.assembly import build_recorder
 from npast.errors import UserError
-from npast.options import Options
+from npast.pipeline import health
+from npast.pipeline.options import Options
 from npast.record import Failure, Shift
 from npast.sinks.otel import wire
 from npast.sinks.otel.events import Event

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from npast import health
 from npast.assembly import build_recorder
-from npast.options import Options
+from npast.pipeline import health
+from npast.pipeline.options import Options
 from npast.record import Failure, Piece, Prompt, Shift
 from tests.stack.services import CONFIG, Stack
 from tests.support.processes import eventually

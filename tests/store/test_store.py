@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npast import health
 from npast.assembly import build_recorder
-from npast.options import Options
+from npast.pipeline import health
+from npast.pipeline.options import Options
 from npast.record import Finding, Generation, Prompt, from_json, piece_text, to_json
 from npast.store import NotFound, Store, database
 from tests.support.processes import eventually

@@ -1,7 +1,7 @@
 """Made-up records, and a sink that keeps what it is given."""
 
+from npast.pipeline.sink import Sink
 from npast.record import Alternative, Generation, Piece, Prompt, Runtime, Timings, Token
-from npast.sinks import Sink
 from npast.store import Store, StoreSink
 
 START_NS = 1_700_000_000_000_000_000

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from npast.assembly import build_recorder
-from npast.options import Options
+from npast.pipeline.options import Options
 from npast.record import Alternative, Failure, Finding, Generation, Piece, Prompt, Shift
 from npast.terminal import words
 from npast.terminal.page import text_page, token_page

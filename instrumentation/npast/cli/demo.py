@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from npast.cli.flags import flag, listen_flags, recording_flags
 from npast.errors import need_extra
-from npast.options import Options
+from npast.pipeline.options import Options
 from npast.web.listen import Listen, address_of
 
 
@@ -37,7 +37,7 @@ def _print_model(context: click.Context, _parameter: click.Parameter, wanted: bo
 def command(once: bool, threads: int | None, options: Options, listen: Listen) -> None:
     """Get a small model, serve it, and show the tokens of a few requests."""
     from npast.demo.tour import send_requests
-    from npast.serve.running import serving
+    from npast.web.serve.running import serving
 
     if once and click.get_current_context().get_parameter_source("port") is ParameterSource.DEFAULT:
         listen = replace(listen, port=0)

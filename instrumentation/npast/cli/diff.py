@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 import msgspec
 
+from npast.analysis.compare import compare
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
-from npast.compare import compare
 from npast.store import Store
 from npast.terminal.difference import difference
 from npast.terminal.screen import Screen

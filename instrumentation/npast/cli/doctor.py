@@ -18,7 +18,7 @@ _STYLES = {"ok": "green", "absent": "dim", "failed": "bold red"}
 @db_flag
 def command(llama_server: str, db: Path) -> None:
     """Check the engines, GPU offload, the tap, the store and the OTLP endpoint."""
-    from npast.doctor import checks
+    from npast.cli.checks import checks
 
     screen, failed = Screen(), False
     for check in checks(db, llama_server):

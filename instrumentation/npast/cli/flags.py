@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from npast import options as defaults
-from npast.options import ConsoleMode, Options
+from npast.pipeline import options as defaults
+from npast.pipeline.options import ConsoleMode, Options
 from npast.web.listen import Listen
 
 Command = Callable[..., Any]

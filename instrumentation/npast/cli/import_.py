@@ -13,11 +13,11 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress
 
-from npast import health
 from npast.cli.flags import recording_flags
 from npast.errors import UserError
-from npast.options import Options
-from npast.recorder import Recorder
+from npast.pipeline import health
+from npast.pipeline.options import Options
+from npast.pipeline.recorder import Recorder
 from npast.sources.logs.limits import MAX_LINE
 from npast.sources.logs.reader import FORMATS, LogReader
 from npast.store import Store

@@ -6,9 +6,9 @@ from typing import Any, get_args
 import click
 import msgspec
 
+from npast.analysis.findings import CODES
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
-from npast.findings import CODES
 from npast.record import Outcome
 from npast.store import Store
 from npast.terminal.listing import listing

@@ -6,7 +6,7 @@ import click
 
 from npast.cli.flags import listen_flags, recording_flags
 from npast.errors import UserError
-from npast.options import Options
+from npast.pipeline.options import Options
 from npast.web.listen import Listen, address_of
 
 
@@ -20,8 +20,8 @@ def command(url: str, options: Options, listen: Listen) -> None:
     Point clients at this proxy in place of URL. `npast run` sees more, and costs less.
     """
     from npast.assembly import build_recorder
-    from npast.proxy.app import Proxy
-    from npast.proxy.upstream import Upstream, parse_url
+    from npast.sources.http.upstream import Upstream, parse_url
+    from npast.web.proxy.app import Proxy
     from npast.web.routes import server_registry
     from npast.web.server import Server, announce
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from npast import health
 from npast.cli.selection import selected, selection_flags
 from npast.errors import UserError
-from npast.options import default_content
+from npast.pipeline import health
+from npast.pipeline.options import default_content
 from npast.terminal.words import count
 
 
@@ -16,7 +16,7 @@ from npast.terminal.words import count
 @selection_flags
 def command(**selection: Any) -> None:
     """Send stored generations to the OTLP endpoint again, under their own ids and times."""
-    from npast.recorder import Recorder
+    from npast.pipeline.recorder import Recorder
     from npast.sinks.otel import SpanSink, transport
 
     if not transport.is_configured():

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from npast.cli.flags import flag, listen_flags, recording_flags
-from npast.options import Options
+from npast.pipeline.options import Options
 from npast.web.listen import Listen
 
 
@@ -24,11 +24,11 @@ def command(words: tuple[str, ...], tap: bool, options: Options, listen: Listen)
     Its --host, --port and --api-key keep their meaning: clients need no change.
     """
     from npast.assembly import build_recorder
-    from npast.proxy.app import Proxy
-    from npast.proxy.child import child, exit_code, private_port
-    from npast.proxy.command_line import read_command
-    from npast.proxy.tapped import TappedProxy, open_tap
-    from npast.proxy.upstream import Upstream, parse_url
+    from npast.sources.http.upstream import Upstream, parse_url
+    from npast.web.proxy.app import Proxy
+    from npast.web.proxy.child import child, exit_code, private_port
+    from npast.web.proxy.command_line import read_command
+    from npast.web.proxy.tapped import TappedProxy, open_tap
     from npast.web.routes import server_registry
     from npast.web.server import Server, announce
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from npast.cli.flags import flag, listen_flags, recording_flags
-from npast.options import Options
+from npast.pipeline.options import Options
 from npast.web.listen import Listen
 
 
@@ -26,7 +26,7 @@ def command(
 
     MODEL is a GGUF file, a Hugging Face name such as owner/repository:Q4_K_M, or `demo`.
     """
-    from npast.serve.running import serving
+    from npast.web.serve.running import serving
     from npast.web.server import announce
 
     settings |= {"n_threads": threads, "n_threads_batch": threads}

@@ -25,7 +25,7 @@ def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> Non
     """
     generation = Store(db).get(name)
     if html:
-        from npast.viewer.share import shared_page
+        from npast.web.viewer.share import shared_page
 
         print_bytes([shared_page(generation).encode()])
     elif as_json:

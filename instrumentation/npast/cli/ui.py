@@ -17,9 +17,9 @@ def command(db: Path, listen: Listen) -> None:
     from starlette.responses import JSONResponse, RedirectResponse
     from starlette.routing import Route, Router
 
-    from npast.viewer import viewer_routes
     from npast.web.routes import metrics_route, server_registry
     from npast.web.server import Server, announce
+    from npast.web.viewer import viewer_routes
 
     Store(db).count()  # A file that is no store is an error now.
     routes = [

@@ -8,11 +8,12 @@ from typing import Any, get_args
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from npast import gpu, health
-from npast.findings import CODES
-from npast.forking import reset_after_fork
+from npast.analysis.findings import CODES
+from npast.native import gpu
+from npast.pipeline import health
+from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.sink import Sink
 from npast.record import FinishReason, Generation, Operation, Outcome, Token
-from npast.sinks import Sink
 
 # From a token on a fast GPU to a long answer on a slow CPU.
 _PER_TOKEN = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5)

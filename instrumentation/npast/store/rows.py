@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npast.pacing import breathe
+from npast.pipeline.pacing import breathe
 from npast.record import Capture, FinishReason, Generation, Outcome, Piece, Token, spell
 from npast.store.search import GAP, fold
 

@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from npast import health
-from npast.forking import reset_after_fork
+from npast.pipeline import health
+from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.sink import Sink
+from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
-from npast.sinks import Sink
 from npast.store.database import StoreError
 from npast.store.rows import Entry, Progress, encode
 from npast.store.writer import Writer
-from npast.worker import Worker
 
 T = TypeVar("T")
 

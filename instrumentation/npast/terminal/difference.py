@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from npast.compare import Parting, compare
+from npast.analysis.compare import Parting, compare
 from npast.record import Generation, Piece, spell
 from npast.terminal import verdict, words
 from npast.terminal.screen import Screen

@@ -5,15 +5,15 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from npast import health
-from npast.forking import reset_after_fork
-from npast.pacing import breathe
+from npast.pipeline import health
+from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.pacing import breathe
+from npast.pipeline.sink import Sink
+from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
-from npast.sinks import Sink
 from npast.terminal import verdict
 from npast.terminal.live import LiveView, Shown, prompt_is_ready
 from npast.terminal.screen import Screen
-from npast.worker import Worker
 
 QUEUE_TOKENS = 100_000
 _LINES_A_BREATH = 4

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from npast.errors import UserError
-from npast.health import log
+from npast.pipeline.health import log
 from npast.web.bodies import Refusal
 
 

@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from npast.options import Options
-from npast.viewer import viewer_routes
+from npast.pipeline.options import Options
 from npast.web.listen import Listen
+from npast.web.viewer import viewer_routes
 
 TRACE_HEADER = "x-npast-trace-id"
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from npast.findings import diagnose
+from npast.analysis.findings import diagnose
 from npast.record import from_json, to_json
 from npast.sources.logs.reader import LogReader
 from tests.support.records import make_generation

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from npast import health
+from npast.pipeline import health
 from npast.sources.python.call import Call
 
 COUNT = "1, 2, 3,"

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from npast import health, native
-from npast.sources.tap import frames
+from npast import native
+from npast.pipeline import health
+from npast.protocol import frames
 from npast.sources.tap.ring import Ring
 from npast.sources.tap.runs import Runs
 from tests.support.llama_server import llama_server

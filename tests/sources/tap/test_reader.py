@@ -6,10 +6,10 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npast import health
+from npast.pipeline import health
+from npast.protocol.llama_server.answer import Answer
+from npast.protocol.llama_server.updates import Update
 from npast.record import Generation, from_json, to_json
-from npast.sources.llama_server.answer import Answer
-from npast.sources.llama_server.updates import Update
 from npast.sources.tap.matching import Seeker
 from npast.sources.tap.reader import TapReader
 

@@ -7,14 +7,14 @@ from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.util import BoundedList
 from opentelemetry.trace import Span, TracerProvider
 
-from npast import health
-from npast.forking import reset_after_fork
+from npast.pipeline import health
+from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes
 from npast.sinks.otel.budget import Budget, Fit
 from npast.sinks.otel.events import Event
 from npast.sinks.otel.own import SCOPE, count_shed
-from npast.worker import Worker
 
 _SPAN_BYTES = 4096  # A span without its events.
 _WAITING_BYTES = 32_000_000

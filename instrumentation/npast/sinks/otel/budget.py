@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from npast.errors import UserError
-from npast.options import env_int
+from npast.pipeline.options import env_int
 from npast.record import Generation
 from npast.sinks.otel import wire
 from npast.sinks.otel.attributes import Attributes

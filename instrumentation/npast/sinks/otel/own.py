@@ -8,13 +8,13 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, TraceFlags, TraceState
 
-from npast import health
-from npast.forking import reset_after_fork
-from npast.pacing import breathe
+from npast.pipeline import health
+from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.pacing import breathe
+from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, transport, wire
 from npast.sinks.otel.budget import Budget, Fit
-from npast.worker import Worker
 
 SCOPE = InstrumentationScope("npast", version("npast"))
 # How many tokens may wait for a slow endpoint: about 70 MB of records.

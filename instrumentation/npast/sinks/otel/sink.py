@@ -3,8 +3,8 @@
 from opentelemetry import trace
 from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
 
+from npast.pipeline.sink import Sink
 from npast.record import Generation
-from npast.sinks import Sink
 from npast.sinks.otel import attributes
 from npast.sinks.otel.application import ApplicationExport
 from npast.sinks.otel.budget import Budget

@@ -4,13 +4,13 @@ import re
 
 from msgspec.structs import replace
 
+from npast.protocol.loose import whole
+from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Settings, Shift
 from npast.sources.logs.banner import Banner
 from npast.sources.logs.draft import Draft, as_token, numbers, piece, sampler_settings, timing
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line
-from npast.sources.loose import whole
-from npast.sources.settings import read_settings
 
 _ITEM = re.compile(r"'(.{0,256}?)':(\d{1,9})(?=, '| \]|,$)", re.ASCII)
 _LAST_ITEM = re.compile(r".*[\[,] '(.*)':(\d{1,9}) \]$", re.ASCII)

@@ -2,11 +2,11 @@
 
 import re
 
+from npast.protocol.loose import Json
+from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Settings, Token, piece_text
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import exact_bytes
-from npast.sources.loose import Json
-from npast.sources.settings import read_settings
 
 _PAIR = re.compile(r"([a-z][\w.]{0,40}) = +(-?\d{1,10}(?:\.\d{1,9})?)\b", re.ASCII)
 _TIMING = re.compile(

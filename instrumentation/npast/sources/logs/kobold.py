@@ -3,14 +3,14 @@
 import re
 from operator import attrgetter
 
+from npast.protocol.loose import mapping, string, whole
+from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Shift, alternative
 from npast.sources.logs.banner import Banner
 from npast.sources.logs.draft import Draft, as_token, piece
 from npast.sources.logs.limits import MAX_LINE, Unreadable
 from npast.sources.logs.lines import Line, valid
 from npast.sources.logs.values import values_in
-from npast.sources.loose import mapping, string, whole
-from npast.sources.settings import read_settings
 
 _DUMP = re.compile(
     r"\[Debug: (?:Dump (Raw |Forwarded )?Input Tokens|(?:n_past=(\d{1,9}) )?Context Size)"

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from npast.errors import UserError
+from npast.protocol.loose import mapping, string, whole
 from npast.record import FORMAT, Generation, from_json, to_json
 from npast.sources.logs.banner import Banner, start_of_program
 from npast.sources.logs.cli import CliLog
@@ -21,7 +22,6 @@ from npast.sources.logs.screen import clean_lines
 from npast.sources.logs.server import ServerLog
 from npast.sources.logs.server_lines import from_fields
 from npast.sources.logs.values import CUT, Indented, opens_json, values_in
-from npast.sources.loose import mapping, string, whole
 
 EXPORT = "npast's export"
 FORMATS = (ServerLog.name, CliLog.name, KoboldLog.name, SavedResponses.name, EXPORT)

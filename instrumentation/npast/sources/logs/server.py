@@ -4,8 +4,10 @@ import re
 from collections import deque
 from collections.abc import Callable
 
+from npast.protocol.llama_server.updates import read_updates
+from npast.protocol.loose import Json, mapping, mappings, string, whole
+from npast.protocol.settings import read_settings
 from npast.record import Generation, Settings
-from npast.sources.llama_server.updates import read_updates
 from npast.sources.logs.banner import Banner
 from npast.sources.logs.draft import Draft, sampler_settings, timing
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
@@ -14,8 +16,6 @@ from npast.sources.logs.saved import Saved
 from npast.sources.logs.server_lines import Event, from_text
 from npast.sources.logs.task import Task
 from npast.sources.logs.values import opens_json, values_in
-from npast.sources.loose import Json, mapping, mappings, string, whole
-from npast.sources.settings import read_settings
 
 _TOKEN = re.compile(
     r"n_(?:decoded|gen) = (\d{1,9}), n_remaining = -?\d+, next token: +(\d{1,9})? ?'(.*)'\s*$",

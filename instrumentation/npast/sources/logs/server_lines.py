@@ -3,9 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
+from npast.protocol.loose import Json, decode, string, whole
 from npast.sources.logs.draft import numbers
 from npast.sources.logs.lines import valid
-from npast.sources.loose import Json, decode, string, whole
 
 # Since late 2024. The function's name is cut to fit, and changes from build to build.
 _SLOT = re.compile(r"slot +[\w()]+: id +(\d{1,5}) \| task (-?\d{1,9}) \| ?", re.ASCII)

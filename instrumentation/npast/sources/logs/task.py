@@ -2,13 +2,13 @@
 
 import re
 
+from npast.protocol.llama_server.answer import Answer
+from npast.protocol.llama_server.entries import old_piece
+from npast.protocol.loose import Json, string, whole
 from npast.record import Failure, Generation, Shift
-from npast.sources.llama_server.answer import Answer
-from npast.sources.llama_server.entries import old_piece
 from npast.sources.logs.draft import Draft, as_token, piece
 from npast.sources.logs.lines import valid
 from npast.sources.logs.saved import Saved
-from npast.sources.loose import Json, string, whole
 
 _TOO_LONG = re.compile(r"request \((\d{1,9}) tokens\) exceeds|exceeds the available context")
 _HINT = "llama-server logs them with -v, and `npast run` adds their probabilities."

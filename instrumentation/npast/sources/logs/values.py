@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from npast.errors import UserError
+from npast.protocol.loose import decode
 from npast.sources.logs.limits import MAX_LINE, TOO_LONG, Unreadable
 from npast.sources.logs.lines import Line, valid
-from npast.sources.loose import decode
 
 CUT = "JSON that is cut off or broken"
 _OPENS = re.compile(r'\{\s*(?:"|$)|\[\s*(?:\{|$)')

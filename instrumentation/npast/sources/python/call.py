@@ -7,12 +7,12 @@ from typing import Any, get_args
 
 from llama_cpp import Llama
 
-from npast import health
 from npast.native.rows import meter
+from npast.pipeline import health
+from npast.pipeline.recorder import Recording
+from npast.protocol.settings import read_settings, storable
 from npast.record import Failure, FinishReason, Generation, Operation, alternative, sampled_token
-from npast.recorder import Recording
 from npast.sources.python.model import is_end, logits_address, model_of
-from npast.sources.settings import read_settings, storable
 
 _TOO_LONG = re.compile(r"Requested tokens \((\d+)\) exceed context window")
 _SEVERAL_PROMPTS = "The chat handler prompted the model more than once; this is the first prompt."

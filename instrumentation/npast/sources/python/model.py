@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import llama_cpp
 from llama_cpp import Llama
 
-from npast import gpu
+from npast.native import gpu
 from npast.record import Piece, Runtime, model_name, piece_text
 
 

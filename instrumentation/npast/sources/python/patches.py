@@ -9,10 +9,10 @@ from typing import Any
 
 from llama_cpp import Llama
 
-from npast import health
-from npast.pacing import token_sampled
+from npast.pipeline import health
+from npast.pipeline.pacing import token_sampled
+from npast.pipeline.recorder import Recorder
 from npast.record import Operation
-from npast.recorder import Recorder
 from npast.sources.python.call import Call, new_generation
 
 Method = Callable[..., Any]

@@ -2,10 +2,11 @@
 
 from array import array
 
-from npast import gpu, health
+from npast.native import gpu
+from npast.pipeline import health
+from npast.protocol import frames
+from npast.protocol.llama_server.answer import Answer
 from npast.record import Generation, Token
-from npast.sources.llama_server.answer import Answer
-from npast.sources.tap import frames
 from npast.sources.tap.runs import Run
 
 _UNSEEN = "The tap's report of {} tokens was lost, so they are marked missing."

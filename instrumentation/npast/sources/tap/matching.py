@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from npast.sources.llama_server.answer import Answer
+from npast.protocol.llama_server.answer import Answer
 from npast.sources.tap.runs import Run
 
 # What a chat parser, or the JSON encoder, may add to or take from the model's text.

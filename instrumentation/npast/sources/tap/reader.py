@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 
-from npast import health
+from npast.pipeline import health
+from npast.protocol import frames
+from npast.protocol.llama_server.answer import Answer
 from npast.record import Generation
-from npast.sources.llama_server.answer import Answer
-from npast.sources.tap import filling, frames, matching
+from npast.sources.tap import filling, matching
 from npast.sources.tap.matching import Seeker
 from npast.sources.tap.runs import Run, Runs
 

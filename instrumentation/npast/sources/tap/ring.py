@@ -5,7 +5,7 @@ import struct
 import sys
 from importlib.util import find_spec
 
-from npast import health
+from npast.pipeline import health
 
 CAPACITY = 32 * 1024 * 1024  # A vocabulary is up to 4 MB, a prompt 4 bytes a token, a token 140.
 _HEADER = struct.Struct("=4Q")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from npast.protocol import frames
 from npast.record import Shift, Token, alternative, sampled_token
-from npast.sources.tap import frames
 
 _QUIET_NS = 1_000_000_000
 

@@ -1,0 +1,44 @@
+"""Say why a generation went wrong.
+
+A check is a pure function of the record, linear in its tokens, and silent without its evidence.
+Only a finding's `excerpt` may quote the request: the rest is shown even when content is off.
+"""
+
+from collections.abc import Callable
+
+from npast.analysis.findings import collapse, context, ending, engine, leaks, loops, prompts
+from npast.analysis.findings.case import Case
+from npast.analysis.findings.causes import link
+from npast.pipeline import health
+from npast.record import Finding, Generation
+
+# Likely causes come before their symptoms, since the first finding is read first.
+_CHECKS: dict[str, Callable[[Case], Finding | None]] = {
+    check.__name__: check
+    for check in (
+        engine.non_finite_logits,
+        context.prompt_truncated,
+        context.context_shift,
+        prompts.bos_mismatch,
+        engine.sampler_override,
+        leaks.special_token_leak,
+        collapse.degenerate_output,
+        loops.repetition_loop,
+        ending.empty_reply,
+        ending.length_cutoff,
+        prompts.cache_miss,
+        engine.cpu_fallback,
+    )
+}
+CODES = tuple(_CHECKS)
+
+
+def diagnose(generation: Generation) -> list[Finding]:
+    """What went wrong, with at most one finding for each of `CODES`."""
+    case = Case(generation)
+    findings = []
+    for check in _CHECKS.values():
+        with health.guard("findings"):
+            if finding := check(case):
+                findings.append(finding)
+    return link(findings)

@@ -1,0 +1,109 @@
+"""Find a collapse into white space, punctuation or backslashes.
+
+Tables, drawings and nested brackets also go a long way without a word, so length alone is not
+enough.
+"""
+
+import re
+
+from npast.analysis.findings.case import Case, Passage, known
+from npast.analysis.findings.remedies import context_size, more_context
+from npast.record import Finding
+
+BLANK_LINES = 16
+BACKSLASHES = 32
+PUNCTUATION = 96
+LINE_WIDTH = 400
+LAST_TOKENS = 32
+
+_SHORTEST = 12
+# A search may start only where a run does, or it would go over every short run many times.
+_WORDLESS = re.compile(rf"(?<![\W_])[\W_]{{{_SHORTEST},}}")
+# Not what lines are ruled with, nor emoji. The last entries stand for invalid bytes.
+_PUNCTUATION = re.compile(r"""[!"$%&'(),.;<>?@\[\]^`{}…。，！？\ufffd\udc80-\udcff]""")
+_EMPTY = re.compile(r"""(?:""|''|\[\]|\{\}),""")  # Items of a list, such as a blank board's.
+_CONTEXT = 40
+
+
+def degenerate_output(case: Case) -> Finding | None:
+    return _in_answer(case) or _in_earlier_answer(case)
+
+
+def _in_answer(case: Case) -> Finding | None:
+    answer = case.answer
+    if not (run := _collapse(answer.text, 0, len(answer.text)) or _endless(case)):
+        return None
+    return Finding(
+        code="degenerate_output",
+        token_index=answer.token_at(run.start()),
+        message=f"The answer collapses into {_describe(run[0])}.",
+        remedy=f"Use the model's own chat template ({case.controls.template}), keep "
+        f"{case.controls.repeat_penalty} near 1, and try a less quantised model file.",
+        evidence=known(characters=len(run[0]), to_end=run.end() == len(answer.text)),
+        excerpt=_excerpt(answer, run),
+    )
+
+
+def _in_earlier_answer(case: Case) -> Finding | None:
+    prompt, runtime = case.prompt, case.generation.runtime
+    runs = (_collapse(prompt.text, start, end) for start, end in case.earlier_answers)
+    if not (run := next(filter(None, runs), None)):
+        return None
+    return Finding(
+        code="degenerate_output",
+        message=f"An earlier answer collapses into {_describe(run[0])}, and the prompt feeds it "
+        f"back to the model.{context_size(runtime)}",
+        remedy="Take that answer out of the history. If the context shifted while it was "
+        f"written: {more_context(runtime, case.controls)}",
+        evidence=known(
+            characters=len(run[0]), in_prompt=True, prompt_index=prompt.token_at(run.start())
+        ),
+        excerpt=_excerpt(prompt, run),
+    )
+
+
+def _collapse(text: str, start: int, end: int) -> re.Match[str] | None:
+    """The first run without a word that no layout explains."""
+    fences, position = 0, start
+    for run in _WORDLESS.finditer(text, start, end):
+        if len(run[0]) < BLANK_LINES:
+            continue
+        fences += text.count("```", position, run.start())
+        position = run.start()
+        lines = run[0].split("\n")
+        if (
+            sum(not line.strip() for line in lines[1:-1]) >= BLANK_LINES
+            or max(map(len, lines)) >= LINE_WIDTH
+            or "\\" * BACKSLASHES in run[0]
+        ):
+            return run
+        in_code = fences % 2 or "```" in run[0]
+        if not in_code and len(_PUNCTUATION.findall(_EMPTY.sub("", run[0]))) >= PUNCTUATION:
+            return run
+    return None
+
+
+def _endless(case: Case) -> re.Match[str] | None:
+    """A last run of any kind, if it went on until the answer was cut off."""
+    answer = case.answer
+    if not case.cut_off or not (runs := list(_WORDLESS.finditer(answer.text))):
+        return None
+    run = runs[-1]
+    if run.end() < len(answer.text) or (first := answer.token_at(run.start())) is None:
+        return None
+    # Missing tokens may have been words.
+    seen = sum(not token.missing for token in case.generation.tokens[first:])
+    return run if seen >= (LAST_TOKENS if run.start() else _SHORTEST) else None
+
+
+def _describe(run: str) -> str:
+    visible = "".join(run.split())
+    if 2 * len(visible) < len(run):
+        kind = "white space"
+    else:
+        kind = "backslashes" if 2 * visible.count("\\") > len(visible) else "punctuation"
+    return f"{kind}: {len(run)} characters without a letter or a digit"
+
+
+def _excerpt(passage: Passage, run: re.Match[str]) -> str:
+    return passage.excerpt(run.start() - _CONTEXT, run.end())

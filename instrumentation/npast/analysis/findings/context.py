@@ -1,0 +1,65 @@
+"""Findings about a context that was too small."""
+
+from npast.analysis.findings.case import Case, counted, known
+from npast.analysis.findings.remedies import context_size, more_context
+from npast.record import Finding, Generation
+
+
+def context_shift(case: Case) -> Finding | None:
+    generation = case.generation
+    if not (shifts := generation.shifts):
+        return None
+    runtime, prompt_count = generation.runtime, generation.prompt.count
+    sizes = [shift.discarded for shift in shifts if shift.discarded is not None]
+    discarded = sum(sizes) if len(sizes) == len(shifts) else None
+    kept = min((shift.kept for shift in shifts if shift.kept is not None), default=None)
+    # Engines keep one token for BOS whatever they are told, and that saves no instruction.
+    start_lost = None if kept is None else kept <= 1
+
+    times = "" if len(shifts) == 1 else f" {len(shifts)} times"
+    amount = "part of it was" if discarded is None else f"{discarded} tokens were"
+    loss = ""
+    if start_lost:
+        loss = ", the start of the prompt among them" if discarded else ", from the prompt's start"
+    elif kept is not None:
+        spared = prompt_count is not None and kept >= prompt_count
+        loss = "; the prompt was kept" if spared else f"; the first {kept} were kept"
+    remedy = more_context(runtime, case.controls)
+    if start_lost and case.controls.keep:
+        remedy += f" {case.controls.keep.format('N')} protects the prompt's first N tokens."
+    return Finding(
+        code="context_shift",
+        token_index=shifts[0].token_index,
+        message=f"The context filled up{times} and {amount} discarded{loss}."
+        + context_size(runtime),
+        remedy=remedy,
+        evidence=known(shifts=len(shifts), discarded=discarded, kept=kept, start_lost=start_lost)
+        | _sizes(generation),
+    )
+
+
+def prompt_truncated(case: Case) -> Finding | None:
+    generation = case.generation
+    sent, used = generation.prompt.original_count, generation.prompt.count
+    if sent is None:
+        return None
+    if generation.outcome == "rejected":
+        used, message = None, f"The prompt of {sent} tokens did not fit, so it was refused."
+    elif used is None:
+        message = f"The prompt of {sent} tokens did not fit, so it was cut."
+    elif used < sent:
+        lost = counted(sent - used, "token")
+        message = f"The prompt was cut from {sent} tokens to {used}: the model never saw {lost}."
+    else:
+        return None
+    return Finding(
+        code="prompt_truncated",
+        message=message + context_size(generation.runtime),
+        remedy=more_context(generation.runtime, case.controls, sent),
+        evidence=known(sent=sent, used=used) | _sizes(generation),
+    )
+
+
+def _sizes(generation: Generation) -> dict[str, int | float]:
+    runtime = generation.runtime
+    return known(n_ctx=runtime.n_ctx, n_ctx_train=runtime.n_ctx_train, n_slots=runtime.n_slots)

@@ -1,0 +1,137 @@
+"""Findings about an answer that ended too soon."""
+
+import re
+
+from npast.analysis.findings.case import Case, counted, known
+from npast.analysis.findings.remedies import context_size, more_context
+from npast.record import Finding, Generation, StopCause, spell
+
+# How each part opens and closes. One that only the end token closes has no second entry.
+_REASONING = (
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<|channel|>analysis", "<|end|>"),
+)
+_TOOL_CALLS = (
+    ("<tool_call>", "</tool_call>"),
+    ("<function=", "</function>"),
+    ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"),
+    (" to=functions.", "<|call|>"),
+    ("[TOOL_CALLS]", None),
+    ("<|python_tag|>", None),
+)
+_BARE_CALL = re.compile(r'[\s\[]*+\{\s*+"(?:name|tool_calls?)"')
+_MOST_BLANK_TOKENS = 32
+_LIMITS = ("max_tokens", "context_full")
+
+
+def length_cutoff(case: Case) -> Finding | None:
+    generation = case.generation
+    limit, count = generation.settings.max_tokens, len(generation.tokens)
+    cause = generation.stop_cause or _inferred_limit(generation)
+    if generation.finish_reason != "length" and generation.stop_cause not in _LIMITS:
+        return None
+    # Whoever asks for one token is classifying or warming the cache, and wants no more.
+    if limit is not None and limit <= 1:
+        return None
+    after = f" after {counted(count, 'token')}" if count else ""
+    in_tool_call = _in_tool_call(case)
+    in_reasoning = not in_tool_call and _in_reasoning(case)
+    if in_tool_call:
+        after += ", inside a tool call, which is left incomplete"
+    elif in_reasoning:
+        after += ", while the model was still reasoning"
+    raise_limit = f"Raise {case.controls.max_tokens}."
+    raise_context = more_context(generation.runtime, case.controls)
+    if cause == "max_tokens":
+        message, remedy = f"max_tokens ended the answer{after}.", raise_limit
+    elif cause == "context_full":
+        message = f"A full context ended the answer{after}.{context_size(generation.runtime)}"
+        remedy = raise_context
+    else:
+        message = f"max_tokens or a full context ended the answer{after}."
+        remedy = f"{raise_limit} If that was not reached: {raise_context}"
+    return Finding(
+        code="length_cutoff",
+        token_index=count - 1 if count else None,
+        message=message,
+        remedy=remedy,
+        evidence=known(
+            tokens=count or None,
+            max_tokens=limit,
+            prompt_tokens=generation.prompt.count,
+            n_ctx=generation.runtime.n_ctx,
+            in_reasoning=in_reasoning or None,
+            in_tool_call=in_tool_call or None,
+        ),
+    )
+
+
+def _inferred_limit(generation: Generation) -> StopCause | None:
+    count, limit = len(generation.tokens), generation.settings.max_tokens
+    n_ctx, prompt_count = generation.runtime.n_ctx, generation.prompt.count
+    if limit is not None and count >= limit:
+        return "max_tokens"
+    # Engines differ by one in where they call the context full.
+    if n_ctx and prompt_count and not generation.shifts and prompt_count + count >= n_ctx - 1:
+        return "context_full"
+    return None
+
+
+def _in_reasoning(case: Case) -> bool:
+    # Some templates open the reasoning themselves, as the prompt's last words.
+    lead = case.prompt.text.rstrip()
+    text = next((start for start, _ in _REASONING if lead.endswith(start)), "") + case.answer.text
+    return bool(case.answer.text) and any(_is_open(text, *pair) for pair in _REASONING)
+
+
+def _in_tool_call(case: Case) -> bool:
+    text = case.answer.text
+    if case.generation.settings.tools and _BARE_CALL.match(text):
+        return True
+    return any(_is_open(text, *pair) for pair in _TOOL_CALLS)
+
+
+def _is_open(text: str, start: str, end: str | None) -> bool:
+    return start in text and (end is None or end not in text.rpartition(start)[2])
+
+
+def empty_reply(case: Case) -> Finding | None:
+    generation, tokens = case.generation, case.generation.tokens
+    # Nothing to insert is a fair answer to an infill.
+    if generation.finish_reason != "stop" or generation.route == "/infill":
+        return None
+    if not 0 < len(tokens) <= _MOST_BLANK_TOKENS or any(t.text is None for t in tokens[:-1]):
+        return None
+    last, stop = tokens[-1], None
+    if generation.stop_cause == "end_token" or (generation.stop_cause is None and last.special):
+        if spell(tokens[:-1]).strip() or (generation.text or "").strip():
+            return None
+        chance = "" if last.prob is None else f", with a probability of {last.prob:.1%}"
+        message = f"The reply is empty: the end token came before any text{chance}."
+        remedy = (
+            "End the prompt where the answer begins, as the model's chat template does "
+            f"({case.controls.template})."
+        )
+    elif stop := _leading_stop(case):
+        message = "The reply is empty: a stop string matched before any text."
+        remedy = f"Take that string out of {case.controls.stop}, or make it longer."
+    else:
+        return None
+    return Finding(
+        code="empty_reply",
+        token_index=last.index,
+        message=message,
+        remedy=remedy,
+        evidence=known(tokens=len(tokens), end_prob=None if stop else last.prob),
+        excerpt=stop,
+    )
+
+
+def _leading_stop(case: Case) -> str | None:
+    """A stop string with nothing but white space before it."""
+    text = case.answer.text
+    blank = len(text) - len(text.lstrip())
+    stops = case.generation.settings.stop
+    return next((stop for stop in stops if stop and 0 <= text.find(stop) <= blank), None)

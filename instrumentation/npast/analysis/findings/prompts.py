@@ -1,0 +1,72 @@
+"""Findings about how the prompt was put together."""
+
+from npast.analysis.findings.case import Case, known
+from npast.analysis.findings.markers import BOS_TEXTS
+from npast.record import Finding, spell
+
+LONG_PROMPT = 256
+_EXCERPT_TOKENS = 12
+
+
+def bos_mismatch(case: Case) -> Finding | None:
+    prompt, runtime = case.generation.prompt, case.generation.runtime
+    # A log may show only the end of a prompt.
+    if not prompt.tokens or (prompt.count or 0) > len(prompt.tokens):
+        return None
+    by_id = runtime.bos_id is not None and prompt.tokens[0].id is not None
+    leading = 0
+    for piece in prompt.tokens:
+        if not (piece.id == runtime.bos_id if by_id else piece.text in BOS_TEXTS):
+            break
+        leading += 1
+    if leading > 1:
+        message = f"The prompt starts with {leading} BOS tokens; the model was trained with one."
+        remedy = "Take BOS out of the prompt's text or the chat template: the engine adds its own."
+    elif leading == 0 and by_id and runtime.add_bos:
+        message = "The prompt does not start with BOS, which this model was trained to expect."
+        remedy = (
+            "Put BOS first in a prompt of token ids, or send text and let the engine add it. "
+            "A custom chat template must start with bos_token."
+        )
+    else:
+        return None
+    return Finding(
+        code="bos_mismatch",
+        message=message,
+        remedy=remedy,
+        evidence=known(bos_tokens=leading),
+        excerpt=spell(prompt.tokens[:_EXCERPT_TOKENS]) or None,
+    )
+
+
+def cache_miss(case: Case) -> Finding | None:
+    prompt = case.generation.prompt
+    divergence, count, cached = prompt.divergence, prompt.count, prompt.cached
+    if divergence is None or count is None or cached is None:
+        return None
+    index = divergence.index
+    # What the engine found in some other cache cost nothing.
+    wasted = min(divergence.shared_after, count - cached)
+    # Below half, this is another conversation that shares some boilerplate.
+    if wasted < max(LONG_PROMPT, count / 2):
+        return None
+    prompt_ms = case.generation.timings.prompt_ms
+    took = f", in {prompt_ms:.0f} ms" if prompt_ms else ""
+    remedy = "Keep the prompt's start the same, and move what changes, such as a time, to its end."
+    if reuse := case.controls.cache_reuse:
+        remedy += f" If old turns are dropped instead, {reuse} keeps the rest."
+    now, before = spell(prompt.tokens[index : index + _EXCERPT_TOKENS]), divergence.previous_text
+    return Finding(
+        code="cache_miss",
+        message=f"The prompt differs from the one before at its token {index}, so {count - cached} "
+        f"of {count} tokens were processed{took}, though {wasted} of them had not changed.",
+        remedy=remedy,
+        evidence=known(
+            prompt_index=index,
+            prompt_tokens=count,
+            cached=cached,
+            unchanged=wasted,
+            prompt_ms=prompt_ms,
+        ),
+        excerpt=f"{before} → {now}" if before and now else None,
+    )

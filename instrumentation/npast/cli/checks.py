@@ -1,0 +1,158 @@
+"""Check each part of an installation, and say how to mend it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from npast.errors import UserError
+from npast.native import gpu
+from npast.sinks.otel import transport
+from npast.sources.tap.ring import Ring, why_no_tap
+from npast.store import Store
+
+_SECONDS = 60
+_PYTHON_ENGINE = "import llama_cpp as l; print(l.__version__, bool(l.llama_supports_gpu_offload()))"
+_DEVICE = re.compile(r"^\s+(?!BLAS|CPU)\w+: (.+?) \(\d+ MiB", re.MULTILINE)
+
+
+class Check(NamedTuple):
+    part: str
+    # "absent" is a part that is not in use, which is no fault.
+    state: Literal["ok", "absent", "failed"]
+    detail: str
+    mend: str = ""
+
+
+def checks(db: Path, llama_server: str) -> Iterator[Check]:
+    offloads: dict[str, bool] = {}
+    engines = [_python_engine(offloads), *_llama_server(llama_server, offloads)]
+    yield from engines
+    if all(check.state == "absent" for check in engines):
+        yield Check("engine", "failed", "there is none to trace", "Install one of the two above.")
+    yield from _gpu(offloads)
+    yield _store(db)
+    yield _otlp()
+
+
+def _run(*command: str, env: dict[str, str] | None = None) -> tuple[bool, str]:
+    """Apart from this process, since a broken engine can crash it."""
+    try:
+        done = subprocess.run(
+            command,
+            env=os.environ | (env or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    return done.returncode == 0, done.stdout.decode(
+        errors="replace"
+    ).strip() or f"exit code {done.returncode}"
+
+
+def _python_engine(offloads: dict[str, bool]) -> Check:
+    name = "llama-cpp-python"
+    if find_spec("llama_cpp") is None:
+        return Check(
+            name, "absent", "not installed", "For `serve` and `demo`: pip install '.[llama]'"
+        )
+    worked, output = _run(sys.executable, "-c", _PYTHON_ENGINE)
+    last = output.splitlines()[-1]
+    if not worked:
+        return Check(name, "failed", last, f"pip install --force-reinstall --no-cache-dir {name}")
+    offloads[name] = last.endswith("True")
+    return Check(name, "ok", f"version {last.split()[0]}")
+
+
+def _llama_server(name: str, offloads: dict[str, bool]) -> Iterator[Check]:
+    if (program := shutil.which(name)) is None:
+        mend = "For `run`: put it on the PATH, or name it with --llama-server."
+        yield Check(
+            "llama-server", "absent" if name == "llama-server" else "failed", f"no {name}", mend
+        )
+        return
+    reason = why_no_tap()
+    ring = None if reason else Ring()
+    worked, output = _run(program, "--version", env=ring.environment(0) if ring else None)
+    if not worked:
+        yield Check("llama-server", "failed", output.splitlines()[-1], "Reinstall llama.cpp.")
+        return
+    version = re.search(r"^version: .*", output, re.MULTILINE)
+    yield Check("llama-server", "ok", f"{program}, {version[0] if version else 'version unknown'}")
+    offloads["llama-server"] = bool(_DEVICE.search(_run(program, "--list-devices")[1]))
+    if ring and ring.attached:
+        yield Check("tap", "ok", "it loads into this llama-server")
+    elif ring:
+        mend = "Build llama.cpp with -DBUILD_SHARED_LIBS=ON. Until then, `run` captures over HTTP."
+        yield Check("tap", "failed", "this llama-server is static, or too old", mend)
+    elif sys.platform == "linux":
+        yield Check("tap", "failed", str(reason), "Install a C compiler, then npast again.")
+    else:
+        yield Check("tap", "absent", str(reason), "`run` captures over HTTP here.")
+
+
+def _gpu(offloads: dict[str, bool]) -> Iterator[Check]:
+    cards = ", ".join(gpu.names())
+    mends = {
+        "llama-cpp-python": 'CMAKE_ARGS="-DGGML_CUDA=on" pip install --force-reinstall '
+        "--no-cache-dir llama-cpp-python",
+        "llama-server": "Use a CUDA or Vulkan build of llama.cpp.",
+    }
+    if not cards and not any(offloads.values()):
+        yield Check("GPU offload", "absent", "no GPU found", "If there is one, check its driver.")
+        return
+    for name, able in offloads.items():
+        if able:
+            yield Check("GPU offload", "ok", f"{name} can use {cards or 'the GPU'}")
+        else:
+            yield Check(
+                "GPU offload", "failed", f"{name} cannot use {cards or 'the GPU'}", mends[name]
+            )
+
+
+def _store(db: Path) -> Check:
+    store = Store(db)
+    try:
+        store.verify()
+        count = store.count()
+    except UserError as error:
+        return Check("store", "failed", str(error))
+    folder = next(folder for folder in store.path.parents if folder.exists())
+    paths = [folder, store.path] if store.path.exists() else [folder]
+    if not folder.is_dir() or not all(os.access(path, os.W_OK) for path in paths):
+        return Check(
+            "store", "failed", f"cannot write {store.path}", "Name another with --db or NPAST_DB."
+        )
+    if shutil.disk_usage(folder).free < 10_000_000:
+        return Check("store", "failed", f"the disk of {store.path} is full", "Free some space.")
+    return Check("store", "ok", f"{store.path}, {count:,} stored")
+
+
+def _otlp() -> Check:
+    part = "OTLP endpoint"
+    if not transport.is_configured():
+        return Check(
+            part, "absent", "none is set", "To send spans, set OTEL_EXPORTER_OTLP_ENDPOINT."
+        )
+    try:
+        sender = transport.open_transport()
+    except UserError as error:
+        return Check(part, "failed", str(error))
+    # A request that holds an empty list of spans, and so leaves nothing behind.
+    accepted = sender.send(b"\x0a\x00")
+    sender.close()
+    if accepted:
+        return Check(part, "ok", "it accepts spans")
+    mend = (
+        "Start it, and check OTEL_EXPORTER_OTLP_ENDPOINT and _HEADERS. Port 4318 is for HTTP; "
+        "4317 needs OTEL_EXPORTER_OTLP_PROTOCOL=grpc."
+    )
+    return Check(part, "failed", "it is down, or refuses spans", mend)

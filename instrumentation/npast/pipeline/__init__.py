@@ -1,0 +1,1 @@
+"""The one way from a source to the sinks."""

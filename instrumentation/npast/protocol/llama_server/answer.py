@@ -1,0 +1,78 @@
+"""What a response says about one answer as a whole, apart from its tokens."""
+
+from collections import defaultdict
+
+from npast.protocol.llama_server.updates import Update
+from npast.protocol.loose import Json, mapping, whole
+from npast.protocol.settings import read_settings
+from npast.record import Failure, Generation
+
+
+class Answer:
+    """Keeps `generation` up to date. With `n` or a list of prompts, a request has several."""
+
+    def __init__(self, generation: Generation) -> None:
+        self.generation = generation
+        self.count: int | None = None  # Of all its tokens, once the server has said so.
+        self.begun = False
+        self.final = False
+        self.error: Failure | None = None
+        self.details: Json = {}
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+
+    @property
+    def texts(self) -> list[str]:
+        """Its reasoning, its content and its tool calls' arguments, as far as it has them."""
+        return ["".join(parts) for parts in self._texts.values()]
+
+    def add(self, update: Update) -> None:
+        generation, prompt = self.generation, self.generation.prompt
+        if update.error:
+            self.error = update.error
+            prompt.original_count = whole(update.details.get("n_prompt_tokens")) or None
+            generation.runtime.n_ctx = (
+                whole(update.details.get("n_ctx")) or generation.runtime.n_ctx
+            )
+            return
+        for kind, text in update.texts.items():
+            if text:
+                self._texts[kind].append(text)
+        self.begun = self.begun or bool(self._texts or update.entries or update.final)
+        generation.response_id = generation.response_id or update.response_id
+        if update.prompt_count is not None:
+            prompt.count = update.prompt_count
+        if update.cached is not None:
+            prompt.cached = update.cached
+        if update.prompt_ms is not None:
+            generation.timings.prompt_ms = update.prompt_ms
+        if update.final:
+            self._end(update)
+
+    def _end(self, update: Update) -> None:
+        generation = self.generation
+        self.final = True
+        self.count = whole(update.count, self.count)
+        generation.finish_reason = update.finish_reason or generation.finish_reason
+        generation.stop_cause = update.stop_cause or generation.stop_cause
+        if update.predict_ms is not None:
+            generation.timings.predict_ms = update.predict_ms
+        if update.details:
+            self.details = update.details
+            generation.slot = whole(self.details.get("id_slot"), self.details.get("slot_id"))
+            settings = mapping(self.details.get("generation_settings"))
+            read_settings(settings, generation.settings)
+            generation.runtime.n_ctx = whole(settings.get("n_ctx")) or generation.runtime.n_ctx
+
+    def explain_ending(self) -> None:
+        """Say which limit was reached, once the tokens are complete."""
+        generation = self.generation
+        if not self.final or generation.stop_cause or not generation.tokens:
+            return
+        limit, n_ctx = generation.settings.max_tokens, generation.runtime.n_ctx
+        if generation.finish_reason in ("length", None):
+            if limit and len(generation.tokens) >= limit:
+                generation.finish_reason, generation.stop_cause = "length", "max_tokens"
+            elif n_ctx and (generation.tokens[-1].n_past or 0) + 1 >= n_ctx:
+                generation.finish_reason, generation.stop_cause = "length", "context_full"
+        elif any(stop and stop in generation.answer_text for stop in generation.settings.stop):
+            generation.stop_cause = "stop_string"

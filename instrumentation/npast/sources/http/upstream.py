@@ -1,0 +1,178 @@
+"""The connection to llama-server, and what npast asks of it on its own account."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+from prometheus_client import Metric
+from prometheus_client.parser import text_string_to_metric_families
+from yarl import URL
+
+from npast.errors import UserError
+from npast.protocol.loose import Json, decode, mapping, mappings, octets, string, whole
+from npast.record import Piece, Runtime, model_name, piece_text
+
+FAILURES = (aiohttp.ClientError, OSError, TimeoutError)
+_ASK_SECONDS = 10
+_SCRAPE_SECONDS = 2
+_FRESH_SECONDS = 2
+
+# If set, it is told the local port of this task's connection.
+port_listener: ContextVar[Callable[[int], None] | None] = ContextVar("port_listener", default=None)
+
+Headers = Mapping[str, str]
+
+
+@dataclass
+class Facts:
+    """What the server says about its model."""
+
+    name: str | None = None
+    runtime: Runtime = field(default_factory=Runtime)
+    defaults: Json = field(default_factory=dict)  # Sampling settings.
+    pieces: dict[int, Piece] = field(default_factory=dict)
+    identity: object = None
+    asked_at: float = 0
+
+
+def parse_url(text: str) -> URL:
+    """Also as users paste it: without a scheme, or with the `/v1` of an OpenAI client's."""
+    try:
+        url = URL(text.strip() if "://" in text else f"http://{text.strip()}")
+        if url.scheme not in ("http", "https") or not url.host or not url.port:
+            raise ValueError
+    except ValueError:
+        raise UserError("URL must be a server's address, such as http://127.0.0.1:8080") from None
+    if url.user or url.password:
+        raise UserError("URL must hold no credentials; clients send their own, or use --api-key")
+    return url.with_path(url.path.rstrip("/").removesuffix("/v1"))
+
+
+class Upstream:
+    """`prefix` is the server's `--api-prefix`, and `key` opens it to npast's own questions."""
+
+    def __init__(self, url: URL, key: str | None = None, prefix: str = "") -> None:
+        self.url = str(url).rstrip("/")
+        self.prefix = prefix
+        self.router = False
+        self.wants_key = False
+        self._credentials = {"authorization": f"Bearer {key}"} if key else {}
+        self._facts: dict[str, Facts] = {}
+
+    async def __aenter__(self) -> None:
+        # A new connection each time: the server can close a used one without an answer.
+        connector = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_open_socket)
+        self.session = aiohttp.ClientSession(
+            connector=connector,
+            auto_decompress=False,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_ASK_SECONDS),
+        )
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.session.close()
+
+    async def ask(self, path: str, headers: Headers, body: Json | None = None) -> Json:
+        """With a client's credentials if it gave any. Empty if the server does not answer."""
+        return mapping(decode(await self._fetch(path, headers, body, _ASK_SECONDS)))
+
+    def known(self, model: str | None) -> Facts:
+        """The latest facts, without asking. Only a router has more than one model."""
+        return self._facts.get(self._key(model)) or Facts()
+
+    async def facts(self, headers: Headers, model: str | None = None) -> Facts:
+        known = self.known(model)
+        if time.monotonic() < known.asked_at + _FRESH_SECONDS:
+            return known
+        known.asked_at = time.monotonic()
+        if not self.router or not model:
+            props = await self.ask("/props", headers)
+            self.router = props.get("role") == "router" if props else self.router
+        if self.router:
+            query = urlencode({"model": model or "", "autoload": "false"})
+            props = await self.ask(f"/props?{query}", headers) if model else {}
+        settings = mapping(props.get("default_generation_settings"))
+        identity = [props.get(name) for name in ("model_path", "model_alias", "total_slots")]
+        if not settings or known.identity == (identity, settings):
+            return known
+        facts = await self._describe(props, settings, headers, model)
+        facts.identity, facts.asked_at = (identity, settings), time.monotonic()
+        self._facts[self._key(model)] = facts
+        return facts
+
+    async def tokenize(self, content: Any, headers: Headers, model: str | None) -> list[Piece]:
+        body = {"content": content, "add_special": True, "with_pieces": True, "model": model}
+        pieces = []
+        for token in mappings((await self.ask("/tokenize", headers, body)).get("tokens")):
+            text, hex = piece_text(octets(token.get("piece")) or b"")
+            pieces.append(Piece(id=whole(token.get("id")), text=text, hex=hex))
+        return pieces
+
+    async def metrics(self) -> list[Metric]:
+        """The server's own series, if it offers them. A scrape would wake it, so it may sleep."""
+        props = mapping(decode(await self._fetch("/props", {}, None, _SCRAPE_SECONDS / 2)))
+        if props.get("is_sleeping") or props.get("endpoint_metrics") is False or self.router:
+            return []
+        text = await self._fetch("/metrics", {}, None, _SCRAPE_SECONDS)
+        try:
+            families = {m.name: m for m in text_string_to_metric_families(text.decode())}
+        except Exception:  # The parser raises several kinds.
+            return []
+        return [family for name, family in families.items() if name.startswith("llamacpp")]
+
+    async def _describe(
+        self, props: Json, settings: Json, headers: Headers, model: str | None
+    ) -> Facts:
+        listed, end, empty = await asyncio.gather(
+            self.ask("/v1/models", headers),
+            self.tokenize(string(props.get("eos_token")) or "", headers, model),
+            self.tokenize("", headers, model),  # It shows whether BOS is added.
+        )
+        meta = {} if self.router else mapping([*mappings(listed.get("data")), {}][0].get("meta"))
+        path = string(props.get("model_alias")) or string(props.get("model_path")) or ""
+        add_bos = bool(empty) and empty[0].text == props.get("bos_token")
+        runtime = Runtime(
+            version=string(props.get("build_info")),
+            n_ctx=whole(settings.get("n_ctx")) or None,
+            n_ctx_train=whole(meta.get("n_ctx_train")),
+            n_slots=whole(props.get("total_slots")),
+            n_vocab=whole(meta.get("n_vocab")),
+            add_bos=add_bos if end else None,
+            bos_id=empty[0].id if add_bos else None,
+        )
+        pieces = {piece.id: piece for piece in end if piece.id is not None}
+        return Facts(model_name(path) or None, runtime, mapping(settings.get("params")), pieces)
+
+    def _key(self, model: str | None) -> str:
+        return model or "" if self.router else ""
+
+    async def _fetch(self, path: str, headers: Headers, body: Json | None, seconds: float) -> bytes:
+        given = {name: headers[name] for name in ("authorization", "x-api-key") if name in headers}
+        try:
+            async with self.session.request(
+                "GET" if body is None else "POST",
+                self.url + self.prefix + path,
+                json=body,
+                headers=given or self._credentials,
+                timeout=aiohttp.ClientTimeout(total=seconds),
+                allow_redirects=False,
+            ) as response:
+                self.wants_key |= response.status == 401
+                return await response.read() if response.status == 200 else b""
+        except (*FAILURES, ValueError):
+            return b""
+
+
+def _open_socket(address: tuple[Any, ...]) -> socket.socket:
+    opened = socket.socket(*address[:3])
+    if listener := port_listener.get():
+        opened.bind((address[4][0], 0))  # Only for a server on this machine.
+        listener(opened.getsockname()[1])
+    return opened

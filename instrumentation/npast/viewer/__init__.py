@@ -1,5 +1,0 @@
-"""The web viewer: a static page, and the JSON that it reads from the store."""
-
-from npast.viewer.routes import viewer_routes
-
-__all__ = ["viewer_routes"]

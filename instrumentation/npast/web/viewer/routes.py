@@ -1,0 +1,95 @@
+"""Everything under `/npast/`: the page's files, which are public, and the JSON, which is not."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, Router
+from starlette.staticfiles import StaticFiles
+
+from npast.analysis.compare import compare
+from npast.store import NotFound, Store, StoreError
+from npast.web.bodies import Refusal, json_response
+from npast.web.listen import Listen
+from npast.web.viewer.guard import Guard
+from npast.web.viewer.share import STATIC, shared_page
+
+MAX_PAGE = 500
+_NO_STORE = "this server keeps no store. Start it without --no-store."
+
+
+def viewer_routes(store_path: Path | None, listen: Listen) -> list[BaseRoute]:
+    """`store_path` is `None` on a server that keeps no store."""
+
+    def api(path: str, read: Callable[[Store, Request], Any]) -> Route:
+        # Not async, so that it runs on a thread and holds up no stream.
+        def endpoint(request: Request) -> Response:
+            try:
+                listen.check(request.headers)
+                if store_path is None:
+                    raise Refusal(503, _NO_STORE)
+                result = read(Store(store_path), request)
+            except Refusal as refusal:
+                return refusal.response()
+            except (NotFound, StoreError) as error:
+                message = str(error).encode(errors="backslashreplace").decode()
+                return Refusal(404 if isinstance(error, NotFound) else 503, message).response()
+            return result if isinstance(result, Response) else json_response(result)
+
+        return Route(f"/api{path}", endpoint)
+
+    def page(_: Request) -> Response:
+        return FileResponse(STATIC / "index.html")
+
+    routes = [
+        *(Route(path, page) for path in ("/", "/g/{id:path}", "/compare")),
+        api("/about", lambda _store, _request: {"jaeger_url": listen.jaeger_url}),
+        api("/generations", _list),
+        api("/generations/{id:path}", _generation),
+        api("/compare", _compare),
+        api("/share/{id:path}", _share),
+        Mount("/static", StaticFiles(directory=STATIC)),
+    ]
+    return [
+        Route("/npast", RedirectResponse("/npast/")),
+        Mount("/npast", Guard(Router(routes), listen)),
+    ]
+
+
+def _number(request: Request, name: str) -> int | None:
+    text = request.query_params.get(name)
+    if text and not (text.isascii() and text.isdecimal() and len(text) < 19):
+        raise Refusal(400, f"{name} must be a whole number")
+    return int(text) if text else None
+
+
+def _list(store: Store, request: Request) -> dict[str, Any]:
+    query = request.query_params
+    summaries = store.summaries(
+        search=query.get("search"),
+        model=query.get("model"),
+        finding=query.get("finding"),
+        outcome=query.get("outcome"),
+        before=_number(request, "before"),
+        limit=min(_number(request, "limit") or 50, MAX_PAGE),
+    )
+    return {"generations": summaries, "models": store.models(), "findings": store.finding_codes()}
+
+
+def _generation(store: Store, request: Request) -> Any:
+    with_prompt = request.query_params.get("prompt") != "0"
+    return store.get(
+        request.path_params["id"], start=_number(request, "start") or 0, prompt=with_prompt
+    )
+
+
+def _compare(store: Store, request: Request) -> dict[str, Any]:
+    a, b = (store.get(request.query_params.get(side, "")) for side in "ab")
+    return {"a": a, "b": b, "comparison": compare(a, b)}
+
+
+def _share(store: Store, request: Request) -> Response:
+    page = shared_page(store.get(request.path_params["id"]))
+    return HTMLResponse(page, headers={"content-disposition": "attachment"})

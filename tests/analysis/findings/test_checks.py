@@ -1,0 +1,61 @@
+import re
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.false_findings import false_findings, labelled
+from npast.analysis.findings import CODES, diagnose
+from npast.record import Piece, Prompt, Runtime, Shift, piece_text, to_json
+from tests.support.records import make_generation, make_token
+
+PARTS = [
+    b"\n" * 9,
+    b"\\" * 20,
+    b"!?" * 30,
+    b"\xf0",
+    b"```",
+    b"<|eot_id|>",
+    b"<|im_start|>assistant",
+    b"<|im_start|>",
+    b"<think>",
+    b"1",
+    b" secret words again" * 4,
+    b"",
+]
+PIECES = st.lists(st.sampled_from(PARTS), max_size=40)
+
+
+@given(PIECES, PIECES, st.sampled_from(["stop", "length", None]), st.booleans())
+def test_any_text_is_diagnosed_purely_and_only_excerpts_quote_it(asked, answered, reason, shifted):
+    def fields(data):
+        return dict(zip(("text", "hex"), piece_text(data), strict=True))
+
+    generation = make_generation(
+        prompt=Prompt(tokens=tuple(Piece(**fields(data)) for data in asked)),
+        tokens=[make_token(index, **fields(data)) for index, data in enumerate(answered)],
+        finish_reason=reason,
+        shifts=[Shift()] * shifted,
+    )
+    before = to_json(generation)
+    findings = diagnose(generation)
+    assert (to_json(generation), diagnose(generation)) == (before, findings)
+    for finding in findings:
+        assert finding.token_index is None or 0 <= finding.token_index < len(answered)
+        assert not re.search("secret|eot_id", finding.message + finding.remedy)
+
+
+def test_a_model_on_its_gpu_or_with_no_word_on_offload_is_no_fallback():
+    for layers in (31, 4, None):
+        runtime = Runtime(gpus=("Card",), gpu_layers=layers, gpu_build=True)
+        assert diagnose(make_generation(runtime=runtime)) == []
+
+
+def test_at_most_2_of_200_healthy_generations_get_a_finding():
+    assert len(labelled(healthy=True)) >= 200
+    assert len(false_findings()) <= 2
+
+
+def test_the_docs_explain_every_code():
+    page = (Path(__file__).parents[3] / "docs/findings.md").read_text()
+    assert sorted(re.findall(r"^### `(\w+)`", page, re.M)) == sorted(CODES)

@@ -1,0 +1,169 @@
+"""`npast run` as a stand-in for the server's own command."""
+
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import urllib.request
+
+import psutil
+import pytest
+
+from tests.support import llama_server as real
+from tests.support import programs
+from tests.support.processes import NPAST, eventually, free_port, npast, running
+from tests.support.servers import Server, npast_server, open_request
+from tests.web.proxy.requests import ROUTES
+
+LONG = {"prompt": "1, 2, 3,", "n_predict": 1500, "temperature": 0, "stream": True}
+
+
+def engine_of(server):
+    [child] = psutil.Process(server.process.pid).children()
+    return child
+
+
+def gone(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+def test_the_servers_own_host_port_key_and_prefix_keep_their_meaning(model_path, db):
+    port = free_port()
+    url, key = f"http://127.0.0.2:{port}", {"authorization": "Bearer two"}
+    own = "--host", "127.0.0.2", "--port", port, "--api-key", "one,two", "--api-prefix", "/llm"
+    command = [*NPAST, "run", "--db", db, "--", *real.command(model_path, *own)]
+    with running(command, f"{url}/metrics") as process:
+        server, (path, body) = Server(process, url, db), ROUTES["/completion"]
+        eventually(lambda: server.call("/llm/health", headers=key).status == 200)
+        assert server.call(f"/llm{path}", body).json["error"]["message"] == "Invalid API Key"
+        assert server.call("/npast/api/generations").status == 401
+        record = server.record(server.call(f"/llm{path}", body, headers=key))
+        assert (record.capture, len(record.tokens), record.runtime.n_ctx) == ("engine", 6, 2048)
+        listening = [c.laddr for c in engine_of(server).net_connections() if c.status == "LISTEN"]
+        assert [address.ip for address in listening] == ["127.0.0.1"]
+
+
+def test_its_tls_files_and_a_socket_file_move_to_the_proxy(model_path, tmp_path):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
+    subject = "-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"
+    make = "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject
+    subprocess.run([*make, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    own = "--port", port, "--ssl-key-file", key, "--ssl-cert-file", certificate
+    with running([*NPAST, "run", "--", *real.command(model_path, *own)]) as process:
+        eventually(lambda: "listening on https" in process.output)
+        trust = ssl.create_default_context(cafile=certificate)
+        with urllib.request.urlopen(f"https://127.0.0.1:{port}/metrics", context=trust) as response:
+            assert b"npast_" in response.read()
+
+    path = tmp_path / "s.sock"
+    with running([*NPAST, "run", "--", *real.command(model_path, "--host", path)]) as process:
+        eventually(lambda: "listening on unix:" in process.output)
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(path))
+            connection.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            assert connection.recv(12) == b"HTTP/1.1 200"
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGINT, 0), (signal.SIGTERM, 0), (signal.SIGUSR1, 138)]
+)
+def test_a_signal_reaches_the_server_and_its_exit_code_comes_back(run, number, code):
+    with run() as server:
+        engine = engine_of(server)
+        server.call(*ROUTES["/completion"])
+        server.process.send_signal(number)
+        assert server.process.wait(60) == code
+    assert gone(engine)
+    assert [len(generation.tokens) for generation in server.store.generations()] == [6]
+
+
+def test_killing_npast_leaves_no_child(run):
+    with run() as server:
+        engine = engine_of(server)
+        server.process.kill()
+        eventually(lambda: gone(engine))
+
+
+def test_a_crash_of_the_engine_keeps_every_token_up_to_it(run):
+    with run() as server, open_request(f"{server.url}/completion", LONG) as connection:
+        eventually(lambda: server.metric("npast_predicted_tokens_total") > 5)
+        engine_of(server).send_signal(signal.SIGSEGV)
+        received = connection.makefile("rb").read()
+        assert server.process.wait(60) == 139
+    [record] = server.store.generations()
+    assert record.outcome == "interrupted"
+    assert b"went away in mid-response" in received
+    assert 0 <= len(record.tokens) - received.count(b'"stop":false') <= 2
+
+
+def test_a_server_that_cannot_start_says_why_itself(tmp_path):
+    done = npast("run", "--port", 0, "--", programs.llama_server(), "-m", tmp_path / "absent.gguf")
+    assert (done.returncode, "absent.gguf" in done.stderr, "Traceback" in done.stderr) == (
+        1,
+        True,
+        False,
+    )
+    assert "cannot run no-such-server" in npast("run", "--port", 0, "--", "no-such-server").stderr
+
+
+def test_a_script_around_the_server_is_tapped_too(model_path, db):
+    script = "sh", "-c", 'ls >/dev/null; "$@"; exit', "sh"
+    with npast_server("run", "--", *script, *real.command(model_path), db=db) as server:
+        assert server.record(server.call(*ROUTES["/completion"])).capture == "engine"
+        processes = psutil.Process(server.process.pid).children(recursive=True)
+    eventually(lambda: all(map(gone, processes)))
+
+
+@pytest.mark.parametrize(
+    ("reason", "patch", "wrapper"),
+    [
+        ("this program is static", "", ["env", "-u", "LD_PRELOAD"]),  # Which is all one to npast.
+        (
+            "without a C compiler",
+            "import npast.sources.tap.ring as r; r.library = lambda: None;",
+            [],
+        ),
+    ],
+)
+def test_without_the_tap_it_says_why_in_one_line_and_captures_over_http(
+    model_path, db, reason, patch, wrapper
+):
+    program = ["-c", f"{patch}import npast.cli; npast.cli.main()"]
+    with npast_server(
+        "run", "--", *wrapper, *real.command(model_path), db=db, program=program
+    ) as server:
+        record = server.record(server.call(*ROUTES["/completion"]))
+        eventually(lambda: reason in server.process.output)
+    assert (record.capture, record.missing, len(record.tokens)) == ("http", 0, 6)
+    assert server.process.output.count("capturing over HTTP") == 1
+
+
+def test_off_linux_there_is_no_tap(monkeypatch):
+    from npast.sources.tap.ring import why_no_tap
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert why_no_tap() == "the tap needs Linux"
+
+
+def test_a_router_is_captured_over_http_under_its_models_own_name(model_path, db, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/tiny.gguf").symlink_to(model_path)
+    command = (
+        programs.llama_server(),
+        "--models-dir",
+        tmp_path / "models",
+        "-t",
+        1,
+        "-c",
+        512,
+        "--offline",
+    )
+    with npast_server("run", "--", *command, db=db) as server:
+        eventually(lambda: "a router runs" in server.process.output)
+        path, body = ROUTES["/v1/chat/completions stream"]
+        record = server.record(server.call(path, body | {"model": "tiny"}))
+        assert (record.capture, record.model, record.missing) == ("http", "tiny", 0)
+        assert "Say hello." in record.prompt_text
+        server.call(path, body | {"model": "made-up"})
+        assert "made-up" not in server.call("/metrics").text
