@@ -63,11 +63,11 @@ def captured():
     """Traces every `Llama`, into a list of finished generations."""
     from npast.pipeline.recorder import Recorder
     from npast.sources.python import patches
-    from tests.support.records import MemorySink
+    from tests.support.records import Finished, MemorySink
 
     recorder = Recorder([MemorySink()])
     patches.patch(recorder)
-    yield recorder.sinks[0].finished
+    yield Finished(recorder)
     patches.unpatch()
     recorder.close()
 

@@ -16,8 +16,8 @@ def build_recorder(
     """Without a `registry` no metrics are kept."""
     from npast.sinks.otel import SpanSink
 
-    # The span sink goes first, since it names the trace that the others refer to.
-    sinks: list[Sink] = [SpanSink(tracer_provider, lossless=options.lossless)]
+    spans = SpanSink(tracer_provider, lossless=options.lossless)
+    sinks: list[Sink] = [spans]
     if registry is not None:
         from npast.sinks.metrics import MetricsSink
 
@@ -30,4 +30,10 @@ def build_recorder(
         from npast.terminal import TerminalSink
 
         sinks.append(TerminalSink(options.console, lossless=options.lossless))
-    return Recorder(sinks, content=options.content, top_k=options.top_k)
+    return Recorder(
+        sinks,
+        tracing=spans,
+        content=options.content,
+        top_k=options.top_k,
+        lossless=options.lossless,
+    )

@@ -65,7 +65,7 @@ def test_gauges_and_token_counters_move_while_a_generation_runs(recorder, metric
     recording = recorder.start(Generation(capture="engine", model="m"))
     assert counts() == (1, 0)
     recording.admit()
-    assert counts() == (0, 1)
+    eventually(lambda: counts() == (0, 1))
     assert metric("npast_progress_age_seconds", phase="prompt") > 0
     recording.generation.tokens += [make_token(0), make_token(1)]
     eventually(lambda: metric("npast_predicted_tokens_total") == 2)

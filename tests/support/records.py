@@ -1,5 +1,7 @@
 """Made-up records, and a sink that keeps what it is given."""
 
+from collections.abc import Sequence
+
 from npast.pipeline.sink import Sink
 from npast.record import Alternative, Generation, Piece, Prompt, Runtime, Timings, Token
 from npast.store import Store, StoreSink
@@ -68,6 +70,31 @@ class MemorySink(Sink):
 
     def finish(self, generation):
         self.finished.append(generation)
+
+
+class Finished(Sequence):
+    """What a recorder's `MemorySink` holds once the pipeline has caught up."""
+
+    def __init__(self, recorder):
+        self._recorder = recorder
+
+    def __getitem__(self, at):
+        self._recorder.drain()
+        return self._recorder.sinks[0].finished[at]
+
+    def __len__(self):
+        return len(self[:])
+
+    def __eq__(self, other):
+        return self[:] == other
+
+    def clear(self):
+        self._recorder.drain()
+        self._recorder.sinks[0].finished.clear()
+
+    def pop(self):
+        self._recorder.drain()
+        return self._recorder.sinks[0].finished.pop()
 
 
 def store_all(path, generations, max_mb=1024):

@@ -1,29 +1,60 @@
 """Compare each prompt with the one before it, which explains what the cache could not reuse."""
 
-from collections.abc import Sequence
+import numpy as np
+from numpy.typing import NDArray
 
-from npast.record import Divergence, Piece, spell
+from npast.record import Divergence, Generation, Pieces
 
 _RUN = 8  # So many tokens in a row are not shared by chance.
-_EXCERPT = 12
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def diverge(previous: Sequence[Piece], current: Sequence[Piece]) -> Divergence | None:
+class LastPrompts:
+    """The prompt that each slot of each model had last."""
+
+    def __init__(self) -> None:
+        self._last: dict[tuple[str | None, int | None], tuple[str, Pieces]] = {}
+
+    def follow(self, generation: Generation) -> Divergence | None:
+        """Take the next generation, and say where its prompt parts from the one before."""
+        prompt = generation.prompt
+        reached_cache = generation.tokens or prompt.processed
+        if not reached_cache or not prompt.tokens or prompt.tokens[0].id is None:
+            return None
+        key = generation.model, generation.slot
+        previous = self._last.get(key)
+        self._last[key] = generation.id, prompt.tokens[: prompt.processed]
+        return diverge(*previous, prompt.tokens) if previous else None
+
+
+def diverge(previous_id: str, previous: Pieces, current: Pieces) -> Divergence | None:
     """Where `current` parts from `previous`; `None` if one only extends the other."""
-    old, new = [piece.id for piece in previous], [piece.id for piece in current]
-    index = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
-    if index is None:
+    old, new = np.asarray(previous.codes), np.asarray(current.codes)
+    shorter = min(len(old), len(new))
+    differences = np.flatnonzero(old[:shorter] != new[:shorter])
+    if not differences.size:
         return None
-    old, new = old[index:], new[index:]
-    runs = set(zip(*(old[i:] for i in range(_RUN)), strict=False))
-    shared = end = 0
-    for start, run in enumerate(zip(*(new[i:] for i in range(_RUN)), strict=False)):
-        if run in runs:
-            shared += start + _RUN - max(start, end)
-            end = start + _RUN
+    index = int(differences[0])
     return Divergence(
         index=index,
-        previous_count=len(previous),
-        shared_after=shared,
-        previous_text=spell(previous[index : index + _EXCERPT]) or None,
+        previous_count=len(old),
+        shared_after=_shared(old[index:], new[index:]),
+        previous_id=previous_id,
     )
+
+
+def _shared(old: NDArray[np.int32], new: NDArray[np.int32]) -> int:
+    """How many of the new tokens lie in a run that the old ones have too."""
+    if min(len(old), len(new)) < _RUN:
+        return 0
+    starts = np.isin(_runs(new), _runs(old))
+    return int(np.count_nonzero(np.convolve(starts, np.ones(_RUN, bool))))
+
+
+def _runs(codes: NDArray[np.int32]) -> NDArray[np.uint64]:
+    """A hash of the run that starts at each place."""
+    wide, count = codes.astype(np.uint64), len(codes) - _RUN + 1
+    hashes = np.zeros(count, np.uint64)
+    for offset in range(_RUN):
+        hashes = hashes * _MIXER + wide[offset : offset + count]
+    return hashes

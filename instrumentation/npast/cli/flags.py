@@ -9,6 +9,7 @@ import click
 
 from npast.pipeline import options as defaults
 from npast.pipeline.options import ConsoleMode, Options
+from npast.record import MAX_TOP_K
 from npast.web.listen import Listen
 
 Command = Callable[..., Any]
@@ -36,7 +37,7 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
     def decorate(command: Command) -> Command:
         @flag(
             "--top-k",
-            type=click.IntRange(0, defaults.MAX_TOP_K),
+            type=click.IntRange(0, MAX_TOP_K),
             default=defaults.DEFAULT_TOP_K,
             help="Alternatives to record for each token.",
         )

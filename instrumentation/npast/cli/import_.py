@@ -59,15 +59,14 @@ def command(files: tuple[str, ...], options: Options) -> None:
 
 
 def _import(name: str, recorder: Recorder, store: Store | None) -> None:
-    # What is already stored is shown again, and goes nowhere else.
-    shown = Recorder([s for s in recorder.sinks if s.name == "terminal"], content=recorder.content)
     reader, new, old = LogReader(), 0, 0
     hints: dict[str, None] = {}
     try:
         with ExitStack() as stack:
             for generation in reader.read(_rows(_open(name, stack))):
                 known = store is not None and generation.id in store
-                (shown if known else recorder).replay(generation)
+                # What is already stored is shown again, and goes nowhere else.
+                recorder.replay(generation, only="terminal" if known else None)
                 new, old = new + (not known), old + known
                 if generation.capture == "log" and generation.missing == len(generation.tokens):
                     hints |= dict.fromkeys(generation.notes[: 3 * (len(hints) < 3)])

@@ -22,9 +22,11 @@ def command(**selection: Any) -> None:
     if not transport.is_configured():
         raise UserError("set OTEL_EXPORTER_OTLP_ENDPOINT to say where the spans go")
     sent = unsampled = 0
-    with closing(Recorder([SpanSink(lossless=True)], content=default_content())) as recorder:
+    spans = SpanSink(lossless=True)
+    recorder = Recorder([spans], tracing=spans, content=default_content(), lossless=True)
+    with closing(recorder):
         for generation in selected(**selection):
-            recorder.replay(generation)
+            recorder.replay(generation, analysed=True)
             sent += bool(generation.sampled)
             unsampled += not generation.sampled
         recorder.close(timeout=None)

@@ -15,6 +15,7 @@ strict = False
 # Their series start at zero, so that an alert sees the first loss.
 EXPECTED_LOSSES = (
     ("otlp", "spans"),
+    ("pipeline", "generations"),
     ("span_budget", "tokens"),
     ("store", "generations"),
     ("tap", "frames"),

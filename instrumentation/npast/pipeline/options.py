@@ -10,8 +10,8 @@ import click
 import platformdirs
 
 from npast.errors import UserError
+from npast.record import MAX_TOP_K
 
-MAX_TOP_K = 100
 DEFAULT_TOP_K = 5
 DEFAULT_STORE_MB = 1024
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -1,7 +1,8 @@
-"""The path from a source to the sinks, the same for live and imported generations.
+"""The one way from a source to the sinks, the same for live and imported generations.
 
-A source only appends to its record. A timer thread passes new tokens on, so the thread that
-decodes does no sink's work until its generation ends.
+A source is any code that makes a `Generation`, gives it to `Recorder.start`, appends tokens to it
+and calls `Recording.finish`; or that gives a whole one to `Recorder.replay`. The recorder assigns
+its ids and queues snapshots of it. All other work runs on the pipeline's thread.
 """
 
 import threading
@@ -11,34 +12,40 @@ from contextlib import contextmanager
 
 from opentelemetry import context, propagate
 
-from npast.analysis.divergence import diverge
-from npast.analysis.findings import diagnose
 from npast.pipeline import health
+from npast.pipeline.delivery import Delivery
 from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.messages import Finished, Grew, Message, Replayed, Started, snapshot, weight
 from npast.pipeline.pacing import breathe
-from npast.pipeline.redact import redact, redact_token
-from npast.pipeline.sink import Sink
-from npast.record import Failure, Generation, Outcome, Piece, Token
+from npast.pipeline.sink import Sink, Tracing
+from npast.pipeline.worker import Worker
+from npast.record import Failure, Generation, Outcome
 
 TICK_SECONDS = 0.2
+QUEUE_TOKENS = 500_000
+_AWAITED_SECONDS = 2
 
 
 class Recording:
-    """A generation in progress. The source fills `generation`, appends to its `tokens` in order,
-    and calls `finish`. No method raises."""
+    """A generation in progress. No method raises."""
 
     def __init__(self, recorder: "Recorder", generation: Generation) -> None:
         self.generation = generation
         self._recorder = recorder
+        # The wall clock can step, so it is read once, and all later times count from there.
+        self.epoch_ns = time.time_ns() - time.monotonic_ns()
         # Reentrant, because the collector can finalise an abandoned stream inside a tick.
         self._lock = threading.RLock()
         self._finished = False
-        self._passed: list[Token] = []
+
+    def now_ns(self) -> int:
+        """The Unix time to give to anything in this record."""
+        return self.epoch_ns + time.monotonic_ns()
 
     def admit(self) -> None:
         """The request left the queue and the engine began on it."""
         if self.generation.admitted_ns is None:
-            self.generation.admitted_ns = time.time_ns()
+            self.generation.admitted_ns = self.now_ns()
 
     def finish(self, outcome: Outcome = "ok", error: Failure | None = None) -> None:
         """End the generation. Only the first call counts."""
@@ -49,64 +56,46 @@ class Recording:
         generation = self.generation
         generation.outcome = outcome
         generation.error = error
-        generation.end_ns = generation.end_ns or time.time_ns()
+        generation.end_ns = generation.end_ns or self.now_ns()
         _fill_timings(generation)
-        if self._recorder.release(self):
-            self._deliver()
+        self._recorder._finish(self)
 
-    def _start(self) -> None:
-        view = self._view()
-        for sink in self._recorder.sinks:
-            with health.guard(sink.name):
-                sink.start(view)
-        # The span sink names the trace, and with content off it was given a copy.
-        for name in ("trace_id", "span_id", "parent_span_id", "sampled"):
-            setattr(self.generation, name, getattr(view, name))
+    def wait_for_span(self) -> None:
+        """For a source that runs on the application's thread, after `finish`."""
+        tracing = self._recorder.tracing
+        if tracing and tracing.is_awaited(self.generation):
+            self._recorder.drain(_AWAITED_SECONDS)
 
-    def _tick(self) -> None:
+    def _tick(self, queue: Worker[Message]) -> None:
         with self._lock:
+            grown = snapshot(self.generation)
             if not self._finished:
-                self._progress()
-
-    def _progress(self) -> None:
-        tokens = self.generation.tokens[len(self._passed) :]
-        if not self._recorder.content:
-            tokens = [redact_token(token) for token in tokens]
-        self._passed += tokens
-        view = self._view()
-        for sink in self._recorder.sinks:
-            with health.guard(sink.name):
-                sink.progress(view, tokens)
-
-    def _deliver(self) -> None:
-        with health.guard("findings"):
-            self._recorder.compare_prompt(self.generation)
-            # An imported export keeps its findings: without content they cannot be found again.
-            self.generation.findings = self.generation.findings or diagnose(self.generation)
-        self._progress()
-        if not self._recorder.content and self.generation.capture == "http":
-            self._passed = [redact_token(token) for token in self.generation.tokens]
-        view = self._view()
-        for sink in self._recorder.sinks:
-            with health.guard(sink.name):
-                sink.finish(view)
-
-    def _view(self) -> Generation:
-        if self._recorder.content:
-            return self.generation
-        return redact(self.generation, self._passed)
+                queue.put(Grew(grown))
 
 
 class Recorder:
-    """Hands generations to the sinks. `top_k` tells sources how many alternatives to capture."""
+    """Hands generations to the sinks. `top_k` tells sources how many alternatives to capture.
+    With `lossless`, a source waits for room in the queue."""
 
-    def __init__(self, sinks: Sequence[Sink], *, content: bool = True, top_k: int = 5) -> None:
+    def __init__(
+        self,
+        sinks: Sequence[Sink],
+        *,
+        tracing: Tracing | None = None,
+        content: bool = True,
+        top_k: int = 5,
+        lossless: bool = False,
+    ) -> None:
         self.sinks = tuple(sinks)
+        self.tracing = tracing
         self.content = content
         self.top_k = top_k
-        self._prompts: dict[tuple[str | None, int | None], Sequence[Piece]] = {}
+        delivery = Delivery(self.sinks, content, paced=not lossless)
+        self._queue: Worker[Message] = Worker("pipeline", delivery.handle, QUEUE_TOKENS, lossless)
         self.after_fork()
         reset_after_fork(self)
+        for sink in self.sinks:
+            sink.attach(self.drain)
 
     def after_fork(self) -> None:
         # What was running is the parent's to finish.
@@ -124,10 +113,13 @@ class Recorder:
 
         Its `trace_id` is set on return. Header names must be lower case or case-insensitive.
         """
-        generation.start_ns = generation.start_ns or time.time_ns()
         recording = Recording(self, generation)
+        generation.start_ns = generation.start_ns or recording.now_ns()
         with _trace_context(headers):
-            recording._start()
+            self._identify(generation)
+        if not self._queue.put(Started(snapshot(generation))):
+            self._refuse(generation)
+            return recording
         with self._changed:
             self._running[recording] = None
             if self._ticker is None:
@@ -136,32 +128,31 @@ class Recorder:
             self._changed.notify()
         return recording
 
-    def replay(self, generation: Generation) -> None:
-        """Pass on a generation that is already over. No time is made up for it."""
-        recording = Recording(self, generation)
-        recording._start()
-        recording._deliver()
+    def replay(
+        self, generation: Generation, *, analysed: bool = False, only: str | None = None
+    ) -> None:
+        """Pass on a generation that is already over. No time is made up for it.
 
-    def release(self, recording: Recording) -> bool:
-        """Stop ticking for a recording. False if it belongs to the process that forked this one."""
-        with self._changed:
-            return self._running.pop(recording, False) is None
+        One that is `analysed`, as a stored one is, gets no new findings. `only` names one sink.
+        """
+        if only is None:
+            self._identify(generation)
+        sinks = tuple(sink for sink in self.sinks if only in (None, sink.name))
+        if not self._queue.put(Replayed(snapshot(generation), analysed, sinks), weight(generation)):
+            self._refuse(generation)
 
-    def compare_prompt(self, generation: Generation) -> None:
-        prompt = generation.prompt
-        if not prompt.tokens or prompt.tokens[0].id is None or generation.outcome == "rejected":
-            return
-        key = (generation.model, generation.slot)
-        previous, self._prompts[key] = self._prompts.get(key), prompt.tokens
-        if previous and prompt.divergence is None:
-            prompt.divergence = diverge(previous, prompt.tokens)
+    def drain(self, timeout: float | None = None) -> bool:
+        """Wait until the sinks were given all that is queued. False if time ran out."""
+        return self._queue.flush(timeout)
 
     def flush(self, timeout: float | None = None) -> None:
+        """Wait until all that has ended can be seen on this machine."""
+        self.drain(timeout)
         for sink in self.sinks:
             sink.flush(timeout)
 
     def close(self, timeout: float | None = 10) -> None:
-        """End what still runs as cancelled, and give each sink `timeout` seconds to flush."""
+        """End what still runs as cancelled, and give each stage `timeout` seconds to flush."""
         with self._changed:
             if self._closed:
                 return
@@ -169,18 +160,42 @@ class Recorder:
             self._changed.notify()
         for recording in list(self._running):
             recording.finish("cancelled")
+        self._queue.close(timeout)
         for sink in self.sinks:
             with health.guard(sink.name):
                 sink.close(timeout)
+
+    def _identify(self, generation: Generation) -> None:
+        with health.guard("spans"):
+            if self.tracing and (ids := self.tracing.open_span(generation)):
+                generation.trace_id, generation.span_id = ids.trace_id, ids.span_id
+                generation.parent_span_id, generation.sampled = ids.parent_span_id, ids.sampled
+
+    def _refuse(self, generation: Generation) -> None:
+        if self.tracing:
+            self.tracing.discard_span(generation)
+        health.drop("pipeline", "generations")
+        health.warn_once("pipeline", "the sinks are not keeping up, so requests go unrecorded")
+
+    def _finish(self, recording: Recording) -> None:
+        with self._changed:
+            # If not, it was refused at its start, or belongs to the process that forked this one.
+            if recording not in self._running:
+                return
+            del self._running[recording]
+        # The queue is bounded by refusing requests at their start, so that none is half recorded.
+        generation = recording.generation
+        self._queue.insist(Finished(snapshot(generation)), weight(generation))
 
     def _tick(self) -> None:
         while not self._closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._running or self._closed)
             time.sleep(TICK_SECONDS)
-            for recording in list(self._running):
-                breathe()
-                recording._tick()
+            breathe()
+            if not self._queue.pending:  # Or snapshots would pile up behind a slow sink.
+                for recording in list(self._running):
+                    recording._tick(self._queue)
 
 
 @contextmanager

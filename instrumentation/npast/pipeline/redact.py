@@ -1,31 +1,49 @@
-"""Take text and ids out of a record, for sinks that must not see content."""
+"""Take out of a record what its reader must not see."""
 
+import functools
+from typing import Any, TypeVar, get_type_hints
+
+from msgspec import Struct
 from msgspec.structs import replace
 
-from npast.record import Alternative, Failure, Generation, Prompt, Token
+from npast.record import Generation
+from npast.record.safe import MARK
+
+T = TypeVar("T")
 
 
-def redact_token(token: Token) -> Token:
-    top = tuple(Alternative(prob=alternative.prob) for alternative in token.top)
-    return replace(token, id=None, text=None, hex=None, special=False, merged_text=None, top=top)
+def redact(generation: Generation) -> Generation:
+    """A copy with only the fields that are marked `Safe`."""
+    return replace(safe_part(generation), redacted=True)
 
 
-def redact(generation: Generation, tokens: list[Token]) -> Generation:
-    """A copy without content. `tokens` are already redacted, so that a stream pays only once."""
-    error = generation.error
+def safe_part(value: T) -> T:
+    """The same for any part of a record."""
+    part: Any = value
+    if isinstance(value, Struct):
+        kept = {name: safe_part(getattr(value, name)) for name in _safe_fields(type(value))}
+        part = type(value)(**kept)
+    elif isinstance(value, list | tuple):
+        part = type(value)(map(safe_part, value))
+    return part  # type: ignore[no-any-return]
+
+
+def shareable(generation: Generation) -> Generation:
+    """Without the words of the previous request's prompt, which records of format 1 hold."""
+    divergence = generation.prompt.divergence
+    if divergence is None or divergence.previous_text is None:
+        return generation
     return replace(
         generation,
-        redacted=True,
-        prompt=_redact_prompt(generation.prompt),
-        tokens=tokens,
-        text=None,
-        error=error and Failure(type=error.type),
-        settings=replace(generation.settings, stop=()),
-        runtime=replace(generation.runtime, bos_id=None),
-        findings=[replace(finding, excerpt=None) for finding in generation.findings],
+        prompt=replace(generation.prompt, divergence=replace(divergence, previous_text=None)),
+        findings=[
+            replace(finding, excerpt=None) if finding.code == "cache_miss" else finding
+            for finding in generation.findings
+        ],
     )
 
 
-def _redact_prompt(prompt: Prompt) -> Prompt:
-    divergence = prompt.divergence and replace(prompt.divergence, previous_text=None)
-    return replace(prompt, tokens=(), text=None, divergence=divergence)
+@functools.cache
+def _safe_fields(kind: type) -> tuple[str, ...]:
+    hints = get_type_hints(kind, include_extras=True)
+    return tuple(name for name, hint in hints.items() if MARK in getattr(hint, "__metadata__", ()))

@@ -1,19 +1,24 @@
 """What a destination for generations implements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 from npast.record import Generation, Token
 
 
 class Sink:
-    """Gets `start` once, `progress` any number of times and `finish` once, never two at a time
-    for one generation. No method may block: slow work belongs on a `Worker`.
+    """Gets `start` once, `progress` any number of times and `finish` once for each generation,
+    all on the pipeline's thread. None of them may block: slow work belongs on a `Worker`.
 
-    The record can be a different object in each call, so key on its id. It is the source's, and
-    still grows until `finish`; after that it never changes.
+    Each call has its own snapshot of the record, so key on the id. A sink may keep a snapshot,
+    and never changes one. List a new sink in `npast/assembly.py`.
     """
 
     name = "sink"
+
+    def attach(self, drain: Callable[[float | None], bool]) -> None:
+        """`drain(timeout)` waits until the sinks were given all that has ended so far. It is for
+        a sink that the application reads or flushes from a thread of its own."""
 
     def expect(self, model: str) -> None:
         """A server has loaded this model. Optional, and before any request for it."""
@@ -33,3 +38,23 @@ class Sink:
 
     def close(self, timeout: float | None) -> None:
         """Deliver what is queued, waiting at most `timeout` seconds, and release resources."""
+
+
+class SpanIds(NamedTuple):
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    sampled: bool
+
+
+class Tracing(Protocol):
+    """Where the recorder gets a generation's ids. Its methods run on the caller's thread."""
+
+    def open_span(self, generation: Generation) -> SpanIds | None:
+        """Under the current trace context, and quickly. It takes no content from the record."""
+
+    def discard_span(self, generation: Generation) -> None:
+        """The sinks will not get this generation after all."""
+
+    def is_awaited(self, generation: Generation) -> bool:
+        """Whether the application counts on this span having ended when its call returns."""

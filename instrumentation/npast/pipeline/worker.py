@@ -1,6 +1,7 @@
 """A background thread with a bounded queue, for sinks whose output can block."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -9,12 +10,17 @@ from npast.pipeline.forking import reset_after_fork
 
 T = TypeVar("T")
 
+BURST_SECONDS = 10
+BURST_CAPACITIES = 6
+
 
 class Worker(Generic[T]):
     """Passes queued items to `handle`, in order, as many at a time as have gathered.
 
     `capacity` bounds the summed weight of the items queued or in hand. An item heavier than
-    that is still taken when the worker is idle. With `lossless`, `put` waits for room.
+    that is still taken when the worker is idle. With `lossless`, `put` waits for room. Otherwise
+    a burst may pass the capacity for a few seconds: long answers that end together were in memory
+    already, and say nothing about the worker's health.
     """
 
     def __init__(
@@ -35,6 +41,7 @@ class Worker(Generic[T]):
         self._weight = 0
         self._accepted = 0
         self._handled = 0
+        self._burst_began: float | None = None
         self._thread: threading.Thread | None = None
 
     def put(self, item: T, weight: int = 1) -> bool:
@@ -46,7 +53,16 @@ class Worker(Generic[T]):
         with self._changed:
             if self._lossless:
                 self._changed.wait_for(fits)
-            if self._closed or not fits():
+            if fits():
+                self._burst_began = None
+            elif not self._is_burst(weight):
+                return False
+            return self.insist(item, weight)
+
+    def insist(self, item: T, weight: int) -> bool:
+        """Queue an item, however full the queue is. False once it is closed."""
+        with self._changed:
+            if self._closed:
                 return False
             self._items.append(item)
             self._weight += weight
@@ -67,6 +83,8 @@ class Worker(Generic[T]):
         """Wait until all that was queued so far has been handled. False if time ran out."""
         with self._changed:
             goal = self._accepted
+            if threading.current_thread() is self._thread:  # It would wait for itself.
+                timeout = 0
             return self._changed.wait_for(lambda: self._handled >= goal, timeout)
 
     def close(self, timeout: float | None) -> bool:
@@ -75,6 +93,11 @@ class Worker(Generic[T]):
             self._closed = True
             self._changed.notify_all()
         return self.flush(timeout)
+
+    def _is_burst(self, weight: int) -> bool:
+        self._burst_began = self._burst_began or time.monotonic()
+        brief = time.monotonic() < self._burst_began + BURST_SECONDS
+        return brief and self._weight + weight <= BURST_CAPACITIES * self._capacity
 
     def _run(self) -> None:
         while self._run_once():

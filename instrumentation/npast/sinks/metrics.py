@@ -1,7 +1,7 @@
 """Prometheus metrics. They count every request, whatever the trace sampler decides."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -74,6 +74,7 @@ class MetricsSink(Sink):
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self._registry = registry
+        self._drain: Callable[[float | None], bool] = lambda _: True
         self._families: dict[str, Counter | Histogram] = {}
         for name, text in _COUNTERS.items():
             self._families[name] = Counter(f"npast_{name}", text, ["model"], registry=None)
@@ -94,6 +95,9 @@ class MetricsSink(Sink):
 
     def after_fork(self) -> None:
         self._live: dict[str, _Live] = {}
+
+    def attach(self, drain: Callable[[float | None], bool]) -> None:
+        self._drain = drain
 
     def expect(self, model: str) -> None:
         self._series(model)
@@ -146,6 +150,7 @@ class MetricsSink(Sink):
         self._registry.unregister(self)
 
     def collect(self) -> Iterator[Metric]:
+        self._drain(1)  # So that a call that has returned is counted.
         for family in self._families.values():
             for metric in family.collect():
                 # Creation times would double the counters' series, for no use here.

@@ -10,7 +10,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.pipeline.pacing import breathe
-from npast.record import Capture, FinishReason, Generation, Outcome, Piece, Token, spell
+from npast.record import (
+    NO_PIECES,
+    Capture,
+    FinishReason,
+    Generation,
+    Outcome,
+    Piece,
+    Pieces,
+    Token,
+    from_json,
+    spell,
+    to_json,
+)
 from npast.store.search import GAP, fold
 
 CHUNK_TOKENS = 256
@@ -72,7 +84,7 @@ def encode(generation: Generation, stored: Progress) -> Entry:
     """The rows for all that `stored` does not cover."""
     prompt, tokens = generation.prompt, generation.tokens
     count = len(tokens)  # The source may be appending.
-    head = _pack(replace(generation, tokens=[], prompt=replace(prompt, tokens=())))
+    head = _pack(replace(generation, tokens=[], prompt=replace(prompt, tokens=NO_PIECES)))
     chunks: list[tuple[int, bytes]] = []
     for first in range(stored.token_count, count, CHUNK_TOKENS):
         if chunks:
@@ -111,10 +123,11 @@ def encode(generation: Generation, stored: Progress) -> Entry:
 def decode(db: sqlite3.Connection, seq: int, start: int = 0, prompt: bool = True) -> Generation:
     """The generation in row `seq`, with its tokens from position `start` on."""
     head = db.execute("SELECT data FROM heads WHERE seq = ?", [seq]).fetchone()
-    generation = _HEAD.decode(_inflate(head))
+    # Not strict: a Python caller may have passed 40.0 for a setting that is an integer.
+    generation = from_json(_inflate(head), strict=False)
     if prompt:
         pieces = db.execute("SELECT data FROM prompts WHERE seq = ?", [seq]).fetchone()
-        generation.prompt.tokens = _PIECES.decode(_inflate(pieces))
+        generation.prompt.tokens = Pieces.of(_PIECES.decode(_inflate(pieces)))
     chunks = db.execute(
         "SELECT data, first FROM chunks WHERE seq = ?1 AND first >="
         " (SELECT max(first) FROM chunks WHERE seq = ?1 AND first <= ?2) ORDER BY first",
@@ -129,15 +142,13 @@ def decode_summary(seq: int, data: bytes) -> Summary:
     return replace(_SUMMARY.decode(data), seq=seq)
 
 
-# Not strict: a Python caller may have passed 40.0 for a setting that is an integer.
-_HEAD = msgspec.json.Decoder(Generation, strict=False)
 _PIECES = msgspec.json.Decoder(tuple[Piece, ...])
 _TOKENS = msgspec.json.Decoder(list[Token])
 _SUMMARY = msgspec.json.Decoder(Summary)
 
 
 def _pack(value: object) -> bytes:
-    return zlib.compress(msgspec.json.encode(value), level=1)
+    return zlib.compress(to_json(value), level=1)
 
 
 def _inflate(row: Sequence[object] | None) -> bytes:

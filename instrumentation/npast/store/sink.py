@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.messages import weight
 from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
@@ -69,8 +70,7 @@ class StoreSink(Sink):
                 self._worker.put(None, weight=0)
 
     def finish(self, generation: Generation) -> None:
-        weight = 10 + len(generation.tokens) + len(generation.prompt.tokens) // 8
-        if not self._worker.put(generation, weight + len(generation.prompt.text or "") // 500):
+        if not self._worker.put(generation, weight(generation)):
             self._live.pop(generation.id, None)
             health.drop(self.name, "generations")
             if self._locked_since is None:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.messages import weight
 from npast.pipeline.pacing import breathe
 from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
@@ -53,8 +54,7 @@ class TerminalSink(Sink):
         else:
             lines = summary_lines(self._screen, generation)
         # A queued item keeps its record in memory.
-        weight = 10 + (len(generation.tokens) + len(generation.prompt.tokens)) // 8
-        if not self._put(lines, weight):
+        if not self._put(lines, weight(generation) // 8 + 10):
             health.drop(self.name, "generations")
 
     def flush(self, timeout: float | None = None) -> bool:
@@ -64,8 +64,8 @@ class TerminalSink(Sink):
     def close(self, timeout: float | None) -> None:
         self._worker.close(timeout)
 
-    def _put(self, lines: Iterable[str], weight: int) -> bool:
-        return not self._broken and self._worker.put(lines, weight)
+    def _put(self, lines: Iterable[str], size: int) -> bool:
+        return not self._broken and self._worker.put(lines, size)
 
     def _print(self, items: list[Iterable[str]]) -> None:
         self._screen.measure()

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
+
+from npast.record import to_json
 
 _TYPES = {
     401: "authentication_error",
@@ -30,7 +31,7 @@ class Refusal(Exception):
 
 
 def json_response(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(body), status, headers, "application/json")
+    return Response(to_json(body), status, headers, "application/json")
 
 
 async def read_body(request: Request, limit: int) -> bytes:

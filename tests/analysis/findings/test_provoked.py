@@ -150,7 +150,7 @@ def test_cache_miss(llama, found):
     for minute in (15, 16):
         llama(f"The time is 9:{minute}. {rules}", max_tokens=1, temperature=0)
     miss = found()["cache_miss"]
-    assert (miss.evidence["prompt_index"], miss.excerpt[:7]) == (7, "5. Rule")
+    assert (miss.evidence["prompt_index"], miss.excerpt[:7]) == (7, "6. Rule")
     llama(f"The time is 9:16. {rules} It is late.", max_tokens=1, temperature=0)
     assert found() == {}
 

@@ -5,11 +5,11 @@ Only a finding's `excerpt` may quote the request: the rest is shown even when co
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from npast.analysis.findings import collapse, context, ending, engine, leaks, loops, prompts
 from npast.analysis.findings.case import Case
 from npast.analysis.findings.causes import link
-from npast.pipeline import health
 from npast.record import Finding, Generation
 
 # Likely causes come before their symptoms, since the first finding is read first.
@@ -33,12 +33,14 @@ _CHECKS: dict[str, Callable[[Case], Finding | None]] = {
 CODES = tuple(_CHECKS)
 
 
-def diagnose(generation: Generation) -> list[Finding]:
+def diagnose(
+    generation: Generation, around_check: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> list[Finding]:
     """What went wrong, with at most one finding for each of `CODES`."""
     case = Case(generation)
     findings = []
     for check in _CHECKS.values():
-        with health.guard("findings"):
+        with around_check():
             if finding := check(case):
                 findings.append(finding)
     return link(findings)

@@ -60,7 +60,7 @@ class Case:
     @cached_property
     def prompt(self) -> Passage:
         prompt = self.generation.prompt
-        return Passage([_data(piece) for piece in prompt.tokens], prompt.text)
+        return Passage(prompt.tokens.parts(), prompt.text)
 
     @cached_property
     def earlier_answers(self) -> list[tuple[int, int]]:

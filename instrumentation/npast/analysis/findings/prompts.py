@@ -55,7 +55,6 @@ def cache_miss(case: Case) -> Finding | None:
     remedy = "Keep the prompt's start the same, and move what changes, such as a time, to its end."
     if reuse := case.controls.cache_reuse:
         remedy += f" If old turns are dropped instead, {reuse} keeps the rest."
-    now, before = spell(prompt.tokens[index : index + _EXCERPT_TOKENS]), divergence.previous_text
     return Finding(
         code="cache_miss",
         message=f"The prompt differs from the one before at its token {index}, so {count - cached} "
@@ -68,5 +67,5 @@ def cache_miss(case: Case) -> Finding | None:
             unchanged=wasted,
             prompt_ms=prompt_ms,
         ),
-        excerpt=f"{before} → {now}" if before and now else None,
+        excerpt=spell(prompt.tokens[index : index + _EXCERPT_TOKENS]) or None,
     )

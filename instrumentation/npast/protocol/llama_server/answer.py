@@ -5,7 +5,7 @@ from collections import defaultdict
 from npast.protocol.llama_server.updates import Update
 from npast.protocol.loose import Json, mapping, whole
 from npast.protocol.settings import read_settings
-from npast.record import Failure, Generation
+from npast.record import Failure, Generation, limit_reached
 
 
 class Answer:
@@ -68,11 +68,8 @@ class Answer:
         generation = self.generation
         if not self.final or generation.stop_cause or not generation.tokens:
             return
-        limit, n_ctx = generation.settings.max_tokens, generation.runtime.n_ctx
         if generation.finish_reason in ("length", None):
-            if limit and len(generation.tokens) >= limit:
-                generation.finish_reason, generation.stop_cause = "length", "max_tokens"
-            elif n_ctx and (generation.tokens[-1].n_past or 0) + 1 >= n_ctx:
-                generation.finish_reason, generation.stop_cause = "length", "context_full"
+            if limit := limit_reached(generation):
+                generation.finish_reason, generation.stop_cause = "length", limit
         elif any(stop and stop in generation.answer_text for stop in generation.settings.stop):
             generation.stop_cause = "stop_string"

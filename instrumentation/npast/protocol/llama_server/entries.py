@@ -5,8 +5,8 @@ import re
 
 from msgspec import Struct
 
-from npast.pipeline.options import MAX_TOP_K
 from npast.protocol.loose import Json, mapping, mappings, octets, real, whole
+from npast.record import MAX_TOP_K
 
 _OLD_BYTE = re.compile(r"byte: \\x([0-9a-fA-F]{2})")
 

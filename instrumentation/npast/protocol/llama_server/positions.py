@@ -1,5 +1,7 @@
 """Derive n_past and context shifts, which no response gives, from the server's own rule."""
 
+from msgspec.structs import replace
+
 from npast.protocol.loose import Json, mapping, whole
 from npast.record import Generation, Shift
 
@@ -31,8 +33,9 @@ def fill_positions(generation: Generation, details: Json, unsure: range) -> None
     elif not n_ctx and "truncated" not in details:  # Nothing rules a shift out, past the first.
         positions[1:] = [None] * (len(tokens) - 1)
 
-    for token, n_past in zip(tokens, positions, strict=True):
-        token.n_past = None if token.index in unsure else n_past
+    for at, (token, n_past) in enumerate(zip(tokens, positions, strict=True)):
+        if token.n_past != (settled := None if token.index in unsure else n_past):
+            tokens[at] = replace(token, n_past=settled)
 
 
 def _replay(

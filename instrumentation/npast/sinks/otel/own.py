@@ -10,6 +10,7 @@ from opentelemetry.trace import SpanContext, TraceFlags, TraceState
 
 from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.messages import weight
 from npast.pipeline.pacing import breathe
 from npast.pipeline.worker import Worker
 from npast.record import Generation
@@ -42,9 +43,7 @@ class OwnExport:
     def finish(self, generation: Generation, trace_state: TraceState | None) -> None:
         if not self._enabled or not generation.sampled:
             return
-        # A prompt's pieces are small, and each record has a fixed part.
-        weight = len(generation.tokens) + len(generation.prompt.tokens) // 8 + 8
-        if not self._worker.put((generation, trace_state), weight):
+        if not self._worker.put((generation, trace_state), weight(generation)):
             _lost(1, "the OTLP endpoint is not keeping up")
 
     def close(self, timeout: float | None) -> None:

@@ -3,12 +3,15 @@
 from opentelemetry import trace
 from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
 
-from npast.pipeline.sink import Sink
+from npast.pipeline.sink import Sink, SpanIds
 from npast.record import Generation
 from npast.sinks.otel import attributes
 from npast.sinks.otel.application import ApplicationExport
 from npast.sinks.otel.budget import Budget
 from npast.sinks.otel.own import OwnExport
+
+# Programs read a short call's span as soon as it returns. A long one's would keep them waiting.
+_AWAITED_TOKENS = 256
 
 
 class SpanSink(Sink):
@@ -23,12 +26,12 @@ class SpanSink(Sink):
         self._own = None if self._application_export() else OwnExport(self._budget, lossless)
         self._spans: dict[str, tuple[Span, ApplicationExport | None]] = {}
 
-    def start(self, generation: Generation) -> None:
+    def open_span(self, generation: Generation) -> SpanIds | None:
         application = self._application_export()
         if not application and generation.trace_id and generation.span_id:
             # A stored generation is sent again under the ids and the decision that it had.
-            generation.sampled = generation.sampled is not False
-            return
+            ids = generation.trace_id, generation.span_id, generation.parent_span_id
+            return SpanIds(*ids, generation.sampled is not False)
         export = application or self._own
         assert export is not None
         parent = trace.get_current_span().get_span_context()
@@ -40,12 +43,20 @@ class SpanSink(Sink):
         )
         self._spans[generation.id] = span, application
         context = span.get_span_context()
-        if context.is_valid and context != parent:
-            generation.trace_id = trace.format_trace_id(context.trace_id)
-            generation.span_id = trace.format_span_id(context.span_id)
-            generation.sampled = context.trace_flags.sampled
-            if parent.is_valid:
-                generation.parent_span_id = trace.format_span_id(parent.span_id)
+        if not context.is_valid or context == parent:
+            return None
+        return SpanIds(
+            trace.format_trace_id(context.trace_id),
+            trace.format_span_id(context.span_id),
+            trace.format_span_id(parent.span_id) if parent.is_valid else None,
+            context.trace_flags.sampled,
+        )
+
+    def discard_span(self, generation: Generation) -> None:
+        self._spans.pop(generation.id, None)
+
+    def is_awaited(self, generation: Generation) -> bool:
+        return self._application is not None and len(generation.tokens) <= _AWAITED_TOKENS
 
     def finish(self, generation: Generation) -> None:
         span, application = self._spans.pop(generation.id, (None, None))

@@ -9,7 +9,7 @@ from npast.protocol.llama_server.requests import Additions, operation
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import Update
 from npast.protocol.loose import Json, string
-from npast.record import Piece, spell
+from npast.record import NO_PIECES, Pieces, spell
 from npast.sources.http.exchange import Exchange
 from npast.sources.http.upstream import Upstream
 
@@ -54,21 +54,21 @@ class HttpExchange(Exchange):
             pieces = await upstream.tokenize(content, self.headers, self.model) if content else []
             self.facts.pieces.update({p.id: p for p in pieces if p.id is not None and p.text})
             for answer in self.answers[at * self.per_prompt : (at + 1) * self.per_prompt]:
-                answer.generation.prompt.tokens = tuple(pieces)
+                answer.generation.prompt.tokens = Pieces.of(pieces)
                 answer.generation.prompt.text = None if pieces else string(content)
 
     async def _complete(self) -> None:
         for answer, tokens in zip(self.answers, self._tokens, strict=True):
             generation, prompt = answer.generation, answer.generation.prompt
-            recovered: tuple[Piece, ...] = prompt.tokens
+            recovered = prompt.tokens
             if prompt.count is None and answer.begun:
                 prompt.count = len(recovered) or None
             elif prompt.count and prompt.count < (generation.runtime.n_ctx or 0) <= len(recovered):
                 prompt.original_count = len(recovered)  # An older server cuts what does not fit.
-                prompt.tokens, prompt.text = (), spell(recovered)
+                prompt.tokens, prompt.text = NO_PIECES, spell(recovered)
             elif recovered and prompt.count not in (None, len(recovered)):
                 generation.notes.append(_OTHER_PROMPT.format(prompt.count, len(recovered)))
-                prompt.tokens, prompt.text = (), spell(recovered)
+                prompt.tokens, prompt.text = NO_PIECES, spell(recovered)
             tokens.close(generation.end_ns)
             # The server does not say when it began, but it does say how long the prompt took.
             first_ns = generation.tokens[0].time_ns if generation.tokens else None

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from npast.protocol.loose import whole
 from npast.protocol.settings import read_settings
-from npast.record import Generation, Piece, Settings, Shift
+from npast.record import Generation, Piece, Pieces, Settings, Shift
 from npast.sources.logs.banner import Banner
 from npast.sources.logs.draft import Draft, as_token, numbers, piece, sampler_settings, timing
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
@@ -98,7 +98,7 @@ class CliLog:
                 self.close()
             prompt = self._open(line).generation.prompt
             prompt.cached = len(self._context) if prompt.cached is None else prompt.cached
-            prompt.tokens = (*self._context, *pieces)
+            prompt.tokens = Pieces.of((*self._context, *pieces))
         self._context += pieces
         self._reading = self._unseen = False
 

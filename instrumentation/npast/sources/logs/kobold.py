@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from npast.protocol.loose import mapping, string, whole
 from npast.protocol.settings import read_settings
-from npast.record import Generation, Piece, Shift, alternative
+from npast.record import Generation, Piece, Pieces, Shift, alternative
 from npast.sources.logs.banner import Banner
 from npast.sources.logs.draft import Draft, as_token, piece
 from npast.sources.logs.limits import MAX_LINE, Unreadable
@@ -166,7 +166,7 @@ class KoboldLog:
             prompt.original_count = len(raw)
         for pieces in (raw, context[: prompt.cached] + forwarded):
             if pieces and len(pieces) == prompt.count:
-                prompt.tokens, prompt.text = tuple(pieces), None
+                prompt.tokens, prompt.text = Pieces.of(pieces), None
 
     def _piece(self, text: str, id: str) -> Piece:
         known = int(id) if id else None

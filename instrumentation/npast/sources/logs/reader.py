@@ -9,7 +9,7 @@ import msgspec
 
 from npast.errors import UserError
 from npast.protocol.loose import mapping, string, whole
-from npast.record import FORMAT, Generation, from_json, to_json
+from npast.record import FORMAT, Generation, from_json, from_parsed, to_json
 from npast.sources.logs.banner import Banner, start_of_program
 from npast.sources.logs.cli import CliLog
 from npast.sources.logs.draft import Draft
@@ -141,7 +141,7 @@ class LogReader:
             if fields["format"] != FORMAT:
                 raise Unreadable("an export from a newer npast; upgrade to read it")
             try:
-                self._export(msgspec.convert(fields, Generation))
+                self._export(from_parsed(fields))
             except msgspec.ValidationError as error:
                 where = str(error).rpartition(" - at ")[2][:60] if " - at " in str(error) else ""
                 raise Unreadable(

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from npast.pipeline.options import MAX_TOP_K
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import Update, read_updates
 from npast.protocol.loose import Json, mapping, mappings, string, whole
-from npast.record import Generation, model_name
+from npast.record import MAX_TOP_K, Generation, model_name
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.limits import MAX_OPEN
 

@@ -1,7 +1,7 @@
 """Fill one record from what a `Llama` does during one call."""
 
 import re
-import time
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
@@ -11,7 +11,16 @@ from npast.native.rows import meter
 from npast.pipeline import health
 from npast.pipeline.recorder import Recording
 from npast.protocol.settings import read_settings, storable
-from npast.record import Failure, FinishReason, Generation, Operation, alternative, sampled_token
+from npast.record import (
+    Failure,
+    FinishReason,
+    Generation,
+    Operation,
+    Pieces,
+    alternative,
+    limit_reached,
+    sampled_token,
+)
 from npast.sources.python.model import is_end, logits_address, model_of
 
 _TOO_LONG = re.compile(r"Requested tokens \((\d+)\) exceed context window")
@@ -66,12 +75,13 @@ class Call:
         self._cached = known if self._cached is None else min(self._cached, known)
         if self.decoding:
             ids = [*self.llama.input_ids[:known].tolist(), *map(int, tokens)]
-            prompt.tokens = tuple(map(self._pieces.__getitem__, ids))
+            # Spelled now, since the model may be closed before the sinks read the record.
+            prompt.tokens = Pieces(array("i", ids), {id: self._pieces[id] for id in set(ids)})
             prompt.cached, prompt.count = self._cached, len(ids)
 
     def sampled(self, id: int, position: int | None) -> None:
         """`position` is that of the row's own token. With drafts, `n_tokens` runs ahead of it."""
-        now, llama, pieces = time.time_ns(), self.llama, self._pieces
+        now, llama, pieces = self._recording.now_ns(), self.llama, self._pieces
         if position is None:
             position = llama.n_tokens - 1
         piece, tokens = pieces[id], self.generation.tokens
@@ -119,11 +129,11 @@ class Call:
                 failure = Failure(type=type(error).__name__, message=storable(str(error)))
                 refused = isinstance(error, ValueError) and generation.prompt.count is None
                 self._recording.finish("rejected" if refused else "error", failure)
+            self._recording.wait_for_span()
 
     def _explain_ending(self) -> None:
         generation = self.generation
-        tokens, limit = generation.tokens, generation.settings.max_tokens
-        if not tokens:
+        if not generation.tokens:
             return
         if self._ended:
             generation.stop_cause = "end_token"
@@ -131,7 +141,5 @@ class Call:
             stop in generation.answer_text for stop in generation.settings.stop
         ):
             generation.stop_cause = "stop_string"
-        elif limit is not None and len(tokens) >= limit:
-            generation.stop_cause = "max_tokens"
-        elif (tokens[-1].n_past or 0) + 1 >= (generation.runtime.n_ctx or 0):
-            generation.stop_cause = "context_full"
+        else:
+            generation.stop_cause = limit_reached(generation)

@@ -26,7 +26,7 @@ _to_piece = _keeping_gil(
 )
 
 
-class Pieces(dict[int, Piece]):
+class Vocabulary(dict[int, Piece]):
     """The vocabulary, read as far as it is used."""
 
     def __init__(self, vocabulary: object, size: int) -> None:
@@ -52,7 +52,7 @@ class Model:
     def __init__(self, llama: Llama) -> None:
         self.name = model_name(llama.model_path)
         self.n_vocab = llama.n_vocab()
-        self.pieces = Pieces(llama._model.vocab, self.n_vocab)
+        self.pieces = Vocabulary(llama._model.vocab, self.n_vocab)
         self.runtime = _runtime(llama)
 
 

@@ -6,7 +6,7 @@ from npast.native import gpu
 from npast.pipeline import health
 from npast.protocol import frames
 from npast.protocol.llama_server.answer import Answer
-from npast.record import Generation, Token
+from npast.record import Generation, Pieces, Token
 from npast.sources.tap.runs import Run
 
 _UNSEEN = "The tap's report of {} tokens was lost, so they are marked missing."
@@ -32,7 +32,7 @@ def follow(generation: Generation, run: Run, vocabulary: frames.Vocabulary) -> N
         return
     prompt = generation.prompt
     if not prompt.tokens:
-        prompt.tokens = tuple(map(vocabulary.__getitem__, array("i", run.prompt)))
+        prompt.tokens = Pieces(array("i", run.prompt), vocabulary)
         prompt.count = prompt.count or len(prompt.tokens)
         prompt.cached = run.cached if prompt.cached is None else prompt.cached
         generation.admitted_ns = max(run.began_ns or 0, generation.start_ns or 0)

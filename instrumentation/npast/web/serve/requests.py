@@ -10,7 +10,7 @@ from llama_cpp.server.model import LlamaProxy
 from llama_cpp.server.types import CreateChatCompletionRequest, CreateCompletionRequest
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from npast.pipeline.options import MAX_TOP_K
+from npast.record import MAX_TOP_K
 from npast.sources.python.model import is_end
 from npast.web.bodies import Refusal
 

@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+from npast.pipeline.redact import shareable
 from npast.record import Generation, to_json
 
 STATIC = Path(__file__).with_name("static")
@@ -32,7 +33,7 @@ def shared_page(generation: Generation) -> str:
         licence=_read("vendor/uplot.LICENSE"),
         styles="\n".join(map(_read, sheets)),
         # Without a "<", no text can close the element that holds it.
-        generation=to_json(generation).decode().replace("<", "\\u003c"),
+        generation=to_json(shareable(generation)).decode().replace("<", "\\u003c"),
         modules=json.dumps({"imports": _modules("shared.js", {})}),
     )
 

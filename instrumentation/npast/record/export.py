@@ -1,0 +1,36 @@
+"""Records as JSON, which is the export format. A field that is `None` is left out."""
+
+from typing import Any
+
+import msgspec
+
+from npast.record.generation import Generation
+from npast.record.pieces import Piece, Pieces
+
+
+def to_json(value: object) -> bytes:
+    """Anything that holds records. For one, a line of the export format without its line end."""
+    return _ENCODER.encode(value)
+
+
+def from_json(line: bytes | str, strict: bool = True) -> Generation:
+    """Read one exported line. Raises `msgspec.DecodeError`, which names the field at fault."""
+    return msgspec.json.decode(line, type=Generation, strict=strict, dec_hook=_read_pieces)
+
+
+def from_parsed(fields: Any) -> Generation:
+    """The same for a line that is already parsed."""
+    return msgspec.convert(fields, Generation, dec_hook=_read_pieces)
+
+
+def _write_pieces(value: object) -> list[Piece]:
+    if not isinstance(value, Pieces):
+        raise TypeError(f"a record cannot hold a {type(value).__name__}")
+    return list(value)
+
+
+def _read_pieces(_: type, listed: Any) -> Pieces:
+    return Pieces.of(msgspec.convert(listed, list[Piece]))
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_write_pieces)

@@ -1,0 +1,150 @@
+"""The record of one generation: what every source fills and every sink reads."""
+
+import secrets
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from npast.record.pieces import NO_PIECES, Pieces
+from npast.record.safe import Safe
+from npast.record.settings import Runtime, Settings
+from npast.record.tokens import Moment, Token, spell
+
+FORMAT = 1
+
+Capture = Literal["engine", "http", "log"]
+Engine = Literal["llama-cpp-python", "llama-server", "llama-cli", "koboldcpp"]
+Operation = Literal["chat", "text_completion"]
+# "rejected" is the caller's fault and "error" the engine's. "interrupted" has no known end:
+# the process died, or the log stops.
+Outcome = Literal["running", "ok", "cancelled", "rejected", "error", "interrupted"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+StopCause = Literal["end_token", "stop_string", "max_tokens", "context_full"]
+TraceId = Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
+SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
+
+
+class Divergence(Struct, kw_only=True, omit_defaults=True):
+    """Where a prompt parts from the one before it."""
+
+    index: Safe[int]  # The first token that differs.
+    previous_count: Safe[int]
+    shared_after: Safe[int]  # Tokens past `index` that the previous prompt had too.
+    previous_id: Safe[str | None] = None  # Of the generation that had the previous prompt.
+    # Only in records of format 1. It is another request's text: see `redact.shareable`.
+    previous_text: str | None = None
+
+
+class Prompt(Struct, kw_only=True, omit_defaults=True):
+    """What went in."""
+
+    count: Safe[int | None] = None  # The cached part included.
+    cached: Safe[int | None] = None
+    # How far the engine has got, the cached part included. Absent once it has sampled a token.
+    processed: Safe[int | None] = None
+    tokens: Pieces = NO_PIECES
+    text: str | None = None  # For a source that has the text but not the tokens.
+    original_count: Safe[int | None] = None  # Its length as sent, if it was cut or did not fit.
+    divergence: Safe[Divergence | None] = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tokens, Pieces):
+            self.tokens = Pieces.of(self.tokens)
+
+
+class Shift(Struct, kw_only=True, omit_defaults=True):
+    """A context shift: `discarded` tokens that followed the first `kept` left the cache."""
+
+    token_index: Safe[int | None] = None  # The first token sampled after it.
+    kept: Safe[int | None] = None
+    discarded: Safe[int | None] = None
+    time_ns: Safe[Moment | None] = None
+
+
+class Finding(Struct, kw_only=True, omit_defaults=True):
+    """A diagnosis. Only `excerpt` may hold text or ids from the request."""
+
+    code: Safe[str]
+    token_index: Safe[int | None] = None
+    message: Safe[str]
+    remedy: Safe[str]
+    evidence: Safe[dict[str, int | float]] = {}
+    cause: Safe[str | None] = None  # The code of another finding that probably led to this one.
+    excerpt: str | None = None
+
+
+class Timings(Struct, kw_only=True, omit_defaults=True):
+    """Durations of the three phases."""
+
+    queue_ms: Safe[float | None] = None
+    prompt_ms: Safe[float | None] = None  # Up to the first sampled token.
+    predict_ms: Safe[float | None] = None  # From the first sampled token to the last.
+
+
+class Failure(Struct, kw_only=True, omit_defaults=True):
+    """Why a request was rejected or failed."""
+
+    type: Safe[str]
+    message: str | None = None  # It may quote the request.
+
+
+class Generation(Struct, kw_only=True, omit_defaults=True):
+    """One request and all that is known of its tokens."""
+
+    # A factory rather than a default, which the JSON would leave out.
+    format: Safe[int] = field(default_factory=lambda: FORMAT)
+    id: Safe[str] = field(default_factory=lambda: secrets.token_hex(8))
+    trace_id: Safe[TraceId | None] = None
+    span_id: Safe[SpanId | None] = None
+    parent_span_id: Safe[SpanId | None] = None
+    sampled: Safe[bool | None] = None  # Whether the trace sampler kept the span.
+    capture: Safe[Capture]
+    engine: Safe[Engine | None] = None
+    # From the engine, never from a request: it becomes a metric label.
+    model: Safe[str | None] = None
+    operation: Safe[Operation | None] = None
+    route: Safe[str | None] = None  # The HTTP route or Python method.
+    response_id: Safe[str | None] = None
+    slot: Safe[int | None] = None
+    outcome: Safe[Outcome] = field(default_factory=lambda: "running")
+    finish_reason: Safe[FinishReason | None] = None
+    stop_cause: Safe[StopCause | None] = None
+    error: Safe[Failure | None] = None
+    start_ns: Safe[Moment | None] = None  # When the request arrived.
+    admitted_ns: Safe[Moment | None] = None  # When it left the queue.
+    end_ns: Safe[Moment | None] = None
+    timings: Safe[Timings] = field(default_factory=Timings)
+    settings: Safe[Settings] = field(default_factory=Settings)
+    runtime: Safe[Runtime] = field(default_factory=Runtime)
+    prob_kind: Safe[Literal["raw", "sampler"] | None] = None
+    redacted: Safe[bool] = False  # Content was off.
+    prompt: Safe[Prompt] = field(default_factory=Prompt)
+    tokens: Safe[list[Token]] = field(default_factory=lambda: [])  # noqa: PIE807
+    text: str | None = None  # The answer, if the tokens do not spell it.
+    shifts: Safe[list[Shift]] = []
+    findings: Safe[list[Finding]] = field(default_factory=lambda: [])  # noqa: PIE807
+    notes: Safe[list[str]] = []  # What the source could not see, and why. Never content.
+
+    @property
+    def missing(self) -> int:
+        return sum(token.missing for token in self.tokens)
+
+    @property
+    def token_count(self) -> int | None:
+        """`None` for a log that does not say."""
+        return len(self.tokens) if self.tokens or self.capture != "log" else None
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """Speed of prediction. The first token is the prompt's work, so it does not count."""
+        if len(self.tokens) < 2 or not self.timings.predict_ms:
+            return None
+        return (len(self.tokens) - 1) * 1000 / self.timings.predict_ms
+
+    @property
+    def prompt_text(self) -> str:
+        return self.prompt.text or spell(self.prompt.tokens)
+
+    @property
+    def answer_text(self) -> str:
+        return self.text or spell(self.tokens)

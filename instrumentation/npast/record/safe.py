@@ -1,0 +1,10 @@
+"""The mark of a field that reveals nothing of a prompt or an answer."""
+
+from typing import Annotated, TypeVar
+
+T = TypeVar("T")
+MARK = "safe"
+
+# With content off, only such fields are kept, so a new field is private until it says otherwise.
+# On a field that holds structs, the mark leaves the choice to their own fields.
+Safe = Annotated[T, MARK]

@@ -1,0 +1,54 @@
+"""What a request asked for, and what it ran on."""
+
+from pathlib import PureWindowsPath
+
+from msgspec import Struct
+
+from npast.record.safe import Safe
+
+
+class Settings(Struct, kw_only=True, omit_defaults=True):
+    """The request's sampling settings. A closed list, so that no credential can slip in."""
+
+    max_tokens: Safe[int | None] = None  # Absent when unlimited.
+    temperature: Safe[float | None] = None
+    top_k: Safe[int | None] = None
+    top_p: Safe[float | None] = None
+    min_p: Safe[float | None] = None
+    typical_p: Safe[float | None] = None
+    repeat_penalty: Safe[float | None] = None
+    frequency_penalty: Safe[float | None] = None
+    presence_penalty: Safe[float | None] = None
+    dry_multiplier: Safe[float | None] = None
+    mirostat: Safe[int | None] = None
+    seed: Safe[int | None] = None
+    n_keep: Safe[int | None] = None
+    stream: Safe[bool | None] = None
+    ignore_eos: Safe[bool | None] = None
+    grammar: Safe[bool | None] = None  # Whether a grammar or a schema constrained the output.
+    logit_bias: Safe[bool | None] = None  # Whether a bias or a logits processor changed the logits.
+    tools: Safe[bool | None] = None
+    stop: tuple[str, ...] = ()
+
+
+class Runtime(Struct, kw_only=True, omit_defaults=True):
+    """The loaded model and where it runs."""
+
+    version: Safe[str | None] = None
+    n_ctx: Safe[int | None] = None  # Of one slot.
+    n_ctx_train: Safe[int | None] = None
+    n_slots: Safe[int | None] = None
+    n_vocab: Safe[int | None] = None
+    n_layers: Safe[int | None] = None  # As llama.cpp counts for offload: the output layer too.
+    gpu_layers: Safe[int | None] = None
+    gpu_build: Safe[bool | None] = None  # Whether this build of the engine can offload.
+    gpus: Safe[tuple[str, ...]] = ()  # Names of the GPUs in the engine's machine.
+    bos_id: int | None = None
+    add_bos: Safe[bool | None] = None  # Whether the model wants BOS first.
+
+
+def model_name(path: str) -> str:
+    """A file's name without its folder or suffix. An alias, such as `owner/name`, stays whole."""
+    if path.endswith((".gguf", ".bin")) or path.startswith("/"):
+        path = PureWindowsPath(path).name.removesuffix(".gguf")
+    return path.encode(errors="backslashreplace").decode()

@@ -1,0 +1,62 @@
+"""Sampled tokens and their alternatives."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from msgspec import Meta
+
+from npast.record.pieces import Piece, Pieces
+from npast.record.safe import Safe
+
+MAX_TOP_K = 100
+Moment = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # Unix time, in nanoseconds.
+
+
+class Alternative(Piece, kw_only=True):
+    """A candidate for one position."""
+
+    prob: Safe[float]
+
+
+class Token(Piece, kw_only=True):
+    """One sampled token. Once it is in a recording, nobody changes it."""
+
+    index: Safe[int]
+    prob: Safe[float | None] = None
+    rank: Safe[int | None] = None  # 1 is the likeliest.
+    entropy: Safe[float | None] = None  # In nats, over the whole vocabulary.
+    n_past: Safe[int | None] = None
+    top: Safe[tuple[Alternative, ...]] = ()  # Likeliest first.
+    time_ns: Safe[Moment | None] = None
+    time_estimated: Safe[bool] = False
+    missing: Safe[bool] = False  # It was sampled, but the source did not reveal it.
+    merged_text: str | None = None  # Its text joined to that of missing ones before it.
+    non_finite: Safe[bool] = False  # Its logits held NaN or +infinity, so it has no probabilities.
+
+
+def alternative(piece: Piece, prob: float) -> Alternative:
+    return Alternative(
+        id=piece.id, text=piece.text, hex=piece.hex, special=piece.special, prob=prob
+    )
+
+
+def sampled_token(piece: Piece, index: int, n_past: int, time_ns: int) -> Token:
+    return Token(
+        id=piece.id,
+        text=piece.text,
+        hex=piece.hex,
+        special=piece.special,
+        index=index,
+        n_past=n_past,
+        time_ns=time_ns,
+    )
+
+
+def spell(pieces: Iterable[Piece]) -> str:
+    """The text of consecutive pieces, with split characters joined again."""
+    if isinstance(pieces, Pieces):
+        return b"".join(pieces.parts()).decode(errors="backslashreplace")
+    return b"".join(
+        piece.merged_text.encode() if isinstance(piece, Token) and piece.merged_text else piece.data
+        for piece in pieces
+    ).decode(errors="backslashreplace")
