@@ -28,12 +28,14 @@ def string(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def whole(*values: object) -> int | None:
-    """The first that can be a count or an id."""
-    for value in values:
-        if type(value) is int and 0 <= value < _LARGEST:
-            return value
-    return None
+def natural(value: object) -> int | None:
+    """An integer that can be a count or an id."""
+    return value if type(value) is int and 0 <= value < _LARGEST else None
+
+
+def first_natural(*values: object) -> int | None:
+    """For a count that builds give under different names."""
+    return next((number for number in map(natural, values) if number is not None), None)
 
 
 def real(value: object) -> float | None:

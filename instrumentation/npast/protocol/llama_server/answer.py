@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from npast.protocol.llama_server.updates import Update
-from npast.protocol.loose import Json, mapping, whole
+from npast.protocol.loose import Json, first_natural, mapping, natural
 from npast.protocol.settings import read_settings
 from npast.record import Failure, Generation, limit_reached
 
@@ -29,9 +29,9 @@ class Answer:
         generation, prompt = self.generation, self.generation.prompt
         if update.error:
             self.error = update.error
-            prompt.original_count = whole(update.details.get("n_prompt_tokens")) or None
+            prompt.original_count = natural(update.details.get("n_prompt_tokens")) or None
             generation.runtime.n_ctx = (
-                whole(update.details.get("n_ctx")) or generation.runtime.n_ctx
+                natural(update.details.get("n_ctx")) or generation.runtime.n_ctx
             )
             return
         for kind, text in update.texts.items():
@@ -51,17 +51,19 @@ class Answer:
     def _end(self, update: Update) -> None:
         generation = self.generation
         self.final = True
-        self.count = whole(update.count, self.count)
+        self.count = first_natural(update.count, self.count)
         generation.finish_reason = update.finish_reason or generation.finish_reason
         generation.stop_cause = update.stop_cause or generation.stop_cause
         if update.predict_ms is not None:
             generation.timings.predict_ms = update.predict_ms
         if update.details:
             self.details = update.details
-            generation.slot = whole(self.details.get("id_slot"), self.details.get("slot_id"))
+            generation.slot = first_natural(
+                self.details.get("id_slot"), self.details.get("slot_id")
+            )
             settings = mapping(self.details.get("generation_settings"))
             read_settings(settings, generation.settings)
-            generation.runtime.n_ctx = whole(settings.get("n_ctx")) or generation.runtime.n_ctx
+            generation.runtime.n_ctx = natural(settings.get("n_ctx")) or generation.runtime.n_ctx
 
     def explain_ending(self) -> None:
         """Say which limit was reached, once the tokens are complete."""

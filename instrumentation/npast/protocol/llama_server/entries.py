@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from npast.protocol.loose import Json, mapping, mappings, octets, real, whole
+from npast.protocol.loose import Json, mapping, mappings, natural, octets, real
 from npast.record import MAX_TOP_K
 
 _OLD_BYTE = re.compile(r"byte: \\x([0-9a-fA-F]{2})")
@@ -37,7 +37,7 @@ def read_entry(entry: Json) -> Entry:
     # Under speculative decoding, a token for which nothing was computed claims to be certain.
     if not top and prob == 1:
         prob = None
-    return Entry(whole(entry.get("id")), _piece(entry), prob, top, "prob" in entry)
+    return Entry(natural(entry.get("id")), _piece(entry), prob, top, "prob" in entry)
 
 
 def read_logprobs(logprobs: Json) -> list[Entry]:
@@ -55,7 +55,7 @@ def read_logprobs(logprobs: Json) -> list[Entry]:
 def _candidates(listed: object) -> tuple[Candidate, ...]:
     return tuple(
         [
-            Candidate(whole(candidate.get("id")), _piece(candidate), prob)
+            Candidate(natural(candidate.get("id")), _piece(candidate), prob)
             for candidate in mappings(listed)[:MAX_TOP_K]
             if (prob := _probability(candidate)) is not None
         ]

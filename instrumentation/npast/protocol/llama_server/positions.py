@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from npast.protocol.loose import Json, mapping, whole
+from npast.protocol.loose import Json, mapping, natural
 from npast.record import Generation, Shift
 
 
@@ -12,7 +12,7 @@ def fill_positions(generation: Generation, details: Json, unsure: range) -> None
     if asked is None or not tokens:
         return
     # What the slot held at the end. Old builds count the last token too.
-    held = whole(details.get("tokens_cached"))
+    held = natural(details.get("tokens_cached"))
     truncated = details.get("truncated") is True
     positions: list[int | None] = list(range(asked, asked + len(tokens)))
     unshifted = asked + len(tokens) - 1
@@ -46,7 +46,7 @@ def _replay(
     if n_keep is None or (add_bos is None and not details):
         return [], []
     kept = min((asked if n_keep < 0 else n_keep) + bool(add_bos), n_ctx - 4)
-    chosen = whole(mapping(details.get("generation_settings")).get("n_discard"))
+    chosen = natural(mapping(details.get("generation_settings")).get("n_discard"))
     positions, shifts = [asked], []
     for index in range(1, len(generation.tokens)):
         held = positions[-1]

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from npast.protocol.loose import Json, mapping, mappings, whole
+from npast.protocol.loose import Json, first_natural, mapping, mappings
 from npast.record import Operation
 
 # Each path that generates, and the usual name of its route.
@@ -38,7 +38,7 @@ def prompts(route: str, body: Json) -> list[Any]:
 
 
 def answers_per_prompt(body: Json) -> int:
-    return whole(body.get("n_cmpl"), body.get("n")) or 1
+    return first_natural(body.get("n_cmpl"), body.get("n")) or 1
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from npast.protocol.llama_server.entries import Entry, read_entry, read_logprobs
-from npast.protocol.loose import Json, mapping, mappings, real, string, whole
+from npast.protocol.loose import Json, first_natural, mapping, mappings, natural, real, string
 from npast.record import Failure, FinishReason, StopCause
 
 # No engine writes more in one answer, and each token that a count implies takes memory.
@@ -68,12 +68,12 @@ def read_updates(body: Any) -> list[Update]:
 
 
 def _native(body: Json) -> Update:
-    update = Update(index=whole(body.get("index")) or 0, texts={"content": body["content"]})
+    update = Update(index=natural(body.get("index")) or 0, texts={"content": body["content"]})
     update.entries = list(map(read_entry, mappings(body.get("completion_probabilities"))))
     update.final = body.get("stop") is not False
     ids = body.get("tokens")
     if not (update.entries or update.final) and isinstance(ids, list) and len(ids) == 1:
-        update.entries = [Entry(whole(ids[0]), body["content"].encode())]
+        update.entries = [Entry(natural(ids[0]), body["content"].encode())]
     _add_counts(update, body, body.get("tokens_predicted"), body.get("tokens_evaluated"))
     if update.final:
         _add_details(update, body)
@@ -106,7 +106,7 @@ def _openai(body: Json) -> list[Update]:
         reason = string(choice.get("finish_reason"))
         updates.append(
             Update(
-                index=whole(choice.get("index")) or 0,
+                index=natural(choice.get("index")) or 0,
                 texts={kind: text for kind, text in texts.items() if text},
                 entries=read_logprobs(mapping(choice.get("logprobs"))),
                 final=reason is not None,
@@ -117,7 +117,7 @@ def _openai(body: Json) -> list[Update]:
     # Counts are those of the first answer, or in a chunk of their own, of the one that just ended.
     updates = updates or [Update(index=None, final=True)]
     first, usage = updates[0], mapping(body.get("usage"))
-    first.cached = whole(mapping(usage.get("prompt_tokens_details")).get("cached_tokens"))
+    first.cached = natural(mapping(usage.get("prompt_tokens_details")).get("cached_tokens"))
     # Newer builds add up the tokens of all choices in `usage`; `timings` has the first one's.
     sampled = usage.get("completion_tokens") if len(updates) == 1 else None
     _add_counts(first, body, sampled, usage.get("prompt_tokens"))
@@ -133,8 +133,8 @@ def _anthropic(body: Json, kind: str) -> Update:
         for field, text_kind in _BLOCK_FIELDS.items():
             if text := string(block.get(field)):
                 update.texts[text_kind] = update.texts.get(text_kind, "") + text
-    if (fresh := whole(usage.get("input_tokens"))) is not None:
-        update.cached = whole(usage.get("cache_read_input_tokens"))
+    if (fresh := natural(usage.get("input_tokens"))) is not None:
+        update.cached = natural(usage.get("cache_read_input_tokens"))
         update.prompt_count = fresh + (update.cached or 0)
     if kind in ("message", "message_delta"):
         ending = delta or message
@@ -151,7 +151,7 @@ def _responses(body: Json, kind: str) -> Update:
         update.texts = {_DELTA_EVENTS[kind]: string(body.get("delta")) or ""}
     if usage := mapping(response.get("usage")):
         update.final = True
-        update.cached = whole(mapping(usage.get("input_tokens_details")).get("cached_tokens"))
+        update.cached = natural(mapping(usage.get("input_tokens_details")).get("cached_tokens"))
         _add_counts(update, body, usage.get("output_tokens"), usage.get("input_tokens"))
         # It says "completed" even at max_output_tokens, so a plain ending is left unknown.
         reason = string(mapping(response.get("incomplete_details")).get("reason"))
@@ -170,11 +170,13 @@ def _responses(body: Json, kind: str) -> Update:
 
 def _add_counts(update: Update, body: Json, sampled: object, asked: object) -> None:
     timings = mapping(body.get("timings"))
-    count = whole(sampled, timings.get("predicted_n"))
+    count = first_natural(sampled, timings.get("predicted_n"))
     update.count = count if count is None or count <= MAX_TOKENS else None
-    cached, fresh = whole(timings.get("cache_n")), whole(timings.get("prompt_n"))
-    update.cached = whole(cached, update.cached)
-    update.prompt_count = whole(asked, None if cached is None or fresh is None else cached + fresh)
+    cached, fresh = natural(timings.get("cache_n")), natural(timings.get("prompt_n"))
+    update.cached = first_natural(cached, update.cached)
+    update.prompt_count = first_natural(
+        asked, None if cached is None or fresh is None else cached + fresh
+    )
     if update.cached is None and update.prompt_count and fresh and fresh <= update.prompt_count:
         update.cached = update.prompt_count - fresh
     update.prompt_ms = real(timings.get("prompt_ms"))

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from npast.errors import UserError
-from npast.protocol.loose import Json, decode, mapping, mappings, octets, string, whole
+from npast.protocol.loose import Json, decode, mapping, mappings, natural, octets, string
 from npast.record import Piece, Runtime, model_name, piece_text
 
 FAILURES = (aiohttp.ClientError, OSError, TimeoutError)
@@ -112,7 +112,7 @@ class Upstream:
         pieces = []
         for token in mappings((await self.ask("/tokenize", headers, body)).get("tokens")):
             text, hex = piece_text(octets(token.get("piece")) or b"")
-            pieces.append(Piece(id=whole(token.get("id")), text=text, hex=hex))
+            pieces.append(Piece(id=natural(token.get("id")), text=text, hex=hex))
         return pieces
 
     async def metrics(self) -> list[Metric]:
@@ -140,10 +140,10 @@ class Upstream:
         add_bos = bool(empty) and empty[0].text == props.get("bos_token")
         runtime = Runtime(
             version=string(props.get("build_info")),
-            n_ctx=whole(settings.get("n_ctx")) or None,
-            n_ctx_train=whole(meta.get("n_ctx_train")),
-            n_slots=whole(props.get("total_slots")),
-            n_vocab=whole(meta.get("n_vocab")),
+            n_ctx=natural(settings.get("n_ctx")) or None,
+            n_ctx_train=natural(meta.get("n_ctx_train")),
+            n_slots=natural(props.get("total_slots")),
+            n_vocab=natural(meta.get("n_vocab")),
             add_bos=add_bos if end else None,
             bos_id=empty[0].id if add_bos else None,
         )

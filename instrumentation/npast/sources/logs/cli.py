@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from npast.protocol.loose import whole
+from npast.protocol.loose import first_natural, natural
 from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Pieces, Settings, Shift
 from npast.sources.logs.banner import Banner
@@ -53,7 +53,7 @@ class CliLog:
         elif text.startswith("context full, swapping"):
             self._shift(line, numbers(text))
         elif text.startswith("generate: n_ctx"):
-            self._n_ctx = whole(numbers(text).get("n_ctx"))
+            self._n_ctx = natural(numbers(text).get("n_ctx"))
             read_settings(numbers(text), self._settings)
         elif text.startswith(_ENDS) and self._draft:
             generation = self._draft.generation
@@ -120,10 +120,10 @@ class CliLog:
 
     def _shift(self, line: Line, values: dict[str, object]) -> None:
         generation = self._open(line).generation
-        kept, discarded = whole(values.get("n_keep")), whole(values.get("n_discard"))
+        kept, discarded = natural(values.get("n_keep")), natural(values.get("n_discard"))
         index = len(generation.tokens)
         generation.shifts.append(Shift(token_index=index, kept=kept, discarded=discarded))
-        generation.runtime.n_ctx = whole(values.get("n_ctx"), generation.runtime.n_ctx)
+        generation.runtime.n_ctx = first_natural(values.get("n_ctx"), generation.runtime.n_ctx)
         del self._context[kept or 0 : (kept or 0) + (discarded or 0)]
 
     def _timed(self, line: Line, text: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from operator import attrgetter
 
-from npast.protocol.loose import mapping, string, whole
+from npast.protocol.loose import mapping, natural, string
 from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Pieces, Shift, alternative
 from npast.sources.logs.banner import Banner
@@ -135,7 +135,7 @@ class KoboldLog:
         read_settings(request, generation.settings)
         generation.prompt.text = string(request.get("prompt"))
         generation.runtime.n_ctx = (
-            whole(request.get("max_context_length")) or generation.runtime.n_ctx
+            natural(request.get("max_context_length")) or generation.runtime.n_ctx
         )
 
     def _end(self, line: Line, limit: re.Match[str]) -> None:
@@ -144,7 +144,7 @@ class KoboldLog:
         generation.outcome, generation.runtime.n_ctx = "ok", int(limit[2]) or None
         draft.pad(int(limit[3] or 0))
         if generation.tokens:
-            generation.prompt.count = whole(int(limit[1]) - len(generation.tokens))
+            generation.prompt.count = natural(int(limit[1]) - len(generation.tokens))
         for phase, seconds in _SECONDS.findall(line.text):
             name = "prompt_ms" if phase == "Process" else "predict_ms"
             setattr(generation.timings, name, float(seconds) * 1000)
@@ -161,7 +161,7 @@ class KoboldLog:
             prompt.count = prompt.cached + fresh
         prompt.count = prompt.count or len(raw) or None
         if prompt.cached is None and prompt.count and self._fresh is not None:
-            prompt.cached = whole(prompt.count - self._fresh)
+            prompt.cached = natural(prompt.count - self._fresh)
         if prompt.count and len(raw) > prompt.count and not generation.shifts:
             prompt.original_count = len(raw)
         for pieces in (raw, context[: prompt.cached] + forwarded):

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from npast.errors import UserError
-from npast.protocol.loose import mapping, string, whole
+from npast.protocol.loose import mapping, natural, string
 from npast.record import FORMAT, Generation, from_json, from_parsed, to_json
 from npast.sources.logs.banner import Banner, start_of_program
 from npast.sources.logs.cli import CliLog
@@ -149,11 +149,11 @@ class LogReader:
                 ) from None
         elif fields.get("type") == "log" and (message := string(fields.get("msg"))) is not None:
             first, *rest = message.removesuffix("\n").split("\n")
-            stamp = str(whole(fields.get("time")))
+            stamp = str(natural(fields.get("time")))
             for text in [message.removesuffix("\n")] if "next token" in first else [first, *rest]:
                 self._message(line.with_text(text.lstrip(), stamp))
         elif "level" in fields and (event := from_fields(fields)):
-            seconds = whole(fields.get("timestamp"))
+            seconds = natural(fields.get("timestamp"))
             self.formats.add(ServerLog.name)
             self._program(line).server.take(
                 event, line.time_ns or (seconds and seconds * 10**9), ""

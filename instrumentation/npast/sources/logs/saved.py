@@ -5,7 +5,7 @@ from typing import Any
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import Update, read_updates
-from npast.protocol.loose import Json, mapping, mappings, string, whole
+from npast.protocol.loose import Json, first_natural, mapping, mappings, string
 from npast.record import MAX_TOP_K, Generation, model_name
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.limits import MAX_OPEN
@@ -38,7 +38,7 @@ class Saved(Draft):
         if name := string(body.get("model")):
             generation.model = model_name(name)
         # It is stamped as it is sent, so the last one gives the end.
-        if created := whole(body.get("created"), body.get("created_at")):
+        if created := first_natural(body.get("created"), body.get("created_at")):
             generation.end_ns = created * 10**9
 
     def close(self) -> None:

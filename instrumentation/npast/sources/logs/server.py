@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from npast.protocol.llama_server.updates import read_updates
-from npast.protocol.loose import Json, mapping, mappings, string, whole
+from npast.protocol.loose import Json, first_natural, mapping, mappings, natural, string
 from npast.protocol.settings import read_settings
 from npast.record import Generation, Settings
 from npast.sources.logs.banner import Banner
@@ -58,7 +58,7 @@ class ServerLog:
             self._body(False, line.text[6:], line.time_ns, line.stamp)
             return True
         if event := from_text(line.text):
-            stamp = whole(mapping(event.fields).get("timestamp"))
+            stamp = natural(mapping(event.fields).get("timestamp"))
             self.take(event, line.time_ns or (stamp and stamp * 10**9), line.stamp)
             return True
         task = self._timed or (self._slots and self._sole(None))
@@ -108,18 +108,20 @@ class ServerLog:
         if message.startswith(("initializing", "new slot")):
             values, facts = event.values(), banner.facts
             self._has_slots, banner.loading_draft = True, False
-            facts.n_slots = whole(values.get("n_slots")) or facts.n_slots
-            facts.n_ctx = whole(values.get("n_ctx_slot"), values.get("n_ctx")) or facts.n_ctx
+            facts.n_slots = natural(values.get("n_slots")) or facts.n_slots
+            facts.n_ctx = (
+                first_natural(values.get("n_ctx_slot"), values.get("n_ctx")) or facts.n_ctx
+            )
         elif message.startswith("sampler params"):
             self._has_slots = True
         elif message.startswith("loading draft model"):
             banner.loading_draft = True
         elif message.startswith("loading model '"):
             banner.name_model(message[15:].rstrip().removesuffix("'"))
-        elif message == "build info" and (build := whole(event.values().get("build"))):
+        elif message == "build info" and (build := natural(event.values().get("build"))):
             banner.restart(f"b{build}")
         elif message.startswith("cancel task"):
-            task = self._by_id(whole(event.values().get("id_task")))
+            task = self._by_id(natural(event.values().get("id_task")))
             if task and not task.ended and task.generation.outcome == "interrupted":
                 task.generation.outcome = "cancelled"
         elif error := _ERROR.match(message):
@@ -136,8 +138,8 @@ class ServerLog:
     def _token(self, event: Event, time_ns: int | None, stamp: str) -> None:
         fields = event.fields
         if fields is not None:
-            number = whole(fields.get("n_decoded"), fields.get("num_tokens_predicted"))
-            id, text = whole(fields.get("token")), string(fields.get("token_text"))
+            number = first_natural(fields.get("n_decoded"), fields.get("num_tokens_predicted"))
+            id, text = natural(fields.get("token")), string(fields.get("token_text"))
         elif found := _TOKEN.match(event.message):
             number, id, text = int(found[1]), int(found[2]) if found[2] else None, found[3]
         elif "next token" in event.message:
@@ -183,7 +185,7 @@ class ServerLog:
         saved = Saved(body)
         saved.take(updates[0], body)
         saved.close()
-        other, count = saved.generation, whole(saved.answer.details.get("tokens_predicted"))
+        other, count = saved.generation, natural(saved.answer.details.get("tokens_predicted"))
         for task in (*self._slots.values(), *reversed(self._recent)):
             own = task.generation
             same_slot = own.slot == other.slot or own.slot is None

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from npast.protocol.loose import Json, decode, string, whole
+from npast.protocol.loose import Json, decode, first_natural, string
 from npast.sources.logs.draft import numbers
 from npast.sources.logs.lines import valid
 
@@ -52,8 +52,8 @@ def from_text(text: str) -> Event | None:
 def from_fields(fields: Json) -> Event | None:
     if (message := string(fields.get("msg") or fields.get("message"))) is None:
         return None
-    slot = whole(fields.get("id_slot"), fields.get("slot_id"))
-    return Event(message, slot, whole(fields.get("id_task"), fields.get("task_id")), fields)
+    slot = first_natural(fields.get("id_slot"), fields.get("slot_id"))
+    return Event(message, slot, first_natural(fields.get("id_task"), fields.get("task_id")), fields)
 
 
 def _value(text: str) -> Any:

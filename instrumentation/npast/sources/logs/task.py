@@ -4,7 +4,7 @@ import re
 
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import old_piece
-from npast.protocol.loose import Json, string, whole
+from npast.protocol.loose import Json, first_natural, natural, string
 from npast.record import Failure, Generation, Shift
 from npast.sources.logs.draft import Draft, as_token, piece
 from npast.sources.logs.lines import valid
@@ -28,12 +28,14 @@ class Task(Draft):
 
     def prompted(self, values: Json) -> None:
         generation, prompt = self.generation, self.generation.prompt
-        prompt.count = whole(
+        prompt.count = first_natural(
             values.get("task.n_tokens"), values.get("n_prompt_tokens"), prompt.count
         )
         runtime = generation.runtime
-        runtime.n_ctx = whole(values.get("n_ctx_slot"), values.get("n_ctx")) or runtime.n_ctx
-        generation.settings.n_keep = whole(values.get("n_keep"))
+        runtime.n_ctx = (
+            first_natural(values.get("n_ctx_slot"), values.get("n_ctx")) or runtime.n_ctx
+        )
+        generation.settings.n_keep = natural(values.get("n_keep"))
         prompt.text = string(values.get("prompt_tokens")) or prompt.text
 
     def truncated(self, values: Json) -> None:
@@ -43,14 +45,16 @@ class Task(Draft):
 
     def ingested(self, values: Json) -> None:
         prompt = self.generation.prompt
-        prompt.cached = whole(values.get("n_past"))
+        prompt.cached = natural(values.get("n_past"))
         prompt.text = (
             "".join(string(values.get(part)) or "" for part in ("cached", "to_eval")) or None
         )
 
     def cache_cut(self, values: Json) -> None:
         prompt = self.generation.prompt
-        prompt.cached = whole(prompt.cached, values.get("p0"))  # Later ones are its own batches.
+        prompt.cached = first_natural(
+            prompt.cached, values.get("p0")
+        )  # Later ones are its own batches.
 
     def sampled(
         self, number: int | None, id: int | None, text: str, special: bool, time_ns: int | None
@@ -63,7 +67,7 @@ class Task(Draft):
 
     def decoded(self, values: Json) -> None:
         """The latest token went into the slot. Builds that name its id count before that."""
-        held = whole(values.get("n_past"), values.get("n_tokens"))
+        held = first_natural(values.get("n_past"), values.get("n_tokens"))
         if self._anchor is None and held is not None and self.generation.tokens:
             self._anchor = len(self.generation.tokens), held + ("id" in values)
 
@@ -72,15 +76,15 @@ class Task(Draft):
         return self._anchor is not None or self.generation.prompt.count is not None
 
     def shifted(self, values: Json, time_ns: int | None) -> None:
-        generation, left = self.generation, whole(values.get("n_left"))
-        kept = whole(values.get("n_keep"))
-        discarded = whole(values.get("n_discard"))
+        generation, left = self.generation, natural(values.get("n_left"))
+        kept = natural(values.get("n_keep"))
+        discarded = natural(values.get("n_discard"))
         index = len(generation.tokens) or None
         generation.shifts.append(
             Shift(token_index=index, kept=kept, discarded=discarded, time_ns=time_ns)
         )
         self._full.append(None if kept is None or left is None else kept + left)
-        generation.runtime.n_ctx = generation.runtime.n_ctx or whole(values.get("n_ctx"))
+        generation.runtime.n_ctx = generation.runtime.n_ctx or natural(values.get("n_ctx"))
 
     def stopped(self, message: str) -> None:
         generation = self.generation
@@ -103,7 +107,7 @@ class Task(Draft):
 
     def released(self, values: Json) -> None:
         self.ended = True
-        self._last_n_past = whole(values.get("n_past"), values.get("n_tokens"))
+        self._last_n_past = first_natural(values.get("n_past"), values.get("n_tokens"))
 
     def failed(self, message: str) -> None:
         generation, too_long = self.generation, _TOO_LONG.search(message)
@@ -141,9 +145,9 @@ class Task(Draft):
             prompt.count = prompt.cached + self._evaluated
         elif prompt.count is None and self.count and self._last_n_past is not None:
             discarded = sum(shift.discarded or 0 for shift in generation.shifts)
-            prompt.count = whole(self._last_n_past - (self.count - 1) + discarded)
+            prompt.count = natural(self._last_n_past - (self.count - 1) + discarded)
         if prompt.cached is None and prompt.count is not None and self._evaluated is not None:
-            prompt.cached = whole(prompt.count - self._evaluated)
+            prompt.cached = natural(prompt.count - self._evaluated)
 
     def _merge(self, response: Saved) -> None:
         """A logged response has the settings and the text, and perhaps probabilities."""
@@ -154,7 +158,7 @@ class Task(Draft):
             other.response_id,
         )
         own.prompt.text = own.prompt.text or other.prompt.text
-        own.prompt.count = whole(own.prompt.count, other.prompt.count)
+        own.prompt.count = first_natural(own.prompt.count, other.prompt.count)
         own.finish_reason = other.finish_reason or own.finish_reason
         own.stop_cause = other.stop_cause or own.stop_cause
         own.prob_kind = other.prob_kind

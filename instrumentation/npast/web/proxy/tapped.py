@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from npast.pipeline import health
-from npast.protocol.loose import Json, whole
+from npast.protocol.loose import Json, natural
 from npast.record import Generation
 from npast.sources.http.exchange import Exchange
 from npast.sources.tap import filling
@@ -83,7 +83,7 @@ class _TappedExchange(Exchange):
         prompts = {
             hash(array("i", ids).tobytes())
             for ids in self.prompts
-            if isinstance(ids, list) and all(whole(id) is not None for id in ids)
+            if isinstance(ids, list) and all(natural(id) is not None for id in ids)
         }
         self.port_listener = partial(proxy.reader.listen, prompts=prompts)
         self._seekers = [Seeker(answer, time.time_ns(), prompts) for answer in self.answers]
