@@ -9,14 +9,15 @@ export const status = h("span.status", { role: "status" });
 let asking = null;
 
 /** Throws the server's own message. An error without a `status` means that it did not answer. */
-export async function request(path, query = {}) {
+export async function request(path, query = {}, init = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   for (;;) {
     const key = sessionStorage.getItem("npast.key");
     // A header holds bytes, one for each character.
     const bytes = String.fromCharCode(...new TextEncoder().encode(key ?? ""));
     const headers = key ? { authorization: `Bearer ${bytes}` } : {};
-    const response = await fetch(`${HOME}api/${path}?${new URLSearchParams(given)}`, { headers });
+    const address = `${HOME}api/${path}?${new URLSearchParams(given)}`;
+    const response = await fetch(address, { ...init, headers: { ...init.headers, ...headers } });
     if (response.ok) return response;
     if (response.status !== 401) {
       const { error } = await response.json();
@@ -27,6 +28,10 @@ export async function request(path, query = {}) {
 }
 
 export const read = async (path, query) => (await request(path, query)).json();
+
+/** Change something, through a route of actions.py. */
+export const act = async (path, body) =>
+  (await request(path, {}, { method: "POST", body, headers: { "x-npast-action": "1" } })).json();
 
 /** Call `step` again and again until it returns false, also after the server was away. */
 export async function poll(step, milliseconds) {
