@@ -23,6 +23,7 @@ from npast.record import (
     spell,
     to_json,
 )
+from npast.record.markers import last_question
 from npast.store.search import GAP, fold
 
 CHUNK_TOKENS = 256
@@ -187,22 +188,8 @@ def _summarise(generation: Generation, count: int, preview: str | None) -> Summa
     )
 
 
-# What opens and what closes a user's turn in the common chat templates.
-_TURNS = (
-    ("<|im_start|>user", "<|im_end|>"),
-    ("<|start_header_id|>user<|end_header_id|>", "<|eot_id|>"),
-    ("<start_of_turn>user", "<end_of_turn>"),
-    ("<|start|>user<|message|>", "<|end|>"),
-    ("<｜User｜>", "<｜Assistant｜>"),
-    ("<|user|>", "<|"),
-    ("[INST]", "[/INST]"),
-)
-
-
 def _preview(prompt: str) -> str | None:
     """Chats all begin with the same system prompt, so their last question tells them apart."""
-    opening, closing = next((turn for turn in _TURNS if turn[0] in prompt), ("", ""))
-    if opening:
-        prompt = prompt.rpartition(opening)[2].partition(closing)[0].strip() or prompt
+    prompt = last_question(prompt) or prompt
     words = " ".join(prompt.lstrip()[: 4 * PREVIEW_CHARACTERS].split())
     return (words[: PREVIEW_CHARACTERS - 1] + "…" if words[PREVIEW_CHARACTERS:] else words) or None

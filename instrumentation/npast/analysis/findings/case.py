@@ -4,9 +4,9 @@ from bisect import bisect_right
 from functools import cached_property
 from itertools import accumulate
 
-from npast.analysis.findings.markers import earlier_answers
 from npast.analysis.findings.remedies import Controls, controls
 from npast.record import Generation, Piece
+from npast.record.markers import earlier_answers
 
 _EXCERPT = 120
 

@@ -5,22 +5,8 @@ import re
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.remedies import context_size, more_context
 from npast.record import Finding, Generation, StopCause, spell
+from npast.record.markers import REASONING, TOOL_CALLS
 
-# How each part opens and closes. One that only the end token closes has no second entry.
-_REASONING = (
-    ("<think>", "</think>"),
-    ("[THINK]", "[/THINK]"),
-    ("<|START_THINKING|>", "<|END_THINKING|>"),
-    ("<|channel|>analysis", "<|end|>"),
-)
-_TOOL_CALLS = (
-    ("<tool_call>", "</tool_call>"),
-    ("<function=", "</function>"),
-    ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"),
-    (" to=functions.", "<|call|>"),
-    ("[TOOL_CALLS]", None),
-    ("<|python_tag|>", None),
-)
 _BARE_CALL = re.compile(r'[\s\[]*+\{\s*+"(?:name|tool_calls?)"')
 _MOST_BLANK_TOKENS = 32
 _LIMITS = ("max_tokens", "context_full")
@@ -82,15 +68,15 @@ def _inferred_limit(generation: Generation) -> StopCause | None:
 def _in_reasoning(case: Case) -> bool:
     # Some templates open the reasoning themselves, as the prompt's last words.
     lead = case.prompt.text.rstrip()
-    text = next((start for start, _ in _REASONING if lead.endswith(start)), "") + case.answer.text
-    return bool(case.answer.text) and any(_is_open(text, *pair) for pair in _REASONING)
+    text = next((start for start, _ in REASONING if lead.endswith(start)), "") + case.answer.text
+    return bool(case.answer.text) and any(_is_open(text, *pair) for pair in REASONING)
 
 
 def _in_tool_call(case: Case) -> bool:
     text = case.answer.text
     if case.generation.settings.tools and _BARE_CALL.match(text):
         return True
-    return any(_is_open(text, *pair) for pair in _TOOL_CALLS)
+    return any(_is_open(text, *pair) for pair in TOOL_CALLS)
 
 
 def _is_open(text: str, start: str, end: str | None) -> bool:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from npast.analysis.findings.case import Case, known
-from npast.analysis.findings.markers import END_TEXTS, FAMILY_OF, any_of
 from npast.record import Finding
+from npast.record.markers import END_TEXTS, FAMILY_OF, any_of
 
 _FENCE = "```"
 _IN_ANSWER = any_of(_FENCE, "<s>", *FAMILY_OF, *END_TEXTS)

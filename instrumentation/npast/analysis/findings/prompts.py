@@ -1,8 +1,8 @@
 """Findings about how the prompt was put together."""
 
 from npast.analysis.findings.case import Case, known
-from npast.analysis.findings.markers import BOS_TEXTS
 from npast.record import Finding, spell
+from npast.record.markers import BOS_TEXTS
 
 LONG_PROMPT = 256
 _EXCERPT_TOKENS = 12

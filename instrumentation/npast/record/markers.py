@@ -1,4 +1,4 @@
-"""The turn markers of common model families, and where a prompt holds earlier answers."""
+"""The markers of common chat templates, and the turns that they part a prompt into."""
 
 import re
 from typing import NamedTuple
@@ -6,41 +6,64 @@ from typing import NamedTuple
 
 class Family(NamedTuple):
     name: str
+    question: str  # Opens the user's turn.
     answer: str  # Opens the model's turn.
     roles: tuple[str, ...]  # Each opens some turn.
     ends: tuple[str, ...]
 
 
 FAMILIES = (
-    Family("ChatML", "<|im_start|>assistant", ("<|im_start|>",), ("<|im_end|>",)),
+    Family(
+        "ChatML", "<|im_start|>user", "<|im_start|>assistant", ("<|im_start|>",), ("<|im_end|>",)
+    ),
     Family(
         "Llama 3",
+        "<|start_header_id|>user<|end_header_id|>",
         "<|start_header_id|>assistant<|end_header_id|>",
         ("<|start_header_id|>",),
         ("<|eot_id|>", "<|eom_id|>"),
     ),
     Family(
         "Llama 4",
+        "<|header_start|>user<|header_end|>",
         "<|header_start|>assistant<|header_end|>",
         ("<|header_start|>",),
         ("<|eot|>", "<|eom|>"),
     ),
-    Family("Gemma", "<start_of_turn>model", ("<start_of_turn>",), ("<end_of_turn>",)),
-    Family("Mistral or Llama 2", "[/INST]", ("[INST]", "[/INST]"), ()),
+    Family(
+        "Gemma",
+        "<start_of_turn>user",
+        "<start_of_turn>model",
+        ("<start_of_turn>",),
+        ("<end_of_turn>",),
+    ),
+    Family("Mistral or Llama 2", "[INST]", "[/INST]", ("[INST]", "[/INST]"), ()),
     Family(
         "Phi or Zephyr",
+        "<|user|>",
         "<|assistant|>",
         ("<|user|>", "<|assistant|>", "<|system|>", "<|observation|>"),
         ("<|end|>",),
     ),
-    Family("DeepSeek", "<｜Assistant｜>", ("<｜User｜>", "<｜Assistant｜>"), ()),
+    Family("DeepSeek", "<｜User｜>", "<｜Assistant｜>", ("<｜User｜>", "<｜Assistant｜>"), ()),
     Family(
         "Command R",
+        "<|START_OF_TURN_TOKEN|><|USER_TOKEN|>",
         "<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>",
         ("<|START_OF_TURN_TOKEN|>",),
         ("<|END_OF_TURN_TOKEN|>",),
     ),
-    Family("Granite", "<|start_of_role|>assistant<|end_of_role|>", ("<|start_of_role|>",), ()),
+    Family(
+        "Granite",
+        "<|start_of_role|>user<|end_of_role|>",
+        "<|start_of_role|>assistant<|end_of_role|>",
+        ("<|start_of_role|>",),
+        (),
+    ),
+)
+# Its markers also part the channels of one answer, so they are no sign of a leak.
+HARMONY = Family(
+    "gpt-oss", "<|start|>user<|message|>", "<|start|>assistant", ("<|start|>",), ("<|end|>",)
 )
 FAMILY_OF = {marker: family for family in FAMILIES for marker in family.roles + family.ends}
 # Templates of every kind, plain "User:" ones too, close an answer with one of these.
@@ -62,6 +85,21 @@ BOS_TEXTS = frozenset(
         "<｜begin▁of▁sentence｜>",
     )
 )
+# How each part opens and closes. One that only the end token closes has no second entry.
+REASONING = (
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<|channel|>analysis", "<|end|>"),
+)
+TOOL_CALLS = (
+    ("<tool_call>", "</tool_call>"),
+    ("<function=", "</function>"),
+    ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"),
+    (" to=functions.", "<|call|>"),
+    ("[TOOL_CALLS]", None),
+    ("<|python_tag|>", None),
+)
 
 
 def any_of(*markers: str) -> re.Pattern[str]:
@@ -72,6 +110,16 @@ _ROLES = {family: any_of(*family.roles) for family in FAMILIES}
 _ANY_ROLE = any_of(*(role for family in FAMILIES for role in family.roles))
 _LABEL = re.compile(r"(?:### )?\w[\w ]{0,30}:")
 _USER_LABEL = re.compile(r"\n(?:### )?(?:user|human|you|instruction):", re.IGNORECASE)
+
+
+def last_question(prompt: str) -> str | None:
+    """The user's last turn, if this is a chat. The end of a long prompt is enough."""
+    for family in (*FAMILIES, HARMONY):
+        if (start := prompt.rfind(family.question)) >= 0:
+            start += len(family.question)
+            end = any_of(*family.roles, *family.ends, *END_TEXTS).search(prompt, start)
+            return prompt[start : end.start() if end else None].strip() or None
+    return None
 
 
 def earlier_answers(prompt: str) -> list[tuple[int, int]]:
