@@ -6,12 +6,16 @@ import sys
 from benchmarks.table import print_table
 
 NAMES = (
-    "in_process",
+    "run_engine",
+    "run_processor",
+    "agent",
+    "gaps",
+    "chunk_delay",
     "servers",
+    "in_process",
     "decode_thread",
     "simulated_gpu",
     "pipeline",
-    "chunk_delay",
     "scaling",
     "viewer",
     "importing",

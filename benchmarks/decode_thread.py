@@ -16,7 +16,8 @@ from unittest.mock import patch
 
 from llama_cpp import Llama
 
-from benchmarks.models import PROMPT, THREADS, load, traced, with_vocabulary
+from benchmarks.chats import PROMPT
+from benchmarks.models import THREADS, load, traced, with_vocabulary
 from benchmarks.rounds import Rounds, alternate
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, full_recorder, full_server, scratch
@@ -24,7 +25,7 @@ from npast.pipeline.recorder import Recorder
 from tests.support import llama_server as real
 
 VOCABULARIES = (49_152, 151_936, 262_144)  # SmolLM2, Qwen 3 and Gemma 3.
-TOKENS, ROUNDS = 40, 8
+TOKENS, ROUNDS = 32, 5
 
 
 def _outside_the_engine(llama: Llama, recorder: Recorder | None = None) -> float:
@@ -76,7 +77,7 @@ def _in_process(model: Path) -> Rounds:
             "copy": partial(_copy, llama),
         }
         rounds = alternate(ways, ROUNDS)
-    rounds["npast"] = [a - b for a, b in zip(rounds["traced"], rounds["bare"], strict=True)]
+    rounds["npast"] = rounds.difference("traced", "bare")
     return rounds
 
 

@@ -9,13 +9,13 @@ import gguf
 import numpy as np
 from llama_cpp import Llama
 
+from benchmarks.chats import PROMPT
 from npast.demo.model import demo_model
 from npast.pipeline.recorder import Recorder
 from npast.sources.python import patches
+from tests.support.fast_model import OWN_VOCABULARY
 from tests.support.processes import TOOLS
 
-PROMPT = "Some stories about railway station"
-OWN_VOCABULARY = 49_152
 CORES = len(os.sched_getaffinity(0))
 THREADS = max(CORES // 2, 1)  # As llama-cpp-python chooses.
 

@@ -1,12 +1,12 @@
 """Processor time and memory of a real proxy and its sinks, at 10 times the size."""
 
 import re
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
+from benchmarks.processor import seconds_when_idle
 from benchmarks.rounds import Rounds
 from benchmarks.streams import stream
 from benchmarks.table import Row
@@ -21,26 +21,14 @@ LOADS = {
 }
 
 
-def _idle_seconds(process: psutil.Process) -> float:
-    """Its processor time, once that has stopped rising."""
-    earlier = -1.0
-    while True:
-        threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-        used = sum(int(path.read_text().split()[0]) for path in threads) / 1e9
-        if used < earlier + 0.005:
-            return used
-        earlier = used
-        time.sleep(0.4)
-
-
 def _cost(upstream: str, load: dict[str, object]) -> tuple[float, float]:
     """Milliseconds, and the megabytes by which a new process's peak passes its size at rest."""
     with full_server("proxy", upstream) as proxy:
         process = psutil.Process(proxy.process.pid)
         stream(proxy.url, 1, n_predict=2)
-        seconds, resting = _idle_seconds(process), process.memory_info().rss
+        seconds, resting = seconds_when_idle(process.pid), process.memory_info().rss
         stream(proxy.url, **load)
-        seconds = _idle_seconds(process) - seconds
+        seconds = seconds_when_idle(process.pid) - seconds
         peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
     return seconds * 1000, (int(peak[1]) * 1024 - resting) / 1e6
 
@@ -49,7 +37,7 @@ def rows() -> Iterator[Row]:
     with endpoint(), fake_upstream() as upstream:
         for name, load in LOADS.items():
             times, memory = Rounds(usual=[], tenfold=[]), Rounds(usual=[], tenfold=[])
-            for size, factor in [("usual", 1), ("tenfold", 10)] * 3:
+            for size, factor in [("usual", 1), ("tenfold", 10)] * 2:
                 milliseconds, megabytes = _cost(upstream.url, load(factor))
                 times[size].append(milliseconds)
                 memory[size].append(megabytes)

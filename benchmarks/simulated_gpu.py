@@ -11,14 +11,15 @@ from unittest.mock import patch
 
 from llama_cpp import Llama
 
-from benchmarks.models import PROMPT, load, traced, with_vocabulary
+from benchmarks.chats import PROMPT
+from benchmarks.models import load, traced, with_vocabulary
 from benchmarks.rounds import Rounds, percentile_99
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, exporting, full_recorder
 from tests.support.records import make_generation
 
 STEP_SECONDS = 0.005
-GAPS, ROUNDS, EARLIER = 600, 10, 8
+GAPS, ROUNDS, EARLIER = 400, 6, 8
 
 
 def _gaps(llama: Llama, going: Callable[[list[float]], bool]) -> list[float]:

@@ -25,28 +25,31 @@ class Row:
         cells = self.measure, _figure(median) + unit, self._spread(), target, self.detail
         return f"| {' | '.join(cells)} |"
 
-    def _verdict(self, met: bool, target: float) -> str:
-        """It is within noise if the median's 95% confidence interval holds the target."""
+    def _interval(self) -> tuple[float, float]:
+        """The median's 95% confidence interval. With few rounds it is their whole range."""
         ordered, count = sorted(self.samples), len(self.samples)
         outer = max(int(count - 1.96 * count**0.5) // 2 - 1, 0)
-        unsure = ordered[outer] < target < ordered[-1 - outer]
-        return ("met" if met else "MISSED") + ", within noise" * unsure
+        return ordered[outer], ordered[-1 - outer]
+
+    def _verdict(self, met: bool, target: float) -> str:
+        low, high = self._interval()
+        return ("met" if met else "MISSED") + ", within noise" * (low < target < high)
 
     def _spread(self) -> str:
         if len(self.samples) < 2:
             return ""
-        low, _, high = statistics.quantiles(self.samples, method="inclusive")
-        return f"{_figure(low)}–{_figure(high)} ({len(self.samples)})"
+        low, high = map(_figure, self._interval())
+        return f"{low} to {high} ({len(self.samples)})"
 
 
 def _figure(value: float) -> str:
     if isinstance(value, int):
         return f"{value:,}"
-    return f"{value:.{3 if value < 2 else 1 if value < 100 else 0}f}"
+    return f"{value:.{3 if abs(value) < 2 else 1 if abs(value) < 100 else 0}f}"
 
 
 def print_table(rows: Iterable[Row]) -> None:
-    print("| Measure | Median | Quartiles (rounds) | Target | Detail |")
+    print("| Measure | Median | 95% interval (rounds) | Target | Detail |")
     print("| --- | --- | --- | --- | --- |")
     for row in rows:
         print(row, flush=True)

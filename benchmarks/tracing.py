@@ -1,5 +1,7 @@
 """npast as every benchmark has it: top 5, with OTLP, metrics and the store all on."""
 
+import functools
+import gc
 import os
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +15,7 @@ from npast.assembly import build_recorder
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.pipeline.recorder import Recorder
+from npast.pipeline.worker import Worker
 from tests.support.fake_upstream import fake_upstream
 from tests.support.servers import Server, npast_server
 
@@ -44,13 +47,21 @@ def _losses() -> dict[tuple[str, str], int]:
     return {key: count for key, count in health.dropped().items() if key[0] != "span_budget"}
 
 
+@functools.lru_cache(maxsize=1)
+def _workers(_recorder: Recorder) -> list[Worker]:
+    """Every queue in this process, however the sinks arrange theirs."""
+    return [found for found in gc.get_objects() if type(found) is Worker]
+
+
 def exporting(recorder: Recorder) -> bool:
-    return bool(recorder.sinks[0]._own._worker.pending)
+    return any(worker.pending for worker in _workers(recorder))
 
 
 def drain(recorder: Recorder) -> None:
-    recorder.sinks[0]._own._worker.flush(None)
+    """Unlike `flush`, this also waits for the OTLP receiver's answer."""
     recorder.flush()
+    for worker in _workers(recorder):
+        worker.flush(None)
 
 
 @contextmanager
@@ -61,5 +72,5 @@ def full_server(command: str, *arguments: object, **settings: object) -> Iterato
         npast_server(command, *arguments, db=folder / "npast.db", **settings) as server,
     ):
         yield server
-        for stage in ("otlp", "store", "tap"):
+        for stage in ("pipeline", "otlp", "store", "tap"):
             assert not server.metric("npast_telemetry_dropped_total", stage=stage), stage

@@ -19,18 +19,22 @@ WIDTH = 32
 PLAIN_WORDS = dict.fromkeys(range(1000, 1040), 40.0)
 
 
-def fast_model(n_vocab=None):
-    """The path of the GGUF file, which is made on first use. `n_vocab` pads the vocabulary."""
+def fast_model(n_vocab=None, *, recurrent=False):
+    """The path of the GGUF file, which is made on first use. `n_vocab` pads or cuts the vocabulary.
+
+    A `recurrent` model has no attention, so its tokens do not slow down as its context fills.
+    """
     n_vocab = n_vocab or OWN_VOCABULARY
-    target = TOOLS / f"fast-{n_vocab}.gguf"
+    target = TOOLS / f"fast-{n_vocab}{'-recurrent' * recurrent}.gguf"
     if not target.exists():
         TOOLS.mkdir(parents=True, exist_ok=True)
         # Another process may be writing too, and an interrupted file must not pass for a model.
         partial = target.with_suffix(f".{os.getpid()}.partial")
-        writer = gguf.GGUFWriter(partial, "llama")
-        _add_architecture(writer, n_vocab)
+        writer = gguf.GGUFWriter(partial, "mamba" if recurrent else "llama")
+        random = np.random.default_rng(1)
+        _add_frame(writer, random, n_vocab)
+        (_add_recurrence if recurrent else _add_attention)(writer, random)
         _add_tokenizer(writer, n_vocab)
-        _add_weights(writer, n_vocab)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -39,42 +43,67 @@ def fast_model(n_vocab=None):
     return target
 
 
-def _add_architecture(writer, n_vocab):
+def _add_matrix(writer, random, name, rows, gain=1):
+    weights = random.normal(scale=gain / WIDTH**0.5, size=(rows, WIDTH))
+    writer.add_tensor(f"{name}.weight", weights.astype(np.float16))
+
+
+def _add_frame(writer, random, n_vocab):
     writer.add_name("fast")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_vocab_size(n_vocab)
     writer.add_context_length(CONTEXT)
     writer.add_embedding_length(WIDTH)
     writer.add_block_count(1)
+    writer.add_layer_norm_rms_eps(1e-5)
+    _add_matrix(writer, random, "token_embd", n_vocab, gain=WIDTH**0.5)
+    _add_matrix(writer, random, "output", n_vocab, gain=2)  # The logits' standard deviation.
+    for name in ("blk.0.attn_norm", "output_norm"):
+        writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
+
+
+def _add_attention(writer, random):
     writer.add_feed_forward_length(WIDTH)
     writer.add_head_count(1)
     writer.add_head_count_kv(1)
-    writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_dimension_count(WIDTH)
+    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
+        _add_matrix(writer, random, f"blk.0.{name}", WIDTH)
+    writer.add_tensor("blk.0.ffn_norm.weight", np.ones(WIDTH, np.float32))
+
+
+def _add_recurrence(writer, random):
+    inner, state, kernel, rank = 2 * WIDTH, 4, 4, 2
+    writer.add_feed_forward_length(0)
+    writer.add_head_count(0)
+    writer.add_ssm_inner_size(inner)
+    writer.add_ssm_state_size(state)
+    writer.add_ssm_conv_kernel(kernel)
+    writer.add_ssm_time_step_rank(rank)
+    shapes = {
+        "in.weight": (2 * inner, WIDTH),
+        "conv1d.weight": (inner, kernel),
+        "conv1d.bias": inner,
+        "x.weight": (rank + 2 * state, inner),
+        "dt.weight": (inner, rank),
+        "dt.bias": inner,
+        "d": inner,
+        "out.weight": (WIDTH, inner),
+    }
+    for name, shape in shapes.items():
+        writer.add_tensor(f"blk.0.ssm_{name}", random.normal(0, 0.1, shape).astype(np.float32))
+    # Negative, so that the state decays.
+    writer.add_tensor("blk.0.ssm_a", np.full((inner, state), -1, np.float32))
 
 
 def _add_tokenizer(writer, n_vocab):
+    fields = gguf.GGUFReader(demo_model()).fields
+    values = {name: fields[name].contents() for name in fields if name.startswith("tokenizer.")}
+    tokens, types, merges = (f"tokenizer.ggml.{key}" for key in ("tokens", "token_type", "merges"))
     added = range(OWN_VOCABULARY, n_vocab)
-    padding = {
-        "tokenizer.ggml.tokens": [f"pad{id}" for id in added],
-        "tokenizer.ggml.token_type": [int(gguf.TokenType.NORMAL)] * len(added),
-    }
-    for name, field in gguf.GGUFReader(demo_model()).fields.items():
-        if name.startswith("tokenizer."):
-            value = field.contents() + padding[name] if name in padding else field.contents()
-            writer.add_key_value(name, value, *field.types)
-
-
-def _add_weights(writer, n_vocab):
-    random = np.random.default_rng(1)
-
-    def add(name, rows, gain=1):
-        weights = random.normal(scale=gain / WIDTH**0.5, size=(rows, WIDTH))
-        writer.add_tensor(f"{name}.weight", weights.astype(np.float16))
-
-    add("token_embd", n_vocab, gain=WIDTH**0.5)
-    add("output", n_vocab, gain=2)  # The standard deviation of the logits.
-    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
-        add(f"blk.0.{name}", WIDTH)
-    for name in ("blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"):
-        writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
+    values[tokens] = values[tokens][:n_vocab] + [f"pad{id}" for id in added]
+    values[types] = values[types][:n_vocab] + [int(gguf.TokenType.NORMAL)] * len(added)
+    kept = set(values[tokens])
+    values[merges] = [merge for merge in values[merges] if merge.replace(" ", "") in kept]
+    for name, value in values.items():
+        writer.add_key_value(name, value, *fields[name].types)
