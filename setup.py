@@ -1,4 +1,4 @@
-"""The C libraries. Both are optional, so npast installs without a compiler."""
+"""The C libraries. All are optional, so npast installs without a compiler."""
 
 import sys
 from pathlib import Path
@@ -21,4 +21,5 @@ def library(name: str, *libraries: str) -> Extension:
 
 
 tap = [library("tap", "dl", "pthread")] if sys.platform == "linux" else []
-setup(ext_modules=[library("row"), *tap])
+loader = ["dl"] if sys.platform == "linux" else []
+setup(ext_modules=[library("row"), library("placement", *loader), *tap])

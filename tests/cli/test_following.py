@@ -70,3 +70,10 @@ def test_doctor_says_how_to_mend_each_part(db, otlp, tmp_path):
     assert {states[part] for part in ("tap", "GPU offload", "store", "OTLP endpoint")} == {"failed"}
     for mend in ("-DBUILD_SHARED_LIBS=ON", "CUDA or Vulkan build", "Move it away", "Port 4318"):
         assert mend in done.stdout
+
+
+def test_doctor_tells_a_wrong_build_from_a_back_end_without_a_device(db, tmp_path):
+    """conda-forge's llama-server has Vulkan, and llama-cpp-python is built for the CPU."""
+    done, _ = doctor("--llama-server", programs.llama_server(), "--db", db, env=fake_nvml(tmp_path))
+    assert "llama-cpp-python was built without a back end for Fake GPU" in done.stdout
+    assert "llama-server has a GPU back end, but does not find Fake GPU" in done.stdout

@@ -10,15 +10,22 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from npast.analysis.findings.remedies import NO_DEVICE
 from npast.errors import UserError
 from npast.native import gpu
+from npast.native.placement import Placement
 from npast.sinks.otel import transport
 from npast.sources.tap.ring import Ring, why_no_tap
 from npast.store import Store
 
 _SECONDS = 60
-_PYTHON_ENGINE = "import llama_cpp as l; print(l.__version__, bool(l.llama_supports_gpu_offload()))"
-_DEVICE = re.compile(r"^\s+(?!BLAS|CPU)\w+: (.+?) \(\d+ MiB", re.MULTILINE)
+_ASK = "from npast.native.placement import ask; print(*ask(library))"
+_PYTHON_ENGINE = (
+    "import llama_cpp as l; l.llama_backend_init(); library = l.llama_cpp._lib; "
+    f"print('\\n' + l.__version__, end=' '); {_ASK}"
+)
+_LIBRARY = f"import ctypes, sys; library = ctypes.CDLL(sys.argv[1]); {_ASK}"
+_DEVICE = re.compile(r"^\s+(?!BLAS|CPU|RPC)\w+: (.+?) \(\d+ MiB", re.MULTILINE)
 
 
 class Check(NamedTuple):
@@ -30,7 +37,7 @@ class Check(NamedTuple):
 
 
 def checks(db: Path, llama_server: str) -> Iterator[Check]:
-    offloads: dict[str, bool] = {}
+    offloads: dict[str, Placement] = {}
     engines = [_python_engine(offloads), *_llama_server(llama_server, offloads)]
     yield from engines
     if all(check.state == "absent" for check in engines):
@@ -58,7 +65,7 @@ def _run(*command: str, env: dict[str, str] | None = None) -> tuple[bool, str]:
     ).strip() or f"exit code {done.returncode}"
 
 
-def _python_engine(offloads: dict[str, bool]) -> Check:
+def _python_engine(offloads: dict[str, Placement]) -> Check:
     name = "llama-cpp-python"
     if find_spec("llama_cpp") is None:
         return Check(
@@ -68,11 +75,12 @@ def _python_engine(offloads: dict[str, bool]) -> Check:
     last = output.splitlines()[-1]
     if not worked:
         return Check(name, "failed", last, f"pip install --force-reinstall --no-cache-dir {name}")
-    offloads[name] = last.endswith("True")
-    return Check(name, "ok", f"version {last.split()[0]}")
+    version, *numbers = last.split()
+    offloads[name] = Placement(*map(int, numbers))
+    return Check(name, "ok", f"version {version}")
 
 
-def _llama_server(name: str, offloads: dict[str, bool]) -> Iterator[Check]:
+def _llama_server(name: str, offloads: dict[str, Placement]) -> Iterator[Check]:
     if (program := shutil.which(name)) is None:
         mend = "For `run`: put it on the PATH, or name it with --llama-server."
         yield Check(
@@ -87,7 +95,7 @@ def _llama_server(name: str, offloads: dict[str, bool]) -> Iterator[Check]:
         return
     version = re.search(r"^version: .*", output, re.MULTILINE)
     yield Check("llama-server", "ok", f"{program}, {version[0] if version else 'version unknown'}")
-    offloads["llama-server"] = bool(_DEVICE.search(_run(program, "--list-devices")[1]))
+    offloads["llama-server"] = _server_devices(program)
     if ring and ring.attached:
         yield Check("tap", "ok", "it loads into this llama-server")
     elif ring:
@@ -99,23 +107,43 @@ def _llama_server(name: str, offloads: dict[str, bool]) -> Iterator[Check]:
         yield Check("tap", "absent", str(reason), "`run` captures over HTTP here.")
 
 
-def _gpu(offloads: dict[str, bool]) -> Iterator[Check]:
+def _server_devices(program: str) -> Placement:
+    listed, output = _run(program, "--list-devices")
+    found = len(_DEVICE.findall(output)) if listed else -1
+    folder = Path(program).resolve().parent
+    libraries = [*folder.glob("libllama.so*"), *folder.parent.glob("lib*/libllama.so*")]
+    if found == 0 and libraries:
+        worked, output = _run(sys.executable, "-c", _LIBRARY, str(libraries[0]))
+        if worked:
+            return Placement(*map(int, output.splitlines()[-1].split()))._replace(gpu_devices=0)
+    return Placement(gpu_devices=found)
+
+
+def _gpu(offloads: dict[str, Placement]) -> Iterator[Check]:
     cards = ", ".join(gpu.names())
     mends = {
         "llama-cpp-python": 'CMAKE_ARGS="-DGGML_CUDA=on" pip install --force-reinstall '
         "--no-cache-dir llama-cpp-python",
         "llama-server": "Use a CUDA or Vulkan build of llama.cpp.",
     }
-    if not cards and not any(offloads.values()):
+    if not cards and all(engine.gpu_devices <= 0 for engine in offloads.values()):
         yield Check("GPU offload", "absent", "no GPU found", "If there is one, check its driver.")
         return
-    for name, able in offloads.items():
-        if able:
-            yield Check("GPU offload", "ok", f"{name} can use {cards or 'the GPU'}")
+    cards = cards or "the GPU"
+    for name, engine in offloads.items():
+        if engine.gpu_devices > 0:
+            yield Check("GPU offload", "ok", f"{name} can use {cards}")
+        elif engine.gpu_devices < 0:
+            yield Check("GPU offload", "absent", f"{name} does not say whether it can use {cards}")
+        elif engine.gpu_build == 0:
+            detail = f"{name} was built without a back end for {cards}"
+            yield Check("GPU offload", "failed", detail, mends[name])
+        elif engine.gpu_build > 0:
+            detail = f"{name} has a GPU back end, but does not find {cards}"
+            yield Check("GPU offload", "failed", detail, NO_DEVICE)
         else:
-            yield Check(
-                "GPU offload", "failed", f"{name} cannot use {cards or 'the GPU'}", mends[name]
-            )
+            mend = f"{mends[name]} If this is one: {NO_DEVICE}"
+            yield Check("GPU offload", "failed", f"{name} does not find {cards}", mend)
 
 
 def _store(db: Path) -> Check:

@@ -40,8 +40,11 @@ class Runtime(Struct, kw_only=True, omit_defaults=True):
     n_slots: Safe[int | None] = None
     n_vocab: Safe[int | None] = None
     n_layers: Safe[int | None] = None  # As llama.cpp counts for offload: the output layer too.
-    gpu_layers: Safe[int | None] = None
-    gpu_build: Safe[bool | None] = None  # Whether this build of the engine can offload.
+    gpu_layers: Safe[int | None] = None  # On this machine's GPUs.
+    rpc_layers: Safe[int | None] = None  # On other machines. Absent if none.
+    gpu_build: Safe[bool | None] = None  # Whether the engine has a GPU back end, working or not.
+    gpu_devices: Safe[int | None] = None  # How many GPUs the engine found.
+    gpus_excluded: Safe[bool | None] = None  # The model was told to use none of them.
     gpus: Safe[tuple[str, ...]] = ()  # Names of the GPUs in the engine's machine.
     bos_id: int | None = None
     add_bos: Safe[bool | None] = None  # Whether the model wants BOS first.

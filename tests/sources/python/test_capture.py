@@ -206,7 +206,7 @@ def test_a_context_that_generate_keeps_is_part_of_the_prompt(llama, captured):
 def test_a_cpu_build_does_not_claim_the_layers_it_was_asked_to_offload(load, captured):
     load(n_gpu_layers=-1)(FRANCE, max_tokens=1)
     runtime = captured[0].runtime
-    assert (runtime.n_layers, runtime.gpu_layers) == (31, 31 if runtime.gpu_build else 0)
+    assert (runtime.n_layers, runtime.gpu_layers) == (31, 31 if runtime.gpu_devices else 0)
 
 
 def test_the_recorded_seed_reproduces_an_unseeded_call(llama, captured):

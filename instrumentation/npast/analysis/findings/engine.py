@@ -1,6 +1,7 @@
 """Findings about the back end and the sampler."""
 
 from npast.analysis.findings.case import Case, counted, known
+from npast.analysis.findings.remedies import NO_DEVICE
 from npast.record import Finding
 
 SURE = 0.97  # Below this, a mild penalty mostly trades one good word for another.
@@ -27,20 +28,34 @@ def non_finite_logits(case: Case) -> Finding | None:
 
 def cpu_fallback(case: Case) -> Finding | None:
     runtime, names = case.generation.runtime, case.controls
+    count = len(runtime.gpus) or runtime.gpu_devices
     # A build without a GPU back end accepts a number of layers, and ignores it.
-    cpu_build = runtime.gpu_build is False
-    if not runtime.gpus or not (cpu_build or runtime.gpu_layers == 0):
+    if (
+        not count
+        or runtime.rpc_layers
+        or (runtime.gpu_layers != 0 and runtime.gpu_build is not False)
+    ):
         return None
-    layers = f"none of its {runtime.n_layers} layers" if runtime.n_layers else "no layer"
-    reason = "this build cannot use one" if cpu_build else f"{layers} was offloaded"
+    if runtime.gpu_build is False:
+        reason = "this build cannot use one"
+        remedy = f"{names.gpu_build}, then load the model with {names.offload}."
+    elif runtime.gpu_devices == 0:
+        reason, remedy = "this build has a GPU back end, but that found no device", NO_DEVICE
+    elif runtime.gpus_excluded:
+        reason = "it was told to use no device"
+        remedy = f"Take away {names.no_device}, and load the model with {names.offload}."
+    else:
+        layers = f"none of its {runtime.n_layers} layers" if runtime.n_layers else "no layer"
+        reason, remedy = f"{layers} was offloaded", f"Load the model with {names.offload}."
+    name = f" ({runtime.gpus[0]})" if runtime.gpus else ""
     return Finding(
         code="cpu_fallback",
-        message=f"The machine has {counted(len(runtime.gpus), 'GPU')} ({runtime.gpus[0]}), "
+        message=f"The machine has {counted(count, 'GPU')}{name}, "
         f"but the model runs on the CPU: {reason}.",
-        remedy=f"{names.gpu_build}, then load the model with {names.offload}."
-        if cpu_build
-        else f"Load the model with {names.offload}.",
-        evidence=known(gpus=len(runtime.gpus), gpu_layers=0, n_layers=runtime.n_layers),
+        remedy=remedy,
+        evidence=known(
+            gpus=count, gpu_devices=runtime.gpu_devices, gpu_layers=0, n_layers=runtime.n_layers
+        ),
     )
 
 

@@ -4,6 +4,10 @@ from dataclasses import dataclass, replace
 
 from npast.record import Generation, Runtime
 
+NO_DEVICE = (
+    "Look for the back end's error where the engine starts. Check the driver and its libraries, "
+    "CUDA_VISIBLE_DEVICES, a container's access to the GPU, and that the back end suits the card."
+)
 _ROOMY_CONTEXT = 8192
 
 
@@ -14,6 +18,7 @@ class Controls:
     context: str = "--ctx-size {}"
     keep: str | None = "--keep {}"
     offload: str = "--n-gpu-layers 999"
+    no_device: str = "--device none"
     gpu_build: str = "Use a build of llama.cpp with a GPU back end, such as CUDA or Vulkan"
     max_tokens: str = "max_tokens (n_predict on /completion, --n-predict on the server)"
     against_loops: str = "dry_multiplier 0.8 or repeat_penalty 1.1"
@@ -43,6 +48,7 @@ _PYTHON = Controls(
     context="Llama(n_ctx={})",
     keep=None,
     offload="Llama(n_gpu_layers=-1)",
+    no_device="main_gpu=-1",
     gpu_build='Reinstall llama-cpp-python with CMAKE_ARGS="-DGGML_CUDA=on" or from a GPU wheel',
     max_tokens="max_tokens",
     against_loops="repeat_penalty=1.1",

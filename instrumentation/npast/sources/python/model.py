@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import llama_cpp
 from llama_cpp import Llama
 
-from npast.native import gpu
+from npast.native import placement
 from npast.record import Piece, Runtime, model_name, piece_text
 
 
@@ -66,19 +66,14 @@ def model_of(llama: Llama) -> Model:
 
 
 def _runtime(llama: Llama) -> Runtime:
-    n_layers = llama_cpp.llama_model_n_layer(llama.model) + 1
-    gpu_build = bool(llama_cpp.llama_supports_gpu_offload())
-    wanted, bos_id = llama.model_params.n_gpu_layers, llama.token_bos()
-    return Runtime(
+    bos_id = llama.token_bos()
+    runtime = Runtime(
         version=llama_cpp.__version__,
         n_ctx=llama.n_ctx(),
         n_ctx_train=llama._model.n_ctx_train(),
         n_vocab=llama.n_vocab(),
-        n_layers=n_layers,
-        # A build without a GPU back end accepts any number, and offloads nothing.
-        gpu_layers=(wanted if 0 <= wanted < n_layers else n_layers) if gpu_build else 0,
-        gpu_build=gpu_build,
-        gpus=gpu.names(),
+        n_layers=llama_cpp.llama_model_n_layer(llama.model) + 1,
         bos_id=bos_id if bos_id >= 0 else None,
         add_bos=bool(llama._model.add_bos_token()),
     )
+    return placement.placed(runtime, placement.ask(llama_cpp.llama_cpp._lib, llama.model))

@@ -110,10 +110,12 @@ class Engine:
 
     def describe(self) -> str:
         runtime = model_of(self.llama).runtime
-        where = f"{runtime.gpu_layers} of {runtime.n_layers} layers on the GPU"
-        if not runtime.gpu_build:
-            where = "on the CPU (this llama-cpp-python has no GPU to use)"
-        return f"loaded {self.name}, a context of {runtime.n_ctx} tokens, {where}"
+        loaded = f"loaded {self.name}, a context of {runtime.n_ctx} tokens"
+        if runtime.gpu_devices == 0:
+            return f"{loaded}, on the CPU (this llama-cpp-python has no GPU to use)"
+        if runtime.gpu_layers is None:
+            return loaded
+        return f"{loaded}, {runtime.gpu_layers} of {runtime.n_layers} layers on the GPU"
 
     def submit(self, recording: Recording, top_k: int, work: Work) -> Job:
         if len(self._jobs) > self._max_waiting:
