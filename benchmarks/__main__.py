@@ -16,6 +16,7 @@ NAMES = (
     "decode_thread",
     "simulated_gpu",
     "pipeline",
+    "metrics",
     "scaling",
     "viewer",
     "importing",

@@ -1,16 +1,22 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
-from prometheus_client import CollectorRegistry, generate_latest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.openmetrics.exposition import generate_latest as openmetrics
 
 from npast.assembly import build_recorder
 from npast.native import gpu
 from npast.pipeline import health
 from npast.pipeline.options import Options
-from npast.record import Generation
+from npast.record import Failure, Generation, Prompt, Timings
+from npast.sinks.metrics import MetricsSink
+from npast.sinks.metrics.series import Families
 from tests.support.fake_nvml import fake_nvml
 from tests.support.processes import eventually
 from tests.support.records import make_generation, make_token
@@ -82,6 +88,90 @@ def test_a_rejected_request_counts_but_has_no_latency(recorder, metric):
     assert metric("npast_prompt_tokens_total") == 0
 
 
+def test_estimated_times_are_no_token_gaps(recorder, metric):
+    generation = make_generation(6)
+    generation.tokens[2].time_estimated = True
+    recorder.start(generation).finish()
+    assert metric("npast_token_interval_seconds_count") == 3
+    assert metric("npast_token_interval_seconds_sum") == pytest.approx(0.015)
+
+
+@given(st.lists(st.lists(st.floats(0, 1) | st.sampled_from([0.01, 0.5, 0.99]), max_size=9)))
+def test_batches_give_the_samples_that_the_librarys_histogram_would(batches):
+    families = Families()
+    series = families.of("m")
+    bounds = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 1)
+    plain = Histogram("npast_token_probability", "", ["model"], buckets=bounds, registry=None)
+    plain.labels("m")
+    for values in batches:
+        series["token_probability"].observe_all(values)
+        for value in values:
+            plain.labels("m").observe(value)
+    [expected] = plain.collect()
+    [ours] = [metric for metric in families.collect() if metric.name == expected.name]
+    assert [(s.name, s.labels, pytest.approx(s.value)) for s in ours.samples] == [
+        sample[:3] for sample in expected.samples if not sample.name.endswith("_created")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "failure", "label"),
+    [
+        ("ok", None, {}),
+        ("cancelled", None, {"error_type": "cancelled"}),
+        ("interrupted", None, {"error_type": "interrupted"}),
+        ("error", Failure(type="upstream_error"), {"error_type": "upstream_error"}),
+        ("error", Failure(type="words from a request"), {"error_type": "server_error"}),
+    ],
+)
+def test_a_duration_says_how_it_failed(recorder, registry, metric, outcome, failure, label):
+    recorder.start(make_generation()).finish(outcome, failure)
+    name = "gen_ai_server_request_duration_seconds_count"
+    labels = {
+        "gen_ai_request_model": "test-model",
+        "gen_ai_operation_name": "text_completion",
+        "gen_ai_provider_name": "llama.cpp",
+    }
+    assert registry.get_sample_value(name, labels | label) == metric(name) == 1
+
+
+@pytest.mark.parametrize(
+    ("outcome", "processed", "expected"),
+    [
+        ("cancelled", 18_432, (18_432, 1000, 0.005)),
+        ("error", 18_432, (18_432, 1000, 0.005)),
+        ("cancelled", None, (0, 0, 0)),
+    ],
+)
+def test_a_prompt_counts_as_far_as_the_engine_got(recorder, metric, outcome, processed, expected):
+    prompt = Prompt(count=50_000, cached=1000, processed=processed)
+    recorder.start(make_generation(0, prompt=prompt, timings=Timings())).finish(outcome)
+    names = "prompt_tokens_total", "cached_tokens_total", "prompt_duration_seconds_sum"
+    assert [metric(f"npast_{name}") for name in names] == pytest.approx(expected)
+
+
+def test_an_age_starts_again_with_any_progress_whatever_the_records_clock_says(
+    registry, metric, monkeypatch
+):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("npast.sinks.metrics.sink.time", clock)
+    sink, generation, now = MetricsSink(registry), make_generation(0), 100
+
+    def ages():
+        return [metric("npast_progress_age_seconds", phase=p) for p in ("prompt", "predict")]
+
+    sink.start(generation)
+    now += 700
+    assert ages() == [700, 0]
+    for age in (30, 60):  # The second report is no further than the first.
+        sink.progress(replace(generation, prompt=Prompt(count=50_000, processed=2048)), [])
+        now += 30
+        assert ages() == [age, 0]
+    sink.progress(generation, [make_token(0)])
+    now += 2
+    assert ages() == [0, 2]
+
+
 def test_exemplars_carry_the_trace_id_of_sampled_requests_only(recorder, registry):
     unsampled = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-00"}
     recorder.start(make_generation(), unsampled).finish()
@@ -96,6 +186,8 @@ def test_series_exist_before_their_first_event(recorder, registry, metric):
     assert (
         registry.get_sample_value("npast_requests_total", {"model": "m", "outcome": "error"}) == 0
     )
+    lost = {"stage": "pipeline", "kind": "generations"}
+    assert registry.get_sample_value("npast_telemetry_dropped_total", lost) == 0
     health.drop("otlp", "spans", 3)
     assert metric("npast_telemetry_dropped_total", stage="otlp") == 3
 
@@ -104,15 +196,25 @@ def test_gpu_series_are_there_only_with_a_gpu(recorder, registry):
     assert (b"npast_gpu_" in generate_latest(registry)) == bool(gpu.names())
 
 
-def test_gpu_readings_are_in_base_units_without_what_the_card_lacks(tmp_path):
+def scraped_with(gpu_environment):
     program = (
         "import prometheus_client as p, npast.sinks.metrics as m;"
         "m.MetricsSink(p.REGISTRY); print(p.generate_latest().decode())"
     )
-    env = os.environ | fake_nvml(tmp_path, power=False)
-    text = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+    env = os.environ | gpu_environment
+    return subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+
+
+def test_gpu_readings_are_in_base_units(tmp_path):
+    text = scraped_with(fake_nvml(tmp_path))
     assert total(text, "npast_gpu_utilization_ratio", gpu="0", name="Fake GPU") == 0.87
     assert total(text, "npast_gpu_memory_used_bytes") == 6e9
     assert total(text, "npast_gpu_memory_total_bytes") == 24e9
     assert total(text, "npast_gpu_temperature_celsius") == 61
-    assert "npast_gpu_power_watts" not in text
+    assert total(text, "npast_gpu_power_watts") == 250.5
+
+
+def test_a_card_without_a_name_or_memory_beside_a_denied_one_is_still_a_gpu(tmp_path):
+    text = scraped_with(fake_nvml(tmp_path, awkward=True))
+    assert total(text, "npast_gpu_utilization_ratio", gpu="1", name="NVIDIA GPU") == 0.87
+    assert "npast_gpu_memory" not in text

@@ -4,23 +4,33 @@ import subprocess
 
 SOURCE = r"""
 #include <string.h>
+enum { NOT_SUPPORTED = 3, NO_PERMISSION = 4 };
 int nvmlInitWithFlags(unsigned flags) { return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) { *handle = handle; return 0; }
-int nvmlDeviceGetName(void *d, char *name, unsigned size) { strcpy(name, "Fake GPU"); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1 + AWKWARD; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) {
+    *handle = handle;
+    return index == AWKWARD ? 0 : NO_PERMISSION;
+}
+int nvmlDeviceGetName(void *d, char *name, unsigned size) {
+    strcpy(name, AWKWARD ? "\xf8\x95" : "Fake GPU");
+    return 0;
+}
 int nvmlDeviceGetUtilizationRates(void *d, unsigned *rates) { rates[0] = 87; return 0; }
 int nvmlDeviceGetMemoryInfo(void *d, unsigned long long *bytes) {
     bytes[0] = 24000000000, bytes[1] = 18000000000, bytes[2] = 6000000000;
-    return 0;
+    return AWKWARD ? NOT_SUPPORTED : 0;
 }
-int nvmlDeviceGetPowerUsage(void *d, unsigned *milliwatts) { *milliwatts = 250500; return POWER; }
+int nvmlDeviceGetPowerUsage(void *d, unsigned *milliwatts) { *milliwatts = 250500; return 0; }
 int nvmlDeviceGetTemperature(void *d, int sensor, unsigned *celsius) { *celsius = 61; return 0; }
 """
-NOT_SUPPORTED = 3
 
 
-def fake_nvml(folder, power=True):
-    """The environment in which a process finds one GPU."""
-    build = ["cc", "-shared", "-fPIC", f"-DPOWER={0 if power else NOT_SUPPORTED}", "-xc", "-"]
+def fake_nvml(folder, awkward=False):
+    """The environment in which a process finds one GPU.
+
+    An awkward one comes after a card that is denied, has a name that is not UTF-8, and has no
+    memory of its own.
+    """
+    build = ["cc", "-shared", "-fPIC", f"-DAWKWARD={int(awkward)}", "-xc", "-"]
     subprocess.run([*build, "-o", folder / "libnvidia-ml.so.1"], input=SOURCE.encode(), check=True)
     return {"LD_LIBRARY_PATH": str(folder)}

@@ -1,11 +1,13 @@
 """Readings from NVIDIA GPUs. Without a GPU or its driver there are none."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import pynvml
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,22 +23,31 @@ class Reading:
     celsius: float | None
 
 
-@functools.cache
-def _devices() -> tuple[tuple[str, Any], ...]:
+@cache
+def _devices() -> list[tuple[int, str, Any]]:
+    """A container may be denied one card and still have the others."""
     try:
         pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return tuple((pynvml.nvmlDeviceGetName(handle), handle) for handle in handles)
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError:
-        return ()
+        return []
+    handles = (_supported(partial(pynvml.nvmlDeviceGetHandleByIndex, n)) for n in range(count))
+    return [(n, _name(handle), handle) for n, handle in enumerate(handles) if handle is not None]
+
+
+def _name(handle: Any) -> str:
+    try:
+        return str(pynvml.nvmlDeviceGetName(handle))
+    except (pynvml.NVMLError, UnicodeDecodeError):  # Under WSL, some drivers give other bytes.
+        return "NVIDIA GPU"
 
 
 def names() -> tuple[str, ...]:
-    return tuple(name for name, _ in _devices())
+    return tuple(name for _, name, _ in _devices())
 
 
 def read() -> list[Reading]:
-    return [_read(index, name, handle) for index, (name, handle) in enumerate(_devices())]
+    return [_read(*device) for device in _devices()]
 
 
 def _read(index: int, name: str, handle: Any) -> Reading:
@@ -53,7 +64,7 @@ def _read(index: int, name: str, handle: Any) -> Reading:
     )
 
 
-def _supported(query: Callable[[], float]) -> float | None:
+def _supported(query: Callable[[], T]) -> T | None:
     try:
         return query()
     except pynvml.NVMLError:

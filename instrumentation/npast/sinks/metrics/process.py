@@ -1,0 +1,37 @@
+"""The series that belong to no model: lost telemetry, and the GPUs."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from npast.native import gpu
+from npast.pipeline import health
+
+_GPU = {
+    "utilization_ratio": ("utilization", "Share of time that the GPU was busy."),
+    "memory_used_bytes": ("memory_used", "GPU memory in use."),
+    "memory_total_bytes": ("memory_total", "GPU memory installed."),
+    "power_watts": ("watts", "Power that the GPU draws."),
+    "temperature_celsius": ("celsius", "Temperature of the GPU."),
+}
+
+
+def losses() -> Metric:
+    family = CounterMetricFamily(
+        "npast_telemetry_dropped", "Telemetry that was lost.", labels=["stage", "kind"]
+    )
+    for labels, count in (dict.fromkeys(health.EXPECTED_LOSSES, 0) | health.dropped()).items():
+        family.add_metric(labels, count)
+    return family
+
+
+def gpu_readings() -> Iterator[Metric]:
+    readings = gpu.read()
+    for name, (field, text) in _GPU.items():
+        family = GaugeMetricFamily(f"npast_gpu_{name}", text, labels=["gpu", "name"])
+        for reading in readings:
+            if (value := getattr(reading, field)) is not None:
+                family.add_metric([str(reading.index), reading.name], value)
+        if family.samples:
+            yield family
