@@ -6,11 +6,11 @@ import click
 
 from npast.cli.output import print_bytes
 from npast.cli.selection import selected, selection_flags
-from npast.record import to_json
+from npast.record import export_line
 
 
 @click.command("export")
 @selection_flags
 def command(**selection: Any) -> None:
     """Print stored generations as JSON Lines, oldest first."""
-    print_bytes(map(to_json, selected(**selection)))
+    print_bytes(map(export_line, selected(**selection)))

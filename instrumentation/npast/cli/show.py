@@ -6,7 +6,7 @@ import click
 
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
-from npast.record import to_json
+from npast.record import export_line
 from npast.store import Store
 from npast.terminal.page import text_page, token_page
 from npast.terminal.screen import Screen
@@ -29,6 +29,6 @@ def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> Non
 
         print_bytes([shared_page(generation).encode()])
     elif as_json:
-        print_bytes([to_json(generation)])
+        print_bytes([export_line(generation)])
     else:
         print_lines((token_page if tokens else text_page)(Screen(), generation))

@@ -1,7 +1,7 @@
 """The types of a record, and what follows from one record alone. `None` is unknown."""
 
 from npast.record.ending import limit_reached
-from npast.record.export import from_json, from_parsed, to_json
+from npast.record.export import export_line, from_json, from_parsed, to_json
 from npast.record.generation import (
     FORMAT,
     Capture,
@@ -46,6 +46,7 @@ __all__ = [
     "Timings",
     "Token",
     "alternative",
+    "export_line",
     "from_json",
     "from_parsed",
     "limit_reached",

@@ -9,8 +9,15 @@ from npast.record.pieces import Piece, Pieces
 
 
 def to_json(value: object) -> bytes:
-    """Anything that holds records. For one, a line of the export format without its line end."""
+    """Anything that holds records."""
     return _ENCODER.encode(value)
+
+
+def export_line(generation: Generation) -> bytes:
+    """A line of the export format, without its line end."""
+    if generation.token_count is None:  # An empty list would say that there were none.
+        generation = msgspec.structs.replace(generation, tokens=msgspec.UNSET)
+    return to_json(generation)
 
 
 def from_json(line: bytes | str, strict: bool = True) -> Generation:

@@ -13,7 +13,15 @@ from npast.record.tokens import Moment, Token, spell
 FORMAT = 1
 
 Capture = Literal["engine", "http", "log"]
-Engine = Literal["llama-cpp-python", "llama-server", "llama-cli", "koboldcpp"]
+Engine = Literal[
+    "llama-cpp-python",
+    "llama-server",
+    "llama-cli",
+    "koboldcpp",
+    "ollama",
+    "lm-studio",
+    "text-generation-webui",
+]
 Operation = Literal["chat", "text_completion"]
 # "rejected" is the caller's fault and "error" the engine's. "interrupted" has no known end:
 # the process died, or the log stops.
@@ -45,6 +53,10 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     tokens: Pieces = NO_PIECES
     text: str | None = None  # For a source that has the text but not the tokens.
     original_count: Safe[int | None] = None  # Its length as sent, if it was cut or did not fit.
+    truncated: Safe[bool] = False  # It was cut to fit, from a length that is not known.
+    # The engine said that its cache could not go back to where this prompt parts from it.
+    rewind_failed: Safe[bool] = False
+    matched: Safe[int | None] = None  # How many tokens it could otherwise have kept.
     divergence: Safe[Divergence | None] = None
 
     def __post_init__(self) -> None:
@@ -65,6 +77,7 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     """A diagnosis. Only `excerpt` may hold text or ids from the request."""
 
     code: Safe[str]
+    reason: Safe[str | None] = None  # For a code that has several.
     token_index: Safe[int | None] = None
     message: Safe[str]
     remedy: Safe[str]
@@ -132,7 +145,8 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     @property
     def token_count(self) -> int | None:
         """`None` for a log that does not say."""
-        return len(self.tokens) if self.tokens or self.capture != "log" else None
+        never_began = self.outcome == "rejected" or self.prompt.processed is not None
+        return len(self.tokens) if self.tokens or never_began or self.capture != "log" else None
 
     @property
     def tokens_per_second(self) -> float | None:

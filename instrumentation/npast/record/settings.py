@@ -45,6 +45,7 @@ class Runtime(Struct, kw_only=True, omit_defaults=True):
     gpu_build: Safe[bool | None] = None  # Whether the engine has a GPU back end, working or not.
     gpu_devices: Safe[int | None] = None  # How many GPUs the engine found.
     gpus_excluded: Safe[bool | None] = None  # The model was told to use none of them.
+    gpu_missed: Safe[bool | None] = None  # The engine said that it wanted one and got none.
     gpus: Safe[tuple[str, ...]] = ()  # Names of the GPUs in the engine's machine.
     bos_id: int | None = None
     add_bos: Safe[bool | None] = None  # Whether the model wants BOS first.

@@ -7,7 +7,17 @@ Only a finding's `excerpt` may quote the request: the rest is shown even when co
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-from npast.analysis.findings import collapse, context, ending, engine, leaks, loops, prompts
+from npast.analysis.findings import (
+    aborted,
+    cache,
+    collapse,
+    context,
+    ending,
+    engine,
+    leaks,
+    loops,
+    prompts,
+)
 from npast.analysis.findings.case import Case
 from npast.analysis.findings.causes import link
 from npast.record import Finding, Generation
@@ -19,6 +29,7 @@ _CHECKS: dict[str, Callable[[Case], Finding | None]] = {
         engine.non_finite_logits,
         context.prompt_truncated,
         context.context_shift,
+        aborted.context_exhausted,
         prompts.bos_mismatch,
         engine.sampler_override,
         leaks.special_token_leak,
@@ -26,8 +37,9 @@ _CHECKS: dict[str, Callable[[Case], Finding | None]] = {
         loops.repetition_loop,
         ending.empty_reply,
         ending.length_cutoff,
-        prompts.cache_miss,
+        cache.cache_miss,
         engine.cpu_fallback,
+        aborted.client_gave_up,
     )
 }
 CODES = tuple(_CHECKS)

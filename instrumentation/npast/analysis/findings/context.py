@@ -41,9 +41,11 @@ def context_shift(case: Case) -> Finding | None:
 def prompt_truncated(case: Case) -> Finding | None:
     generation = case.generation
     sent, used = generation.prompt.original_count, generation.prompt.count
-    if sent is None:
+    if sent is None and not generation.prompt.truncated:
         return None
-    if generation.outcome == "rejected":
+    if sent is None:
+        message = "The prompt did not fit, so part of it was left out."
+    elif generation.outcome == "rejected":
         used, message = None, f"The prompt of {sent} tokens did not fit, so it was refused."
     elif used is None:
         message = f"The prompt of {sent} tokens did not fit, so it was cut."
@@ -55,7 +57,7 @@ def prompt_truncated(case: Case) -> Finding | None:
     return Finding(
         code="prompt_truncated",
         message=message + context_size(generation.runtime),
-        remedy=more_context(generation.runtime, case.controls, sent),
+        remedy=more_context(generation.runtime, case.controls, sent or 0),
         evidence=known(sent=sent, used=used) | _sizes(generation),
     )
 

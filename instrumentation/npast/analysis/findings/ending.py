@@ -4,7 +4,7 @@ import re
 
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.remedies import context_size, more_context
-from npast.record import Finding, Generation, StopCause, spell
+from npast.record import Finding, limit_reached, spell
 from npast.record.markers import REASONING, TOOL_CALLS
 
 _BARE_CALL = re.compile(r'[\s\[]*+\{\s*+"(?:name|tool_calls?)"')
@@ -15,7 +15,7 @@ _LIMITS = ("max_tokens", "context_full")
 def length_cutoff(case: Case) -> Finding | None:
     generation = case.generation
     limit, count = generation.settings.max_tokens, len(generation.tokens)
-    cause = generation.stop_cause or _inferred_limit(generation)
+    cause = generation.stop_cause or limit_reached(generation)
     if generation.finish_reason != "length" and generation.stop_cause not in _LIMITS:
         return None
     # Whoever asks for one token is classifying or warming the cache, and wants no more.
@@ -52,17 +52,6 @@ def length_cutoff(case: Case) -> Finding | None:
             in_tool_call=in_tool_call or None,
         ),
     )
-
-
-def _inferred_limit(generation: Generation) -> StopCause | None:
-    count, limit = len(generation.tokens), generation.settings.max_tokens
-    n_ctx, prompt_count = generation.runtime.n_ctx, generation.prompt.count
-    if limit is not None and count >= limit:
-        return "max_tokens"
-    # Engines differ by one in where they call the context full.
-    if n_ctx and prompt_count and not generation.shifts and prompt_count + count >= n_ctx - 1:
-        return "context_full"
-    return None
 
 
 def _in_reasoning(case: Case) -> bool:

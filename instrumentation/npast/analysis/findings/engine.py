@@ -31,7 +31,7 @@ def cpu_fallback(case: Case) -> Finding | None:
     count = len(runtime.gpus) or runtime.gpu_devices
     # A build without a GPU back end accepts a number of layers, and ignores it.
     if (
-        not count
+        not (count or runtime.gpu_missed)
         or runtime.rpc_layers
         or (runtime.gpu_layers != 0 and runtime.gpu_build is not False)
     ):
@@ -39,6 +39,9 @@ def cpu_fallback(case: Case) -> Finding | None:
     if runtime.gpu_build is False:
         reason = "this build cannot use one"
         remedy = f"{names.gpu_build}, then load the model with {names.offload}."
+    elif runtime.gpu_missed and runtime.gpu_build is None:
+        reason = "it found no usable GPU"
+        remedy = f"{names.gpu_build}. If this is one: {NO_DEVICE}"
     elif runtime.gpu_devices == 0:
         reason, remedy = "this build has a GPU back end, but that found no device", NO_DEVICE
     elif runtime.gpus_excluded:
@@ -48,13 +51,16 @@ def cpu_fallback(case: Case) -> Finding | None:
         layers = f"none of its {runtime.n_layers} layers" if runtime.n_layers else "no layer"
         reason, remedy = f"{layers} was offloaded", f"Load the model with {names.offload}."
     name = f" ({runtime.gpus[0]})" if runtime.gpus else ""
+    lead = f"The machine has {counted(count, 'GPU')}{name}" if count else "The engine wanted a GPU"
     return Finding(
         code="cpu_fallback",
-        message=f"The machine has {counted(count, 'GPU')}{name}, "
-        f"but the model runs on the CPU: {reason}.",
+        message=f"{lead}, but the model runs on the CPU: {reason}.",
         remedy=remedy,
         evidence=known(
-            gpus=count, gpu_devices=runtime.gpu_devices, gpu_layers=0, n_layers=runtime.n_layers
+            gpus=count or None,
+            gpu_devices=runtime.gpu_devices,
+            gpu_layers=0,
+            n_layers=runtime.n_layers,
         ),
     )
 

@@ -3,18 +3,24 @@
 import re
 from collections.abc import Iterator
 
-from npast.analysis.findings.case import Case, known
-from npast.record import Finding
-from npast.record.markers import END_TEXTS, FAMILY_OF, any_of
+from npast.analysis.findings.case import Case, counted, known
+from npast.record import Finding, Token
+from npast.record.markers import END_TEXTS, FAMILIES, FAMILY_OF, HARMONY, any_of
 
 _FENCE = "```"
 _IN_ANSWER = any_of(_FENCE, "<s>", *FAMILY_OF, *END_TEXTS)
 _IN_PROMPT = any_of(_FENCE, *FAMILY_OF)
+_ENDS = frozenset(end for family in FAMILIES for end in family.ends)
+# A log without its start-up lines shows a control token only as one with no text, here as NUL.
+# gpt-oss opens the next channel of one answer in the same way.
+_BLANK_TURN = re.compile(
+    r"\0\n?\0(?:assistant|user|model)(?:\n|\0(?!final|comment|analysis).)", re.S
+)
 _CONTEXT = 40
 
 
 def special_token_leak(case: Case) -> Finding | None:
-    return _in_answer(case) or _in_earlier_answer(case)
+    return _in_answer(case) or _passed_over(case) or _in_earlier_answer(case)
 
 
 def _in_answer(case: Case) -> Finding | None:
@@ -54,6 +60,42 @@ def _shows(case: Case, match: re.Match[str]) -> bool:
         return True
     # Only the engine can tell that a marker in one token is no control token.
     return generation.capture == "engine" and not token.special
+
+
+def _passed_over(case: Case) -> Finding | None:
+    """A control token ended the model's turn, and the engine sampled on."""
+    generation, names = case.generation, case.controls
+    if generation.settings.ignore_eos or (index := _first_end(generation.tokens)) is None:
+        return None
+    marker, later = generation.tokens[index].text, len(generation.tokens) - index - 1
+    return Finding(
+        code="special_token_leak",
+        token_index=index,
+        message=f"{_kind(marker) if marker else 'A control token'} ended the model's turn but did "
+        f"not stop the answer, and {counted(later, 'token')} followed. It has no text for the "
+        "client, and the model's file does not list it as an end token.",
+        remedy="Get a newer conversion of the model, or set tokenizer.ggml.eos_token_id in its "
+        f"file to this token's id. If the token is not this model's, use its own chat template "
+        f"({names.template}).",
+        evidence=known(markers=1, tokens_after=later),
+        excerpt=marker,
+    )
+
+
+def _first_end(tokens: list[Token]) -> int | None:
+    """The index of an end of turn that more text follows."""
+    last_text = next((t.index for t in reversed(tokens) if t.text and not t.special), 0)
+    for index, token in enumerate(tokens[:last_text]):
+        if not token.special:
+            continue
+        near = tokens[index : index + 6]
+        following = "".join(t.text or ("\0" if t.special else "?") for t in near)
+        if token.text in HARMONY.ends:  # Phi's end of turn only ends a channel of gpt-oss.
+            if any(role in following for role in FAMILY_OF[token.text].roles):
+                return index
+        elif token.text in _ENDS or _BLANK_TURN.match(following):
+            return index
+    return None
 
 
 def _in_earlier_answer(case: Case) -> Finding | None:

@@ -4,7 +4,6 @@ from npast.analysis.findings.case import Case, known
 from npast.record import Finding, spell
 from npast.record.markers import BOS_TEXTS
 
-LONG_PROMPT = 256
 _EXCERPT_TOKENS = 12
 
 
@@ -36,36 +35,4 @@ def bos_mismatch(case: Case) -> Finding | None:
         remedy=remedy,
         evidence=known(bos_tokens=leading),
         excerpt=spell(prompt.tokens[:_EXCERPT_TOKENS]) or None,
-    )
-
-
-def cache_miss(case: Case) -> Finding | None:
-    prompt = case.generation.prompt
-    divergence, count, cached = prompt.divergence, prompt.count, prompt.cached
-    if divergence is None or count is None or cached is None:
-        return None
-    index = divergence.index
-    # What the engine found in some other cache cost nothing.
-    wasted = min(divergence.shared_after, count - cached)
-    # Below half, this is another conversation that shares some boilerplate.
-    if wasted < max(LONG_PROMPT, count / 2):
-        return None
-    prompt_ms = case.generation.timings.prompt_ms
-    took = f", in {prompt_ms:.0f} ms" if prompt_ms else ""
-    remedy = "Keep the prompt's start the same, and move what changes, such as a time, to its end."
-    if reuse := case.controls.cache_reuse:
-        remedy += f" If old turns are dropped instead, {reuse} keeps the rest."
-    return Finding(
-        code="cache_miss",
-        message=f"The prompt differs from the one before at its token {index}, so {count - cached} "
-        f"of {count} tokens were processed{took}, though {wasted} of them had not changed.",
-        remedy=remedy,
-        evidence=known(
-            prompt_index=index,
-            prompt_tokens=count,
-            cached=cached,
-            unchanged=wasted,
-            prompt_ms=prompt_ms,
-        ),
-        excerpt=spell(prompt.tokens[index : index + _EXCERPT_TOKENS]) or None,
     )

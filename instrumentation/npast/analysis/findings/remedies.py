@@ -30,6 +30,11 @@ class Controls:
     stop: str = "stop"
     plain_attention: str | None = "--flash-attn off --cache-type-k f16 --cache-type-v f16"
     cache_reuse: str | None = "--cache-reuse 256"
+    rewind: str | None = (
+        "--swa-full lets a sliding-window model go back, and a higher --ctx-checkpoints gives a "
+        "recurrent one more places to go back to."
+    )
+    one_slot: str = "--parallel 1"
 
 
 _SERVER = Controls()
@@ -53,6 +58,7 @@ _PYTHON = Controls(
     max_tokens="max_tokens",
     against_loops="repeat_penalty=1.1",
     template="create_chat_completion, with no chat_format",
+    rewind="Llama(swa_full=True) lets a sliding-window model go back.",
     plain_attention="Llama(flash_attn=False) with no type_k or type_v",
     cache_reuse=None,
 )
@@ -77,6 +83,35 @@ _KOBOLD = Controls(
     plain_attention="no --quantkv",
     cache_reuse=None,
 )
+_FRONT_END = Controls(keep=None, plain_attention=None, cache_reuse=None, rewind=None)
+_OLLAMA = replace(
+    _FRONT_END,
+    context="num_ctx {0} or OLLAMA_CONTEXT_LENGTH={0}",
+    keep="num_keep {}",
+    offload="num_gpu 999",
+    gpu_build="Install Ollama with its GPU libraries",
+    max_tokens="num_predict",
+    against_loops="repeat_penalty 1.1",
+    template="the Modelfile's TEMPLATE, without raw",
+    one_slot="OLLAMA_NUM_PARALLEL=1",
+)
+_LM_STUDIO = replace(
+    _FRONT_END,
+    context="a Context Length of {}",
+    offload="GPU Offload at its highest",
+    gpu_build="Select a runtime with a GPU back end",
+    max_tokens="max_tokens (Limit Response Length in the app)",
+    against_loops="repeat_penalty 1.1",
+    template="the model's Prompt Template",
+    one_slot="Max Concurrent Predictions at 1",
+)
+_WEBUI = replace(
+    _FRONT_END,
+    offload="--gpu-layers 999",
+    max_tokens="max_new_tokens",
+    against_loops="dry_multiplier 0.8 or repetition_penalty 1.1",
+    template="instruct mode",
+)
 
 
 def controls(generation: Generation) -> Controls:
@@ -87,6 +122,12 @@ def controls(generation: Generation) -> Controls:
             return _CLI
         case "koboldcpp":
             return _KOBOLD
+        case "ollama":
+            return _OLLAMA
+        case "lm-studio":
+            return _LM_STUDIO
+        case "text-generation-webui":
+            return _WEBUI
     return _SERVER
 
 

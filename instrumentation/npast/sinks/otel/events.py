@@ -93,6 +93,7 @@ def marker_events(generation: Generation, start_ns: int) -> list[Event]:
         attributes = known(
             {
                 "finding.code": finding.code,
+                "finding.reason": finding.reason,
                 "finding.token_index": finding.token_index,
                 "finding.message": finding.message,
                 "finding.remedy": finding.remedy,
