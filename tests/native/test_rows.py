@@ -18,9 +18,9 @@ def test_the_kernel_was_built():
 
 @both
 @given(
-    size=st.sampled_from([1, 3, 127, 128, 129, 2049, 49_152, 151_936]),
+    size=st.sampled_from([1, 3, 31, 32, 33, 2049, 49_152, 151_936]),
     spread=st.sampled_from([0, 0.1, 3, 60]),
-    top_k=st.sampled_from([0, 1, 5, 100]),
+    top_k=st.sampled_from([0, 1, 5, 32, 33, 100]),
     masked=st.booleans(),
     seed=st.integers(0, 2**32),
 )
@@ -49,3 +49,19 @@ def test_a_row_that_is_not_finite_has_no_measures(make, value, place):
     row = np.linspace(5, -5, 1001, dtype=np.float32)
     row[place] = value
     assert make(1001, 5)(row.ctypes.data, 3) is None
+
+
+@both
+@pytest.mark.parametrize("size", [5, 64, 1001])
+def test_a_row_with_every_token_masked_has_no_measures(make, size):
+    row = np.full(size, -np.inf, np.float32)
+    assert make(size, 5)(row.ctypes.data, 3) is None
+
+
+@both
+def test_the_largest_floats_are_finite_logits(make):
+    row = np.full(100, np.finfo(np.float32).min)
+    row[[40, 72]] = np.finfo(np.float32).max
+    rank, prob, entropy, top = make(100, 3)(row.ctypes.data, 72)
+    assert (rank, prob, entropy) == pytest.approx((1, 0.5, np.log(2)))
+    assert list(top) == pytest.approx([40, 0.5, 72, 0.5, 0, 0])

@@ -6,6 +6,7 @@
 #ifndef NPAST_ROW_H
 #define NPAST_ROW_H
 
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -28,36 +29,41 @@ typedef struct {
 
 #define NPAST_INLINE static inline __attribute__((always_inline))
 
-/* Finds the k >= 1 highest logits. Returns how many there are, or 0 for a row that is not finite. */
-NPAST_INLINE int npast_highest(const float *logits, int n, int k, npast_candidate *top) {
-    enum { BLOCK = 128 };
-    float floor = -INFINITY;
-    int found = 0;
-    for (int start = 0; start < n; start += BLOCK) {
-        const float *block = logits + start;
-        int size = n - start < BLOCK ? n - start : BLOCK;
-        if (size == BLOCK) { /* Nearly every block is passed over here. NaN fails the test too. */
-            int low = 0;
-#pragma GCC unroll 8
-            for (int i = 0; i < BLOCK; i++) low += block[i] <= floor;
-            if (low == BLOCK) continue;
-        }
-        for (int i = 0; i < size; i++) {
-            if (block[i] <= floor) continue;
-            if (!isfinite(block[i])) return 0;
-            int at = found < k ? found++ : k - 1;
-            for (; at > 0 && logits[top[at - 1].id] < block[i]; at--) top[at] = top[at - 1];
-            top[at].id = start + i;
-            if (found == k) floor = logits[top[k - 1].id];
-        }
-    }
-    return found;
+/* Logit i is in lane i % NPAST_LANES. A lane has sums and a maximum of its own, so that the loops
+ * need nothing from across a vector register. */
+enum { NPAST_LANES = 32, NPAST_BLOCK = 64 * NPAST_LANES };
+#define NPAST_EACH_LANE _Pragma("omp simd") for (int lane = 0; lane < NPAST_LANES; lane++)
+
+/* The k >= 1 highest of the values that it is offered, in any order. */
+typedef struct {
+    npast_candidate *top;
+    int k, found;
+    float floor; /* No value below it can enter. */
+} npast_highest;
+
+NPAST_INLINE int npast_precedes(const float *values, int id, int other) {
+    return values[id] > values[other] || (values[id] == values[other] && id < other);
 }
 
-/* 2^x for -120 <= x <= 0, within 5e-6 of it. The library's exp2f would not vectorise. */
-NPAST_INLINE float npast_exp2(float x) {
-    const float rounder = 12582912.0f; /* Adding 1.5 * 2^23 leaves round(x) in the low bits. */
-    float rounded = x + rounder, f = x - (rounded - rounder);
+NPAST_INLINE void npast_offer(npast_highest *highest, const float *values, int id) {
+    if (!(values[id] >= highest->floor)) return; /* Nor can NaN. */
+    npast_candidate *top = highest->top;
+    const int last = highest->k - 1;
+    if (highest->found > last && !npast_precedes(values, id, top[last].id)) return;
+    int at = highest->found > last ? last : highest->found++;
+    for (; at > 0 && npast_precedes(values, id, top[at - 1].id); at--) top[at] = top[at - 1];
+    top[at].id = id;
+    if (highest->found > last) highest->floor = values[top[last].id];
+}
+
+/* One instruction. It gives `b` if either is NaN. */
+NPAST_INLINE float npast_max(float a, float b) { return a > b ? a : b; }
+
+/* e^x for -83 <= x <= 0, within 5e-6 of it. The library's expf would not vectorise. */
+NPAST_INLINE float npast_exp(float x) {
+    /* Adding 1.5 * 2^23 to a float leaves the nearest integer in its low bits. */
+    const float rounder = 12582912.0f, log2_e = 1.44269504f;
+    float rounded = x * log2_e + rounder, f = x * log2_e - (rounded - rounder);
     float power =
         1.0f + f * (0.69312420f + f * (0.24022099f + f * (0.055906425f + f * 0.0096828637f)));
     uint32_t whole, bits;
@@ -68,39 +74,75 @@ NPAST_INLINE float npast_exp2(float x) {
     return power;
 }
 
+/* Adds a logit's weight to `sum`, and its weight times its distance from the peak to `moment`. */
+NPAST_INLINE void npast_weigh(float logit, float peak, float *sum, float *moment) {
+    /* Given a plain constant, GCC computes both sides of the comparison and then chooses. */
+    float below = npast_max((peak - peak) - 83.0f, logit - peak), weight = npast_exp(below);
+    *sum += weight;
+    *moment += weight * below;
+}
+
+/* The first pass, which gives the highest logit. The lanes' maxima are logits too, so the k-th
+ * highest of them is a floor that spares the second pass nearly all offers. */
+NPAST_INLINE float npast_survey(const float *logits, int n, npast_highest *highest) {
+    const int whole = n - n % NPAST_LANES;
+    float maxima[NPAST_LANES];
+    for (int lane = 0; lane < NPAST_LANES; lane++)
+        maxima[lane] = whole + lane < n ? logits[whole + lane] : -INFINITY;
+    for (int at = 0; at < whole; at += NPAST_LANES)
+        NPAST_EACH_LANE maxima[lane] = npast_max(maxima[lane], logits[at + lane]);
+    for (int lane = 0; lane < NPAST_LANES; lane++) npast_offer(highest, maxima, lane);
+    const float peak = highest->found ? maxima[highest->top[0].id] : -INFINITY;
+    highest->found = 0;
+    return peak;
+}
+
 NPAST_INLINE void npast_measure_with(const float *logits, int n, int chosen, int k, npast_row *row) {
-    enum { BLOCK = 2048 };
-    int found = npast_highest(logits, n, k > 0 ? k : 1, row->top);
-    row->finite = found > 0;
-    row->n_top = k > 0 ? found : 0;
-    if (!found) return;
+    npast_highest highest = {row->top, k > 0 ? k : 1, 0, -FLT_MAX};
+    const float peak = npast_survey(logits, n, &highest);
+    const int whole = n - n % NPAST_LANES;
 
     /* Summed by block into doubles, or the long tail would vanish beside the likeliest token. */
-    const float peak = logits[row->top[0].id];
     double total = 0, weighted = 0;
-    for (int start = 0; start < n; start += BLOCK) {
-        int end = n - start < BLOCK ? n : start + BLOCK;
-        float sum = 0, moment = 0;
-#pragma omp simd reduction(+ : sum, moment)
-        for (int i = start; i < end; i++) {
-            float bits = (logits[i] - peak) * 1.44269504f;
-            bits = bits > -120.0f ? bits : -120.0f;
-            float weight = npast_exp2(bits);
-            sum += weight;
-            moment += weight * bits;
+    for (int start = 0; start < whole; start += NPAST_BLOCK) {
+        const int end = whole - start < NPAST_BLOCK ? whole : start + NPAST_BLOCK;
+        float sums[NPAST_LANES], moments[NPAST_LANES], maxima[NPAST_LANES];
+        NPAST_EACH_LANE sums[lane] = moments[lane] = 0, maxima[lane] = -INFINITY;
+        for (int at = start; at < end; at += NPAST_LANES) NPAST_EACH_LANE {
+            npast_weigh(logits[at + lane], peak, &sums[lane], &moments[lane]);
+            maxima[lane] = npast_max(maxima[lane], logits[at + lane]);
         }
-        total += sum;
-        weighted += moment;
+        float sum = 0, moment = 0;
+        int promising = 0;
+#pragma omp simd reduction(+ : sum, moment, promising)
+        for (int lane = 0; lane < NPAST_LANES; lane++)
+            sum += sums[lane], moment += moments[lane], promising += maxima[lane] >= highest.floor;
+        total += sum, weighted += moment;
+        for (int lane = 0; promising && lane < NPAST_LANES; lane++)
+            if (maxima[lane] >= highest.floor)
+                for (int id = start + lane; id < end; id += NPAST_LANES)
+                    npast_offer(&highest, logits, id);
     }
-    row->entropy = (float)(log(total) - 0.6931471805599453 * weighted / total);
+    for (int id = whole; id < n; id++) {
+        float sum = 0, moment = 0;
+        npast_weigh(logits[id], peak, &sum, &moment);
+        total += sum, weighted += moment;
+        npast_offer(&highest, logits, id);
+    }
+
+    /* A NaN among the logits, or a peak that is infinite, has made this NaN. */
+    row->finite = isfinite(weighted) != 0;
+    row->n_top = row->finite && k > 0 ? highest.found : 0;
+    if (!row->finite) return;
+    row->entropy = (float)(log(total) - weighted / total);
     for (int i = 0; i < row->n_top; i++)
         row->top[i].prob = (float)(exp((double)logits[row->top[i].id] - peak) / total);
 
     const float own = logits[chosen];
     row->prob = (float)(exp((double)own - peak) / total);
     int above = 0;
-    if (own >= logits[row->top[found - 1].id])
-        for (int i = 0; i < found; i++) above += logits[row->top[i].id] > own;
+    if (own >= logits[row->top[highest.found - 1].id])
+        for (int i = 0; i < highest.found; i++) above += logits[row->top[i].id] > own;
     else
         for (int i = 0; i < n; i++) above += logits[i] > own;
     row->rank = above + 1;
