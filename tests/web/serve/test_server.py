@@ -54,6 +54,7 @@ def test_a_disconnect_stops_a_generation_and_frees_a_place_in_the_queue(server, 
         ("/completion", {}, "prompt: Field required"),
         ("/completion", {"prompt": ""}, "the prompt is empty"),
         ("/completion", {"prompt": [1, 99_999]}, "99999 is no token id"),
+        ("/completion", {"prompt": [10**30]}, "is no token id"),
         ("/completion", {"prompt": "a", "n_probs": 101}, "n_probs: Input should be less"),
         ("/completion", {"prompt": "a", "temperature": "hot"}, "temperature"),
         ("/completion", {"prompt": "a", "top_k": 2**40}, "top_k"),
@@ -74,6 +75,48 @@ def test_a_bad_body_gets_its_cause(server, path, body, cause):
     assert cause in response.json["error"]["message"]
     if "extras" not in path:
         assert server.record(response).outcome == "rejected"
+
+
+def test_a_request_for_many_answers_is_one_rejected_record(server):
+    before = server.metric("npast_requests_total")
+    response = server.call("/v1/completions", {"prompt": "a", "n": 1024})
+    assert server.record(response).outcome == "rejected"
+    assert server.metric("npast_requests_total") == before + 1
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "kept", "notes"),
+    [
+        ("/completion", {"prompt": "a b " * 900}, "a b " * 900, 0),
+        ("/completion", {"prompt": "a b " * 255_000}, "a b " * 250_000, 1),
+        ("/chat/completions", {"messages": USER * 200}, "\n\n".join(["user: Hi"] * 200), 1),
+    ],
+    ids=["text", "past the limit", "chat"],
+)
+def test_a_prompt_that_is_too_long_is_kept_and_not_counted(server, path, body, kept, notes):
+    before = server.metric("npast_prompt_tokens_total")
+    record = server.record(server.call(path, body))
+    assert (record.outcome, record.prompt_text, len(record.notes)) == ("rejected", kept, notes)
+    assert [finding.code for finding in record.findings] == ["prompt_truncated"]
+    assert server.metric("npast_prompt_tokens_total") == before
+
+
+def test_clients_that_leave_in_the_queue_or_in_a_long_prompt_keep_theirs(model_path, db):
+    ids = [1000 + n % 977 for n in range(8000)]
+    with npast_server("serve", model_path, "--threads", 1, "--n-ctx", 8192, db=db) as server:
+        with open_request(f"{server.url}/completion", {"prompt": ids}):
+            eventually(lambda: server.metric("npast_requests_running") == 1)
+            with open_request(f"{server.url}/completion", {"prompt": [5, 6]}):
+                eventually(lambda: server.metric("npast_requests_waiting") == 1)
+            queued = server.newest(outcome="cancelled")
+        eventually(lambda: len(server.store.summaries(outcome="cancelled")) == 2)
+        counted = server.metric("npast_prompt_tokens_total")
+        after = server.record(server.call("/completion", {"prompt": ids[:513], "n_predict": 1}))
+    left = next(server.store.generations())
+    assert ([piece.id for piece in queued.prompt.tokens], queued.prompt.processed) == ([5, 6], None)
+    assert [piece.id for piece in left.prompt.tokens] == ids
+    assert 512 <= left.prompt.processed == counted < 8000
+    assert (after.prompt.cached, after.prompt.processed, len(after.tokens)) == (512, None, 1)
 
 
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(server):
@@ -113,8 +156,8 @@ def test_stopping_flushes_what_finished_and_what_ran(model_path, db, otlp, stop)
             server.process.send_signal(stop)
             assert server.process.wait(60) == 0
             assert b"the server is stopping" in connection.makefile("rb").read()
-    assert [span.attributes["npast.outcome"] for span in otlp.spans] == ["ok", "cancelled"]
-    assert [g.outcome for g in server.store.generations()] == ["ok", "cancelled"]
+    assert [span.attributes["npast.outcome"] for span in otlp.spans] == ["ok", "interrupted"]
+    assert [g.outcome for g in server.store.generations()] == ["ok", "interrupted"]
 
 
 def refusal(*arguments):

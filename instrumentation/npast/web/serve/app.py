@@ -24,6 +24,7 @@ from npast.web.routes import TRACE_HEADER, own_routes
 from npast.web.serve import native, openai
 from npast.web.serve.engine import Engine, Job
 from npast.web.serve.requests import Chat, Common, Completion, NativeCompletion, parse
+from npast.web.serve.unread import keep_unread
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 Answer = Callable[..., Iterator[dict[str, Any]]]
@@ -93,16 +94,17 @@ def _generating(engine: Engine, path: str, kind: type[Common], answer: Answer) -
         )
         recording = engine.recorder.start(generation, request.headers)
         headers = {TRACE_HEADER: generation.trace_id} if generation.trace_id else {}
+        body = None
         try:
             body = parse(await read_body(request, limit), kind)
-            job = engine.submit(
-                recording, body.alternatives or 0, partial(answer, body, engine.proxy)
-            )
+            job = engine.submit(recording, body, partial(answer, body, engine.proxy))
         except Refusal as refusal:
+            keep_unread(generation, body, engine.llama)
             recording.finish("rejected", Failure(type=refusal.type, message=str(refusal)))
             return refusal.response(headers)
-        except BaseException:
-            recording.finish("cancelled")
+        except BaseException as error:
+            stopping = isinstance(error, asyncio.CancelledError)
+            recording.finish("interrupted" if stopping else "cancelled")
             raise
         watcher = asyncio.create_task(disconnected(request))
         _watchers.add(watcher)

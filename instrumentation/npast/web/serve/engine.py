@@ -3,8 +3,9 @@
 import asyncio
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from llama_cpp.server.settings import ModelSettings
 from npast.errors import UserError
 from npast.pipeline.recorder import Recorder, Recording
 from npast.protocol.settings import storable
-from npast.record import Failure, model_name
+from npast.record import Failure, Outcome, model_name
 from npast.sources.python import patches
 from npast.sources.python.call import Call
 from npast.sources.python.model import model_of
 from npast.web.bodies import Refusal
+from npast.web.serve.requests import Common
+from npast.web.serve.unread import keep_unread
 
 # Runs on the engine's thread, and gives the response or its chunks.
 Work = Callable[[Call], Iterable[dict[str, Any]]]
@@ -33,24 +36,25 @@ class _Cancelled(BaseException):
 class Job:
     """A request's place in the queue. Its output is buffered, so a slow reader holds up nobody."""
 
-    def __init__(self, call: Call, recording: Recording, work: Work) -> None:
+    def __init__(self, call: Call, recording: Recording, body: Common, work: Work) -> None:
         self._call = call
+        self._body = body
         self._recording = recording
         self._work = work
         self._loop = asyncio.get_running_loop()
         self._output: asyncio.Queue[dict[str, Any] | Refusal | None] = asyncio.Queue()
-        self._cancelled = False
+        self._stopped: Outcome | None = None
         self.future: Future[None] = Future()
 
     async def next(self) -> dict[str, Any] | Refusal | None:
         """The next part of the answer. A refusal or `None` is the last."""
         return await self._output.get()
 
-    def cancel(self) -> None:
-        if not self._cancelled and not self.future.done():
-            self._cancelled = True
+    def cancel(self, outcome: Outcome = "cancelled") -> None:
+        if not self._stopped and not self.future.done():
+            self._stopped = outcome
             if self.future.cancel():
-                self._recording.finish("cancelled")
+                self._finish(outcome)
             self._output.put_nowait(Refusal(503, "the server is stopping"))
 
     def run(self) -> None:
@@ -58,19 +62,43 @@ class Job:
         call.checkpoint = self._checkpoint
         self._recording.admit()
         try:
-            with patches.within(call):
+            with patches.within(call), self._following_the_prompt():
                 for part in self._work(call):
                     self._put(part)
-        except _Cancelled as cancelled:
-            call.end(cancelled)
+        except _Cancelled:
+            self._finish(self._stopped or "cancelled")
         except Exception as error:
             last = self._fail(error)
         else:
             call.end()
         self._put(last)
 
+    @contextmanager
+    def _following_the_prompt(self) -> Iterator[None]:
+        """A long prompt is one step of the library's, so look between its batches."""
+        llama, generation = self._call.llama, self._call.generation
+        context, prompt, decode = llama._ctx, generation.prompt, llama._ctx.decode
+
+        def step(batch: Any) -> None:
+            if prompt.processed:
+                self._checkpoint()
+            decode(batch)
+            done = llama.n_tokens + batch.n_tokens()
+            prompt.processed = done if done < (prompt.count or 0) else None
+
+        context.decode = step  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            del context.decode
+
+    def _finish(self, outcome: Outcome) -> None:
+        keep_unread(self._call.generation, self._body, self._call.llama)
+        self._recording.finish(outcome)
+
     def _fail(self, error: Exception) -> Refusal:
         generation = self._call.generation
+        keep_unread(generation, self._body, self._call.llama)
         if generation.prompt.count is None and not isinstance(error, ValueError):
             # Nothing has reached the model, so the request is at fault: its template raised, say.
             failure = Failure(type=type(error).__name__, message=storable(str(error)))
@@ -86,11 +114,11 @@ class Job:
         return Refusal(400 if generation.outcome == "rejected" else 500, storable(str(error)))
 
     def _checkpoint(self) -> None:
-        if self._cancelled:
+        if self._stopped:
             raise _Cancelled
 
     def _put(self, part: dict[str, Any] | Refusal | None) -> None:
-        if not self._cancelled:
+        if not self._stopped:
             self._loop.call_soon_threadsafe(self._output.put_nowait, part)
 
 
@@ -117,21 +145,22 @@ class Engine:
             return loaded
         return f"{loaded}, {runtime.gpu_layers} of {runtime.n_layers} layers on the GPU"
 
-    def submit(self, recording: Recording, top_k: int, work: Work) -> Job:
+    def submit(self, recording: Recording, body: Common, work: Work) -> Job:
         if len(self._jobs) > self._max_waiting:
             raise Refusal(429, f"the queue is full: {self._max_waiting} requests are waiting")
-        job = Job(Call(self.llama, recording, max(top_k, self.recorder.top_k)), recording, work)
+        top_k = max(body.alternatives or 0, self.recorder.top_k)
+        job = Job(Call(self.llama, recording, top_k), recording, body, work)
         self._jobs.add(job)
         job.future = self._thread.submit(job.run)
         job.future.add_done_callback(lambda _: self._jobs.discard(job))
         return job
 
-    def cancel_all(self) -> None:
+    def interrupt_all(self) -> None:
         for job in list(self._jobs):
-            job.cancel()
+            job.cancel("interrupted")
 
     def close(self) -> None:
-        self.cancel_all()
+        self.interrupt_all()
         self._thread.shutdown()
         patches.unpatch()
 

@@ -34,4 +34,4 @@ def serving(
     ):
         click.echo(f"npast: {engine.describe()}", err=True)
         app = create_app(engine, registry, options, listen)
-        yield Server(app, end_requests=engine.cancel_all), bound, recorder
+        yield Server(app, end_requests=engine.interrupt_all), bound, recorder
