@@ -5,8 +5,8 @@ services:
       args:
         BUILD_IMAGE: nvidia/cuda:12.8.1-devel-ubuntu24.04
         RUN_IMAGE: nvidia/cuda:12.8.1-runtime-ubuntu24.04
-        # A build sees no GPU, so it cannot find out which kind to compile for.
-        CMAKE_ARGS: -DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=${CUDA_ARCHITECTURES:-75;80;86;89;90;120}
+        # Without a list, llama.cpp compiles for every card that this CUDA knows, from Maxwell on.
+        CMAKE_ARGS: -DGGML_CUDA=ON ${CUDA_ARCHITECTURES:+-DCMAKE_CUDA_ARCHITECTURES=${CUDA_ARCHITECTURES}}
         LLAMA_VARIANT: server-cuda
     deploy:
       resources:

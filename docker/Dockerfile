@@ -3,7 +3,7 @@
 ARG BUILD_IMAGE=ubuntu:24.04
 ARG RUN_IMAGE=ubuntu:24.04
 ARG LLAMA_VARIANT=server
-ARG LLAMA_BUILD=b9222
+ARG LLAMA_BUILD=b9282
 
 # Built on the image that it will run on, so that Python and the C library match.
 FROM ghcr.io/ggml-org/llama.cpp:${LLAMA_VARIANT}-${LLAMA_BUILD} AS llama-server-build
@@ -27,8 +27,11 @@ RUN apt-get update && apt-get install -y --no-install-recommends build-essential
 WORKDIR /src
 ARG CMAKE_ARGS=""
 # The engine goes first, so that a change to npast does not compile it again.
-COPY constraints.txt .
-RUN python3 -m venv /opt/npast && CMAKE_ARGS="-DLLAVA_BUILD=OFF $CMAKE_ARGS" /opt/npast/bin/pip install -c constraints.txt llama-cpp-python
+COPY constraints.txt docker/engine.cmake ./
+# Not for the builder's own CPU and GPU: the image may run on another machine.
+RUN python3 -m venv /opt/npast \
+    && CMAKE_ARGS="-DCMAKE_PROJECT_INCLUDE=/src/engine.cmake -DGGML_NATIVE=OFF $CMAKE_ARGS" \
+    /opt/npast/bin/pip install -c constraints.txt llama-cpp-python
 COPY . .
 RUN /opt/npast/bin/pip install -c constraints.txt '.[llama]'
 

@@ -8,14 +8,12 @@ import click
 from click.core import ParameterSource
 
 from npast.cli.flags import flag, listen_flags, recording_flags
-from npast.errors import need_extra
 from npast.pipeline.options import Options
 from npast.web.listen import Listen, address_of
 
 
 def _print_model(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
     if wanted:
-        need_extra("demo", "gguf", "huggingface_hub", "ml_dtypes", "safetensors")
         from npast.demo.model import demo_model
 
         click.echo(demo_model())

@@ -17,18 +17,28 @@ from npast.web.listen import Listen
 @flag("--flash-attn/--no-flash-attn", default=False, help="Use flash attention.")
 @flag("--chat-format", help="One of llama-cpp-python's, in place of the model's own template.")
 @flag("--max-waiting", type=click.IntRange(min=0), default=256, help="Requests that may queue.")
+@click.option("--print-model", is_flag=True, help="Only get the model, and print its path.")
 @listen_flags(port=8000)
 @recording_flags()
 def command(
-    model: str, threads: int | None, options: Options, listen: Listen, **settings: Any
+    model: str,
+    threads: int | None,
+    print_model: bool,
+    options: Options,
+    listen: Listen,
+    **settings: Any,
 ) -> None:
     """Serve a model to OpenAI's and llama-server's clients, traced.
 
     MODEL is a GGUF file, a Hugging Face name such as owner/repository:Q4_K_M, or `demo`.
     """
+    from npast.web.serve.models import find_model
     from npast.web.serve.running import serving
     from npast.web.server import announce
 
+    if print_model:
+        click.echo(find_model(model))
+        return
     settings |= {"n_threads": threads, "n_threads_batch": threads}
     with serving(model, options, listen, **settings) as (server, bound, _):
         announce(bound)

@@ -1,24 +1,14 @@
 """Get the demo model: download its publisher's weights, and convert them to GGUF once."""
 
-import json
 import os
 from pathlib import Path
-from typing import Any
 
-import gguf
-import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 in which the weights come)
-import numpy as np
 import platformdirs
-from huggingface_hub import snapshot_download
-from numpy.typing import NDArray
 from rich.console import Console
-from rich.progress import track
-from safetensors.numpy import load_file
 
-from npast.errors import UserError
+from npast.errors import UserError, need_extra
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
 def demo_model() -> Path:
@@ -27,14 +17,19 @@ def demo_model() -> Path:
     target = Path(cache) / "SmolLM2-135M-Instruct-Q8_0.gguf"
     if target.exists():
         return target
+    need_extra("demo", "gguf", "huggingface_hub", "ml_dtypes", "safetensors")
+    from huggingface_hub import snapshot_download
+
+    from npast.demo.convert import FILES, convert
+
     console = Console(stderr=True)
     console.print(f"Downloading {REPOSITORY} (270 MB)", highlight=False)
     # Another process may be converting too, and an interrupted file must not pass for a model.
     partial = target.with_suffix(f".{os.getpid()}.partial")
     try:
-        source = Path(snapshot_download(REPOSITORY, allow_patterns=_FILES))
+        source = Path(snapshot_download(REPOSITORY, allow_patterns=FILES))
         target.parent.mkdir(parents=True, exist_ok=True)
-        _convert(source, partial, console)
+        convert(source, partial, REPOSITORY.partition("/")[2], console)
         partial.replace(target)
     except OSError as error:
         raise UserError(f"cannot get the demo model {REPOSITORY}: {error}") from None
@@ -42,63 +37,3 @@ def demo_model() -> Path:
         if partial.exists():
             partial.unlink()
     return target
-
-
-def _convert(source: Path, target: Path, console: Console) -> None:
-    config, tokenizer, chat = (json.loads((source / name).read_bytes()) for name in _FILES[:3])
-    writer = gguf.GGUFWriter(target, "llama")
-    _add_architecture(writer, config)
-    _add_tokenizer(writer, config, tokenizer, chat)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    tensors = load_file(source / "model.safetensors")
-    for name, stored in track(tensors.items(), "Converting to GGUF", console=console):
-        tensor = stored.astype(np.float32)
-        if count := heads.get(name.split(".")[-2]):
-            tensor = _interleave_rotary(tensor, count)
-        kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
-        gguf_name = names[name.removesuffix(".weight")] + ".weight"
-        writer.add_tensor(gguf_name, gguf.quantize(tensor, kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def _interleave_rotary(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """Transformers pairs row i of a head with row i + half; llama.cpp pairs neighbours."""
-    return weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-
-
-def _add_architecture(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_name(REPOSITORY.partition("/")[2])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
-
-
-def _add_tokenizer(
-    writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any], chat: dict[str, Any]
-) -> None:
-    ids: dict[str, int] = tokenizer["model"]["vocab"]
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
-    pieces = sorted(ids, key=ids.__getitem__)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(pieces)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if piece in special else gguf.TokenType.NORMAL for piece in pieces]
-    )
-    writer.add_token_merges(tokenizer["model"]["merges"])
-    writer.add_bos_token_id(config["bos_token_id"])
-    writer.add_eos_token_id(config["eos_token_id"])
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(chat["chat_template"])

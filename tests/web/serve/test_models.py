@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+import os
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
 from npast.errors import UserError
 from npast.web.serve.models import _choose, find_model
-from tests.support.processes import npast
-from tests.support.servers import npast_server
+from tests.support.processes import free_port, npast, running
+from tests.support.programs import llama_server
+from tests.support.servers import Server, npast_server
 
 FILES = ["README.md", "m-Q4_K_M.gguf", "m-Q8_0.gguf", "m-IQ4_XS.gguf", "mmproj-Q8_0.gguf"]
 SHARDS = ["F16/m-F16-00001-of-00002.gguf", "F16/m-F16-00002-of-00002.gguf"]
@@ -59,6 +63,42 @@ def test_an_unknown_repository_is_named(hub):
 )
 def test_the_quantisation_picks_the_files(wanted, files):
     assert _choose("a/b", FILES + SHARDS, wanted) == files
+
+
+@pytest.mark.parametrize(
+    "companion",
+    [
+        *(f"{kind}-m-Q4_0.gguf" for kind in ("mmproj", "MTP/mtp", "dflash", "eagle3", "dspark")),
+        "m-imatrix-Q4_0.gguf",
+        "m-Draft-Q4_0.gguf",
+    ],
+)
+def test_a_draft_or_a_matrix_is_taken_only_by_its_whole_name(companion):
+    for files in (["m-Q8_0.gguf", companion], [companion]):
+        with pytest.raises(UserError, match="name one model"):
+            _choose("a/b", files, "Q4_0")
+    assert _choose("a/b", ["m-MTP-Q4_0.gguf", companion], "Q4_0") == ["m-MTP-Q4_0.gguf"]
+    assert _choose("a/b", ["m-Q8_0.gguf", companion], None) == ["m-Q8_0.gguf"]
+    assert _choose("a/b", ["m-Q4_0.gguf", companion], companion) == [companion]
+
+
+def test_the_images_launcher_gives_llama_server_a_file_of_a_repository(hub, db):
+    port = free_port()
+    env = hub | {
+        "PATH": f"{Path(sys.executable).parent}:{llama_server().parent}:{os.defpath}",
+        "NPAST_MODEL": "acme/tiny-GGUF/tiny-Q8_0.gguf",
+        "NPAST_PORT": port,
+        "NPAST_DB": db,
+        "LLAMA_ARGS": "--threads 1 --ctx-size 512",
+    }
+    launcher, url = (
+        Path(__file__).parents[3] / "docker/run-llama-server",
+        f"http://127.0.0.1:{port}",
+    )
+    with running([launcher], f"{url}/health", env) as process:
+        server = Server(process, url, db)
+        record = server.record(server.call("/completion", {"prompt": "a", "n_predict": 1}))
+    assert (record.model, record.runtime.n_ctx) == ("tiny-Q8_0", 512)
 
 
 def test_without_a_match_the_choices_are_listed():

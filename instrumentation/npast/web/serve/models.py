@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, list_repo_files
-
 from npast.demo.model import REPOSITORY, demo_model
-from npast.errors import UserError
+from npast.errors import UserError, need_extra
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*?)(?::(.+)|/(.+\.gguf))?", re.IGNORECASE)
 _SHARD = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$")
+# Projectors, importance matrices and drafts. "MTP" in capitals marks a whole model that has one.
+_COMPANION = re.compile(r"(?i:mmproj|imatrix|(draft|dflash|dspark|eagle3)[-._])|mtp-")
 _USUAL_QUANTISATION = "Q4_K_M"
 
 
@@ -37,6 +37,9 @@ def find_model(name: str) -> Path:
 
 
 def _download(repository: str, wanted: str | None) -> Path:
+    need_extra("demo", "huggingface_hub")
+    from huggingface_hub import hf_hub_download, list_repo_files
+
     try:
         # With the file's name there is no need to ask the hub, so a cached one works offline.
         exact = wanted and wanted.endswith(".gguf") and not _SHARD.search(wanted)
@@ -54,16 +57,20 @@ def _choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
     """The one model's file, or all its shards in order."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
-        if file.endswith(".gguf") and "mmproj" not in file:
+        if file.endswith(".gguf"):
             models.setdefault(_SHARD.sub(".gguf", file), []).append(file)
     if not models:
         raise UserError(f"{repository} has no GGUF file. Look for a repository ending in -GGUF.")
     tag = re.escape(_SHARD.sub(".gguf", wanted or _USUAL_QUANTISATION).removesuffix(".gguf"))
-    fitting = [name for name in models if re.search(rf"(^|[-._/]){tag}\.gguf$", name, re.I)]
-    if not wanted and len(models) == 1:
-        fitting = list(models)
+    proper = [name for name in models if not _COMPANION.search(Path(name).name)]
+    # A companion is taken only by its whole name.
+    fitting = [name for name in models if re.fullmatch(rf"{tag}\.gguf", name)] or [
+        name for name in proper if re.search(rf"(^|[-._/]){tag}\.gguf$", name, re.I)
+    ]
+    if not wanted and len(proper) == 1:
+        fitting = proper
     if len(fitting) != 1:
         raise UserError(
-            f"name one model of {repository}, as {repository}:NAME: {', '.join(models)}"
+            f"name one model of {repository}, as {repository}:NAME: {', '.join(proper or models)}"
         )
     return models[fitting[0]]
