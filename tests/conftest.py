@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,10 @@ settings.load_profile("npast")
 for name in list(os.environ):
     if name.startswith(("OTEL_", "NPAST_")) and not name.startswith(("NPAST_TEST_", "NPAST_CACHE")):
         del os.environ[name]
+
+# A background job starts with SIGINT ignored. Children would inherit that, but not a handler.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

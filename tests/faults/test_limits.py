@@ -1,8 +1,9 @@
 """What is past a limit is refused at once, by a process that has little memory to spare."""
 
-import itertools
 import resource
+import socket
 from contextlib import ExitStack, suppress
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -29,11 +30,16 @@ def server(request, proxy, model_path, db):
 
 def test_bodies_and_nesting(server):
     assert server.call("/completion", b"", headers={"content-length": str(10**12)}).status == 413
-    sent = itertools.count()
-    endless = (b" " * 1_000_000 for _ in itertools.takewhile(lambda n: n < 3000, sent))
-    # It goes on discarding for a client that will not listen, and may hang up on it.
-    with suppress(ConnectionError):
-        assert server.call("/completion", endless).status == 413
+    # Without a length. The server may hang up after its refusal, which can still be read.
+    address, chunk = urlsplit(server.url), b"100000\r\n" + b" " * 2**20 + b"\r\n"
+    with socket.create_connection((address.hostname, address.port), timeout=60) as connection:
+        connection.sendall(
+            b"POST /completion HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n"
+        )
+        with suppress(ConnectionError):
+            for _ in range(1500):  # More than the process may hold.
+                connection.sendall(chunk)
+        assert connection.recv(12) == b"HTTP/1.1 413"
     assert "nested too deeply" in server.call("/completion", DEEP).json["error"]["message"]
 
 
