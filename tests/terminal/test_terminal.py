@@ -9,7 +9,8 @@ from rich.console import Console
 from npast.assembly import build_recorder
 from npast.pipeline.options import Options
 from npast.record import Alternative, Failure, Finding, Generation, Piece, Prompt, Shift
-from npast.terminal import words
+from npast.terminal import verdict, words
+from npast.terminal.live import LiveView, Shown, has_news
 from npast.terminal.page import text_page, token_page
 from npast.terminal.screen import Screen, columns
 from tests.support.processes import eventually
@@ -102,3 +103,21 @@ def test_tokens_print_while_the_generation_runs(capsys):
     recording.finish()
     recorder.close()
     assert capsys.readouterr().out.startswith("Result  ok")
+
+
+def test_a_prompt_that_was_given_up_says_how_far_it_got():
+    prompt = Prompt(count=50_000, cached=100, processed=18_432)
+    generation = make_generation(0, prompt=prompt, outcome="cancelled", finish_reason=None)
+    assert "50,000 in (100 cached, 18,432 processed)" in verdict.summary(screen(), generation)
+    for page in (text_page, token_page):
+        assert "18,432 of 50,000 prompt tokens processed" in "".join(page(screen(), generation))
+
+
+def test_a_long_prompt_shows_its_progress_in_a_few_lines():
+    view, shown, lines = LiveView(screen()), Shown(), []
+    for processed in range(0, 50_000, 512):
+        prompt = Prompt(count=50_000, cached=0, processed=processed)
+        if has_news(shown, generation := make_generation(0, prompt=prompt, outcome="running")):
+            lines += view.progress(shown, generation, [])
+    assert len(lines) == 2 + 9
+    assert lines[-1].endswith("45,056 of 50,000 prompt tokens processed")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from npast.store import NotFound, Store
-from npast.terminal.live import LiveView, Shown, prompt_is_ready
+from npast.terminal.live import LiveView, Shown, has_news
 from npast.terminal.screen import Screen
 from npast.terminal.sink import summary_lines
 
@@ -36,7 +36,7 @@ class Follower:
         view = self._view
         start = shown.tokens if view else 2**62
         generation = self._store.get(id, start=start, prompt=bool(view) and not shown.prompt)
-        if view and (generation.tokens or (not shown.prompt and prompt_is_ready(generation))):
+        if view and (generation.tokens or has_news(shown, generation)):
             yield from view.progress(shown, generation, generation.tokens)
         if generation.outcome != "running":
             generation = self._store.get(id)

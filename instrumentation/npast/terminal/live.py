@@ -9,6 +9,7 @@ from npast.terminal.screen import Screen
 from npast.terminal.tokens import TokenTable, prompt_heading, prompt_pieces
 
 _PROMPT_CHARACTERS = 2000
+_PROGRESS_LINES = 10  # The most for one prompt.
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Shown:
     """How much of one generation has been printed. Whoever follows it keeps this."""
 
     prompt: bool = False
+    processed: int | None = None
     heading: bool = False
     tokens: int = 0
     shifts: int = 0
@@ -31,7 +33,12 @@ class LiveView:
         self, shown: Shown, generation: Generation, tokens: Sequence[Token]
     ) -> Iterator[str]:
         """The title and the prompt, if they are still due, then these tokens."""
+        if not tokens and not has_news(shown, generation) and shown.prompt:
+            return  # It was queued twice while the terminal was stalled.
         yield from self._turn_to(shown, generation)
+        if not tokens and _has_advanced(shown, generation):
+            shown.processed = generation.prompt.processed
+            yield self._screen.paint(f"{'…':>5} {words.progress(generation.prompt)}", "dim")
         table = TokenTable(self._screen, generation)
         if tokens and not shown.heading:
             shown.heading = True
@@ -63,6 +70,7 @@ class LiveView:
         if not shown.prompt:
             yield screen.rule(verdict.title(generation))
             yield prompt_heading(screen, prompt)
+            shown.processed = prompt.processed
             if prompt.tokens:
                 yield from prompt_pieces(screen, prompt, self._whole_prompts)
             elif text := prompt.text:
@@ -78,6 +86,16 @@ class LiveView:
             yield self._screen.paint(f"{'…':>5} {words.count(gap, 'token')} not shown", "dim")
 
 
-def prompt_is_ready(generation: Generation) -> bool:
-    """Before its first token, a prompt is worth printing once its cache reuse is known."""
+def has_news(shown: Shown, generation: Generation) -> bool:
+    """Whether `LiveView.progress` has a line to give, even without a token."""
+    if shown.prompt:
+        return _has_advanced(shown, generation)
+    # A prompt is worth printing once its cache reuse is known.
     return generation.prompt.count is not None and generation.prompt.cached is not None
+
+
+def _has_advanced(shown: Shown, generation: Generation) -> bool:
+    processed, count = generation.prompt.processed, generation.prompt.count
+    if processed is None or not count:
+        return False
+    return processed * _PROGRESS_LINES // count > (shown.processed or 0) * _PROGRESS_LINES // count

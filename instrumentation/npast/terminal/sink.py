@@ -13,7 +13,7 @@ from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
 from npast.terminal import verdict
-from npast.terminal.live import LiveView, Shown, prompt_is_ready
+from npast.terminal.live import LiveView, Shown, has_news
 from npast.terminal.screen import Screen
 
 QUEUE_TOKENS = 100_000
@@ -43,10 +43,11 @@ class TerminalSink(Sink):
     def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
         if self._mode != "tokens":
             return
-        if tokens or (generation.id not in self._shown and prompt_is_ready(generation)):
-            shown = self._shown.setdefault(generation.id, Shown())
-            if not self._put(self._view.progress(shown, generation, tokens), 1 + len(tokens)):
-                health.drop(self.name, "tokens", len(tokens))
+        shown = self._shown.setdefault(generation.id, Shown())
+        if not tokens and not has_news(shown, generation):
+            return
+        if not self._put(self._view.progress(shown, generation, tokens), 1 + len(tokens)):
+            health.drop(self.name, "tokens", len(tokens))
 
     def finish(self, generation: Generation) -> None:
         if self._mode == "tokens":

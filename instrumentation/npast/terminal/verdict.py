@@ -25,11 +25,13 @@ def summary(screen: Screen, generation: Generation) -> str:
     """All of a generation on one line."""
     prompt, speed = generation.prompt, generation.tokens_per_second
     asked = "" if prompt.count is None else f"{prompt.count:,} in"
+    known = {"cached": prompt.cached or None, "processed": prompt.processed}
+    of_those = ", ".join(f"{n:,} {name}" for name, n in known.items() if n is not None)
     parts = (
         screen.paint(words.moment(generation.start_ns, "%H:%M:%S"), "dim"),
         screen.paint(words.short_id(generation.id), "bold"),
         words.escape(generation.model or ""),
-        asked + (f" ({prompt.cached:,} cached)" if asked and prompt.cached else ""),
+        asked + (f" ({of_those})" if asked and of_those else ""),
         "" if generation.token_count is None else f"{generation.token_count:,} out",
         f"{speed:,.1f} tokens/s" if speed else "",
         outcome(screen, generation),
@@ -40,6 +42,8 @@ def summary(screen: Screen, generation: Generation) -> str:
 def result(screen: Screen, generation: Generation) -> Iterator[str]:
     """The ending, the speed, and where the time went."""
     facts = [] if generation.token_count is None else [words.count(generation.token_count, "token")]
+    if progress := words.progress(generation.prompt):
+        facts.append(progress)
     if missing := generation.missing:
         facts.append(f"{missing:,} not revealed")
     if speed := generation.tokens_per_second:

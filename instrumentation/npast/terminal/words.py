@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from npast.record import Generation, Piece, Token
+from npast.record import Generation, Piece, Prompt, Token
 
 _NAMED = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
 _BEYOND_ASCII = re.compile(r"[^ -~]")
@@ -84,6 +84,14 @@ def ending(generation: Generation) -> str:
     why = error.type if error else generation.stop_cause or generation.finish_reason or ""
     why = escape(why) if error else why.replace("_", " ")
     return f"{generation.outcome} ({why})" if why else generation.outcome
+
+
+def progress(prompt: Prompt) -> str:
+    """How far the engine has got in a prompt. Empty once it is through."""
+    if prompt.processed is None:
+        return ""
+    whole = "" if prompt.count is None else f" of {prompt.count:,}"
+    return f"{prompt.processed:,}{whole} prompt tokens processed"
 
 
 def value(setting: object) -> str:
