@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.false_findings import false_findings, labelled
 from npast.analysis.findings import CODES, diagnose
-from npast.record import Piece, Prompt, Runtime, Shift, piece_text, to_json
+from npast.record import Divergence, Piece, Prompt, Runtime, Shift, Token, piece_text, to_json
 from tests.support.records import make_generation, make_token
 
 PARTS = [
@@ -59,3 +59,22 @@ def test_at_most_2_of_200_healthy_generations_get_a_finding():
 def test_the_docs_explain_every_code():
     page = (Path(__file__).parents[3] / "docs/findings.md").read_text()
     assert sorted(re.findall(r"^### `(\w+)`", page, re.M)) == sorted(CODES)
+
+
+def test_a_cache_miss_counts_only_what_the_engine_got_to():
+    def messages(outcome, processed):
+        divergence = Divergence(index=10, previous_count=5000, shared_after=4900)
+        prompt = Prompt(count=5000, cached=10, processed=processed, divergence=divergence)
+        generation = make_generation(0, prompt=prompt, outcome=outcome, finish_reason=None)
+        return [finding.message for finding in diagnose(generation)]
+
+    assert messages("rejected", None) == messages("cancelled", 512) == []
+    assert "4000 of 5000 tokens were processed" in messages("cancelled", 4010)[0]
+
+
+def test_tokens_that_were_withheld_give_no_finding():
+    withheld = [Token(index=index, missing=True) for index in range(40)]
+    for count in (1, 2, 40):
+        for cause in ("end_token", None):
+            generation = make_generation(tokens=withheld[:count], text="Yes", stop_cause=cause)
+            assert diagnose(generation) == []

@@ -78,7 +78,7 @@ def test_llama_server_in_2024_with_two_slots(name):
     assert (second.answer_text, second.finish_reason) == ("é", "length")
     assert first.start_ns == 1715000002 * 10**9
     assert codes(first) == ["context_shift", "cpu_fallback"]
-    assert "16 tokens in each of 2 slots, of 4096" in diagnose(first)[0].message
+    assert "request's context is 16 tokens, of 4096" in diagnose(first)[0].message
 
 
 def test_llama_server_in_2023():

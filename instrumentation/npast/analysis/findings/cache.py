@@ -43,8 +43,11 @@ def _prompt_changed(case: Case) -> Finding | None:
     if divergence is None or count is None or cached is None:
         return None
     index = divergence.index
-    # What the engine found in some other cache cost nothing.
-    wasted = min(divergence.shared_after, count - cached)
+    # What the engine found in some other cache cost nothing, nor did what it never got to.
+    answered = case.generation.tokens or case.generation.outcome == "ok"
+    unread = 0 if answered else count - (prompt.processed or cached)
+    processed = count - cached - unread
+    wasted = min(divergence.shared_after - unread, processed)
     # Below half, this is another conversation that shares some boilerplate.
     if wasted < max(LONG_PROMPT, count / 2):
         return None
@@ -56,7 +59,7 @@ def _prompt_changed(case: Case) -> Finding | None:
     return Finding(
         code="cache_miss",
         reason="prompt_changed",
-        message=f"The prompt differs from the one before at its token {index}, so {count - cached} "
+        message=f"The prompt differs from the one before at its token {index}, so {processed} "
         f"of {count} tokens were processed{took}, though {wasted} of them had not changed.",
         remedy=remedy,
         evidence=known(

@@ -45,7 +45,7 @@ def prompt_truncated(case: Case) -> Finding | None:
         return None
     if sent is None:
         message = "The prompt did not fit, so part of it was left out."
-    elif generation.outcome == "rejected":
+    elif generation.outcome in ("rejected", "error") and not generation.tokens:
         used, message = None, f"The prompt of {sent} tokens did not fit, so it was refused."
     elif used is None:
         message = f"The prompt of {sent} tokens did not fit, so it was cut."

@@ -133,27 +133,35 @@ def controls(generation: Generation) -> Controls:
 
 def more_context(runtime: Runtime, names: Controls, needed: int = 0) -> str:
     """The sentence that gives one request room for `needed` tokens, and some to spare."""
-    n_ctx, trained, slots = runtime.n_ctx, runtime.n_ctx_train, runtime.n_slots or 1
+    n_ctx, trained = runtime.n_ctx, runtime.n_ctx_train
     if trained and max(needed, n_ctx or 0) >= trained:
-        shorten = f"Shorten the prompt or the answer: the model was trained for {trained} tokens"
+        shorten = f"Shorten the prompt or the answer: the model was trained for {trained} tokens."
         if n_ctx and n_ctx < trained:
-            return f"{shorten}, which {names.context.format(trained * slots)} would give."
-        return f"{shorten}."
+            return f"{shorten} A request gets them all with {_room_for(trained, runtime, names)}."
+        return shorten
     if not n_ctx:
         return f"Raise the context with {names.context.format('N')}."
     # The next power of two, but not the whole trained size, whose cache may not fit in memory.
     size = max(_ROOMY_CONTEXT, 1 << max(needed, n_ctx).bit_length())
     size = min(size, trained or 4 * max(needed, n_ctx))
-    flag = names.context.format(size * slots)
-    if slots > 1:
-        return f"Raise the context with {flag} ({size} for each slot), or lower --parallel."
-    return f"Raise the context with {flag}."
+    return f"Raise the context with {_room_for(size, runtime, names)}."
+
+
+def _room_for(size: int, runtime: Runtime, names: Controls) -> str:
+    flag, slots = names.context.format(size), runtime.n_slots or 1
+    if slots == 1:
+        return flag
+    # The server does not say which of the two it does.
+    return (
+        f"{flag} if the {slots} slots share it (without --parallel, or with --kv-unified), "
+        f"else with {names.context.format(size * slots)}"
+    )
 
 
 def context_size(runtime: Runtime) -> str:
     """A sentence on the context's size, with a space before it; empty if that is unknown."""
     if not runtime.n_ctx:
         return ""
-    slots = f" in each of {runtime.n_slots} slots" if (runtime.n_slots or 1) > 1 else ""
+    whose = "A request's" if (runtime.n_slots or 1) > 1 else "The"
     trained = f", of {runtime.n_ctx_train} that the model was trained for"
-    return f" The context is {runtime.n_ctx} tokens{slots}{trained if runtime.n_ctx_train else ''}."
+    return f" {whose} context is {runtime.n_ctx} tokens{trained if runtime.n_ctx_train else ''}."
