@@ -1,14 +1,22 @@
 """Why did the answer change? What differs between two generations, and where they first part."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os.path import commonprefix
-from typing import Literal
+from typing import Literal, get_type_hints
 
 from msgspec import Struct, structs
 
-from npast.record import Generation, Piece, Token
+from npast.record import Generation, Piece, Runtime, Settings, Token, spell
+from npast.record.safe import MARK
 
 _HEAD_FIELDS = ("model", "engine", "capture", "operation", "prob_kind")
+# What is absent with content off, and so is no difference.
+_CONTENT = {
+    f"{group}.{name}"
+    for group, kind in (("settings", Settings), ("runtime", Runtime))
+    for name, hint in get_type_hints(kind, include_extras=True).items()
+    if MARK not in getattr(hint, "__metadata__", ())
+}
 
 
 class Difference(Struct, kw_only=True):
@@ -24,12 +32,14 @@ class Parting(Struct, kw_only=True, omit_defaults=True):
 
     status: Literal["same", "differs", "unknown"]
     index: int | None = None  # Of the token. The shorter one may have just ended there.
+    last_index: int | None = None  # If only their joined text is known: it is one of these.
     character: int | None = None  # In place of `index`, where only the text is known.
     unchecked: int = 0  # Tokens before that point which one side does not reveal.
 
 
 class Comparison(Struct, kw_only=True):
     differences: list[Difference]
+    doubts: list[str]  # Each says what may differ as well, and why that is not known.
     prompt: Parting
     output: Parting
 
@@ -43,15 +53,37 @@ def compare(a: Generation, b: Generation) -> Comparison:
     output = _part_tokens(a.tokens, b.tokens, by_id)
     if output.status == "unknown":
         output = _part_texts(a.answer_text, b.answer_text)
-    return Comparison(differences=_differences(a, b), prompt=prompt, output=output)
+    elif output.status == "same" and a.text and b.text and a.text != b.text:
+        output = _part_texts(a.text, b.text)
+    return Comparison(
+        differences=_differences(a, b), doubts=list(_doubts(a, b)), prompt=prompt, output=output
+    )
+
+
+def verdict(parting: Parting, a: Generation, b: Generation) -> str:
+    """What is known of two prompts or answers, as the rest of a sentence that names them."""
+    if parting.status == "unknown":
+        why = "content was off" if a.redacted or b.redacted else "they were not both recorded"
+        return f"cannot be compared: {why}"
+    count = parting.unchecked
+    unseen = f"{count:,} token{'s' * (count != 1)} that the source did not reveal"
+    if parting.status == "same":
+        return f"are the same as far as is known, with {unseen}" if count else "are the same"
+    if parting.index is None:
+        return f"part at character {parting.character:,}"
+    where = f"token {parting.index:,}"
+    if parting.last_index is not None:
+        where = f"one of tokens {parting.index:,} to {parting.last_index:,}"
+    return f"part at {where}" + f", or before it among {unseen}" * bool(count)
 
 
 def _differences(a: Generation, b: Generation) -> list[Difference]:
     first, second = _values(a), _values(b)
+    hidden = a.redacted or b.redacted
     return [
         Difference(name=name, a=value, b=second[name])
         for name, value in first.items()
-        if value != second[name]
+        if value != second[name] and not (hidden and name in _CONTENT)
     ]
 
 
@@ -59,14 +91,44 @@ def _values(generation: Generation) -> dict[str, object]:
     values = {name: getattr(generation, name) for name in _HEAD_FIELDS}
     for group in ("settings", "runtime"):
         for name, value in structs.asdict(getattr(generation, group)).items():
-            values[f"{group}.{name}"] = None if value == () else value
+            # A server reports 0.8 as 0.800000011920929, which is the same in single precision.
+            value = float(f"{value:.7g}") if isinstance(value, float) else value
+            values[f"{group}.{name}"] = None if value == () and name != "samplers" else value
     return values
+
+
+def _doubts(a: Generation, b: Generation) -> Iterator[str]:
+    both = a.settings, b.settings
+    if any(one.temperature is None for one in both):
+        yield "The sampling settings were not recorded for both."
+        return
+    if any(one.repeat_last_n is None for one in both):
+        yield "Only the main sampling settings were recorded for both."
+    if all(one.seed is None and (one.temperature or 0) > 0 for one in both):
+        yield "Neither names a seed, so each drew its own."
+    if a.redacted or b.redacted:
+        yield "Content was off, so stop strings, grammars and biases cannot be compared."
+        return
+    for name, plural in (("grammar", "grammars"), ("logit_bias", "changes to the logits")):
+        used = all(getattr(one, name) for one in both)
+        if used and not all(getattr(one, f"{name}_digest") for one in both):
+            yield f"Their {plural} were not both recorded."
 
 
 def _part_tokens(a: Sequence[Piece], b: Sequence[Piece], by_id: bool) -> Parting:
     unchecked = 0
-    for index, pair in enumerate(zip(a, b, strict=False)):
-        same = _same(*pair, by_id)
+    gap = None  # The first of the tokens that one side or the other has just left out.
+    for index, (first, second) in enumerate(zip(a, b, strict=False)):
+        same = _same(first, second, by_id)
+        if _is_missing(first) or _is_missing(second):
+            gap = index if gap is None else gap
+        elif gap is not None:
+            texts = _joined(a[gap : index + 1]), _joined(b[gap : index + 1])
+            known = None not in texts
+            if known and (texts[0] != texts[1] or same is False):
+                before = unchecked - (index - gap)
+                return Parting(status="differs", index=gap, last_index=index, unchecked=before)
+            gap = None
         if same is False:
             return Parting(status="differs", index=index, unchecked=unchecked)
         unchecked += same is None
@@ -76,6 +138,24 @@ def _part_tokens(a: Sequence[Piece], b: Sequence[Piece], by_id: bool) -> Parting
     if len(a) != len(b):
         return Parting(status="differs", index=shared, unchecked=unchecked)
     return Parting(status="same", unchecked=unchecked)
+
+
+def _is_missing(piece: Piece) -> bool:
+    return isinstance(piece, Token) and piece.missing
+
+
+def _joined(pieces: Sequence[Piece]) -> str | None:
+    """Their text, if that of each missing one came with the token after it."""
+    owed = False
+    for piece in pieces:
+        merged = isinstance(piece, Token) and piece.merged_text
+        if _is_missing(piece):
+            owed = True
+        elif not merged and (owed or piece.text is None):
+            return None
+        else:
+            owed = False
+    return spell(pieces)
 
 
 def _same(a: Piece, b: Piece, by_id: bool) -> bool | None:

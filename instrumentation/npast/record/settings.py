@@ -8,26 +8,48 @@ from npast.record.safe import Safe
 
 
 class Settings(Struct, kw_only=True, omit_defaults=True):
-    """The request's sampling settings. A closed list, so that no credential can slip in."""
+    """The sampling settings in effect. A closed list, so that no credential can slip in."""
 
-    max_tokens: Safe[int | None] = None  # Absent when unlimited.
+    max_tokens: Safe[int | None] = None  # Absent when unlimited. At 0, llama-server samples one.
     temperature: Safe[float | None] = None
+    dynatemp_range: Safe[float | None] = None
+    dynatemp_exponent: Safe[float | None] = None
     top_k: Safe[int | None] = None
     top_p: Safe[float | None] = None
     min_p: Safe[float | None] = None
     typical_p: Safe[float | None] = None
+    top_n_sigma: Safe[float | None] = None
+    xtc_probability: Safe[float | None] = None
+    xtc_threshold: Safe[float | None] = None
+    adaptive_target: Safe[float | None] = None
+    adaptive_decay: Safe[float | None] = None
+    min_keep: Safe[int | None] = None
     repeat_penalty: Safe[float | None] = None
+    repeat_last_n: Safe[int | None] = None
     frequency_penalty: Safe[float | None] = None
     presence_penalty: Safe[float | None] = None
     dry_multiplier: Safe[float | None] = None
+    dry_base: Safe[float | None] = None
+    dry_allowed_length: Safe[int | None] = None
+    dry_penalty_last_n: Safe[int | None] = None
+    dry_sequence_breakers: tuple[str, ...] | None = None
     mirostat: Safe[int | None] = None
-    seed: Safe[int | None] = None
+    mirostat_tau: Safe[float | None] = None
+    mirostat_eta: Safe[float | None] = None
+    samplers: Safe[tuple[str, ...] | None] = None  # In order, by llama.cpp's names.
+    seed: Safe[int | None] = None  # The one that was drawn, if none was asked for.
     n_keep: Safe[int | None] = None
+    n_discard: Safe[int | None] = None
+    lora: Safe[tuple[str, ...] | None] = None  # "id:scale" of each adapter in use.
     stream: Safe[bool | None] = None
     ignore_eos: Safe[bool | None] = None
     grammar: Safe[bool | None] = None  # Whether a grammar or a schema constrained the output.
     logit_bias: Safe[bool | None] = None  # Whether a bias or a logits processor changed the logits.
+    # These tell two apart. They are content, since a guess can be checked against them.
+    grammar_digest: str | None = None
+    logit_bias_digest: str | None = None
     tools: Safe[bool | None] = None
+    tool_choice: Safe[str | None] = None  # "named" stands for any one tool.
     stop: tuple[str, ...] = ()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from npast.analysis.compare import Parting, compare
+from npast.analysis.compare import verdict as compared
 from npast.record import Generation, Piece, spell
 from npast.terminal import verdict, words
 from npast.terminal.screen import Screen
@@ -16,33 +17,33 @@ def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
     for letter, generation in sides.items():
         yield f"{screen.paint(letter, 'bold')}  {verdict.title(generation)}"
     yield ""
-    yield screen.paint("Settings", "bold") + ("" if found.differences else "  the same")
+    agreed = "  no difference is recorded" if found.doubts else "  the same"
+    yield screen.paint("Settings", "bold") + ("" if found.differences else agreed)
     width = max((len(one.name) for one in found.differences), default=0)
     for one in found.differences:
         first, second = ("not set" if v is None else words.value(v) for v in (one.a, one.b))
         yield f"  {one.name:<{width}}  {first} → {second}"
+    for doubt in found.doubts:
+        yield from screen.paragraph(doubt, "yellow")
 
-    yield _heading(screen, "Prompts", found.prompt)
+    yield f"{screen.paint('Prompts', 'bold')}   {_plainly(found.prompt, a, b)}"
     for letter, generation in sides.items():
         yield from _around(
             screen, letter, found.prompt, generation.prompt.tokens, generation.prompt_text
         )
-    yield _heading(screen, "Answers", found.output)
+    yield f"{screen.paint('Answers', 'bold')}   {_plainly(found.output, a, b)}"
     for letter, generation in sides.items():
         yield from _around(screen, letter, found.output, generation.tokens, generation.answer_text)
     if (index := found.output.index) is not None:
         yield ""
         yield "   " + TokenTable(screen, a).heading()
         for letter, generation in sides.items():
-            for token in generation.tokens[index : index + 1]:
+            for token in generation.tokens[index : (found.output.last_index or index) + 1]:
                 yield f"  {letter}{TokenTable(screen, generation).line(token)}"
 
 
-def _heading(screen: Screen, title: str, parting: Parting) -> str:
-    where = f"character {parting.character}" if parting.index is None else f"token {parting.index}"
-    text = {"same": "the same", "unknown": "not recorded for both", "differs": f"part at {where}"}
-    unseen = f" ({words.count(parting.unchecked, 'token')} hidden)" * bool(parting.unchecked)
-    return f"{screen.paint(title, 'bold')}   {text[parting.status]}{unseen}"
+def _plainly(parting: Parting, a: Generation, b: Generation) -> str:
+    return compared(parting, a, b).removeprefix("are ")
 
 
 def _around(

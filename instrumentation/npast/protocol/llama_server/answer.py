@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from npast.protocol.llama_server.updates import Update
 from npast.protocol.loose import Json, first_natural, mapping, natural
-from npast.protocol.settings import read_settings
+from npast.protocol.settings import read_reported_settings
 from npast.record import Failure, Generation, limit_reached
 
 
@@ -62,7 +62,7 @@ class Answer:
                 self.details.get("id_slot"), self.details.get("slot_id")
             )
             settings = mapping(self.details.get("generation_settings"))
-            read_settings(settings, generation.settings)
+            read_reported_settings(settings, generation.settings)
             generation.runtime.n_ctx = natural(settings.get("n_ctx")) or generation.runtime.n_ctx
 
     def explain_ending(self) -> None:

@@ -127,7 +127,7 @@ class Exchange:
             generation.settings = Settings()
             # The defaults' "stream" is that of no request.
             read_settings(self.facts.defaults | {"stream": False}, generation.settings)
-            read_settings(self.body, generation.settings)
+            read_settings(self.body, generation.settings, "llama-server")
 
     def _begin_answer(self) -> None:
         generation = Generation(

@@ -21,7 +21,7 @@ from npast.record import (
     limit_reached,
     sampled_token,
 )
-from npast.sources.python.model import is_end, logits_address, model_of
+from npast.sources.python.model import drawn_seed, is_end, logits_address, model_of
 
 _TOO_LONG = re.compile(r"Requested tokens \((\d+)\) exceed context window")
 _SEVERAL_PROMPTS = "The chat handler prompted the model more than once; this is the first prompt."
@@ -59,11 +59,12 @@ class Call:
     def entered(self, method: str, arguments: Mapping[str, Any]) -> None:
         """Inner calls come later and know better, such as the grammar made from a schema."""
         if method == "generate":
-            arguments = {**arguments, "seed": self.llama._seed}
+            window = self.llama.last_n_tokens_size
+            arguments = {**arguments, "seed": self.llama._seed, "repeat_last_n": window}
             self._prompts += 1
             if self._prompts == 2:
                 self.generation.notes.append(_SEVERAL_PROMPTS)
-        read_settings(arguments, self.generation.settings)
+        read_settings(arguments, self.generation.settings, "llama-cpp-python")
 
     def evaluating(self, tokens: Sequence[int]) -> None:
         prompt = self.generation.prompt
@@ -85,6 +86,8 @@ class Call:
         if position is None:
             position = llama.n_tokens - 1
         piece, tokens = pieces[id], self.generation.tokens
+        if not tokens and self.generation.settings.seed is None:
+            self.generation.settings.seed = drawn_seed(llama)
         token = sampled_token(piece, len(tokens), position + 1, now)
         address = logits_address(llama._ctx.ctx, position - llama.n_tokens)
         if address and piece.id is not None:

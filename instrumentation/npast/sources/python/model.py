@@ -65,6 +65,12 @@ def model_of(llama: Llama) -> Model:
     return model
 
 
+def drawn_seed(llama: Llama) -> int | None:
+    """The seed of the sampler in use. A greedy one has none."""
+    seed = llama_cpp.llama_sampler_get_seed(llama._sampler.sampler) if llama._sampler else None
+    return None if seed == llama_cpp.LLAMA_DEFAULT_SEED else seed
+
+
 def _runtime(llama: Llama) -> Runtime:
     bos_id = llama.token_bos()
     runtime = Runtime(
