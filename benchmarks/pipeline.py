@@ -11,7 +11,7 @@ from benchmarks.rounds import alternate
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, full_recorder
 from npast.pipeline.recorder import Recorder
-from npast.sinks.otel.events import token_event, top_attributes
+from npast.sinks.otel.events import token_event
 from tests.support.records import make_generation
 
 SPANS, TOKENS = 20, 512
@@ -32,9 +32,7 @@ def _npast(recorder: Recorder) -> float:
 def _sdk() -> float:
     """Only adding the same events, and encoding them."""
     tracer = TracerProvider(span_limits=SpanLimits(max_events=TOKENS)).get_tracer("plain")
-    events = [
-        token_event(t, 0).attributes | top_attributes(t) for t in make_generation(TOKENS).tokens
-    ]
+    events = [token_event(t, 0).attributes for t in make_generation(TOKENS).tokens]
     start = time.process_time()
     for _ in range(SPANS):
         with tracer.start_span("plain") as span:

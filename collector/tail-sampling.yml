@@ -1,10 +1,10 @@
 # Added to otelcol.yml, this keeps only the traces worth reading. Metrics still count them all.
 processors:
   tail_sampling:
-    # A generation is one span, sent when it ends, so there is little to wait for.
+    # A request's span is sent when it ends, ahead of its children, and alone settles the matter.
     decision_wait: 2s
     num_traces: 2000
-    # The caller's own spans may come later, and follow the same decision.
+    # Its children, and the caller's own spans, may come later and follow the same decision.
     decision_cache:
       sampled_cache_size: 100000
     policies:

@@ -16,7 +16,7 @@ def build_recorder(
     """Without a `registry` no metrics are kept."""
     from npast.sinks.otel import SpanSink
 
-    spans = SpanSink(tracer_provider, lossless=options.lossless)
+    spans = SpanSink(tracer_provider, lossless=options.lossless, prompt=options.span_prompt)
     sinks: list[Sink] = [spans]
     if registry is not None:
         from npast.sinks.metrics import MetricsSink

@@ -110,13 +110,20 @@ class Stack(ExitStack):
         return {trace["traceID"].zfill(32) for trace in response.json["data"] or ()}
 
     def span(self, trace_id):
-        """A span's tags and its token events; `None` while Jaeger does not have it."""
+        """A request's tags, and its token events with those of its children; `None` until Jaeger
+        has them all."""
         response = call(f"{self.url('jaeger')}/api/traces/{trace_id}")
         if response.status == 404:
             return None
-        [span] = response.json["data"][0]["spans"]
-        events = [_pairs(log["fields"]) for log in span["logs"]]
-        return _pairs(span["tags"]), [event for event in events if event["event"] == "token"]
+        spans = response.json["data"][0]["spans"]
+        main, *children = sorted(
+            spans, key=lambda s: (s["operationName"] == "tokens", s["startTime"])
+        )
+        tags = _pairs(main["tags"])
+        if "npast.outcome" not in tags or len(children) < tags.get("npast.child_spans", 0):
+            return None
+        events = [_pairs(log["fields"]) for span in (main, *children) for log in span["logs"]]
+        return tags, [event for event in events if event["event"] == "token"]
 
 
 def _pairs(fields):

@@ -1,31 +1,47 @@
 """From npast, through the real Collector, into the real Jaeger."""
 
+import json
 import random
+from contextlib import closing
 
 import pytest
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from npast.assembly import build_recorder
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.record import Failure, Piece, Prompt, Shift
+from npast.sinks.otel.transport import open_transport
 from tests.stack.services import CONFIG, Stack
 from tests.support.processes import eventually
 from tests.support.records import START_NS, make_generation
-from tests.support.servers import npast_server
+from tests.support.servers import call, npast_server
 
 NORWAY = "Sweden: Stockholm. Denmark: Copenhagen. Norway:"
 
 
 @pytest.fixture
 def send(monkeypatch):
-    def send(stack, *generations, grpc=False):
+    def send(stack, *generations, way="http"):
+        grpc = way == "grpc"
         endpoint = stack.url("collector grpc" if grpc else "collector")
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc" if grpc else "http/protobuf")
-        recorder = build_recorder(Options(lossless=True))
+        provider = None
+        if way not in ("http", "grpc"):
+            provider = TracerProvider(resource=Resource({"service.name": "npast"}))
+            # Over gRPC, where a batch must be smallest.
+            exporter = OTLPSpanExporter(stack.url("collector grpc"), timeout=60)
+            provider.add_span_processor(BatchSpanProcessor(exporter))
+        recorder = build_recorder(Options(lossless=True), tracer_provider=provider)
         for generation in generations:
             recorder.replay(generation)
         recorder.close(None)
+        if provider:
+            provider.shutdown()
         assert ("otlp", "spans") not in health.dropped()
         return [generation.trace_id for generation in generations]
 
@@ -58,30 +74,38 @@ def test_a_request_arrives_with_every_token_and_can_be_found(stack, model_path, 
     assert stack.search({"gen_ai.request.model": "another"}) == set()
 
 
-@pytest.mark.parametrize("grpc", [False, True])
-def test_long_generations_arrive_whole_or_say_what_they_shed(stack, send, grpc):
-    sizes = 2000, 8192, 32_768
-    ids = send(stack, *(make_generation(size) for size in sizes), grpc=grpc)
-    for size, trace_id in zip(sizes, ids, strict=True):
-        tags, events = eventually(lambda: stack.span(trace_id), timeout=180)  # noqa: B023
-        assert len(events) + tags.get("npast.shed.tokens", 0) == size
-        assert (len(events) == size) == (size <= 8192)
-        bare = sum("token.top.ids" not in event for event in events)
-        assert tags.get("npast.shed.alternatives", 0) == bare + size - len(events)
+@pytest.mark.parametrize("way", ["http", "grpc", "the application's provider"])
+def test_32768_tokens_arrive_with_their_alternatives_and_the_last_is_found(stack, send, way):
+    generation = make_generation(32_768)
+    generation.tokens[-1].text = last = f" end of {way}"
+    [trace_id] = send(stack, generation, way=way)
+    eventually(lambda: stack.search({"token.text": last}) == {trace_id}, timeout=180, interval=1)
+    tags, events = eventually(lambda: stack.span(trace_id), timeout=180)
+    assert (tags["npast.child_spans"], tags.get("npast.shed")) == (4, None)
+    assert [(e["token.index"], e["token.text"], listed(e["token.top.ids"])) for e in events] == [
+        (token.index, token.text, [other.id for other in token.top]) for token in generation.tokens
+    ]
+
+
+def listed(array):
+    return json.loads(array) if isinstance(array, str) else array
 
 
 def test_the_worst_prompts_and_tokens_do_not_make_a_span_vanish(stack, send):
     chance = random.Random(1)
     pieces = tuple(Piece(id=chance.randrange(200_000), text='"\x01<') for _ in range(131_072))
-    wide = make_generation(9000, top_k=100)
-    for token in wide.tokens:  # Badger indexes each distinct value.
+    wide = make_generation(2000, top_k=100)
+    narrow = make_generation(12_000, top_k=0)
+    for token in wide.tokens + narrow.tokens:  # Badger indexes each distinct value.
         token.text, token.prob, token.entropy = (
             chance.randbytes(60).hex(),
             chance.random(),
             chance.random(),
         )
-    for trace_id in send(stack, make_generation(prompt=Prompt(tokens=pieces)), wide):
-        assert eventually(lambda: stack.span(trace_id), timeout=180)[1]  # noqa: B023
+    generations = make_generation(prompt=Prompt(tokens=pieces)), wide, narrow
+    for trace_id, generation in zip(send(stack, *generations), generations, strict=True):
+        _, events = eventually(lambda: stack.span(trace_id), timeout=180)  # noqa: B023
+        assert len(events) == len(generation.tokens)
 
 
 def test_traces_sent_while_jaeger_is_down_outlive_the_collector_and_appear(own_stack, send):
@@ -101,16 +125,49 @@ def test_traces_sent_while_jaeger_is_down_outlive_the_collector_and_appear(own_s
     assert stack.span(before)
 
 
-def test_tail_sampling_keeps_errors_slow_requests_and_findings(own_stack, send):
+def test_tail_sampling_keeps_errors_slow_requests_and_findings_with_their_children(
+    own_stack, send, monkeypatch
+):
     stack = own_stack
     stack.start("jaeger")
     stack.start("collector", f"--config={CONFIG}/tail-sampling.yml", env={"KEEP_PERCENT": 0})
+    monkeypatch.setenv("NPAST_SPAN_MAX_FIELDS", "100")
     healthy, *kept = send(
         stack,
-        make_generation(),
-        make_generation(outcome="error", error=Failure(type="Boom")),
-        make_generation(end_ns=START_NS + 31 * 10**9),
-        make_generation(shifts=[Shift(token_index=1)]),
+        make_generation(20),
+        make_generation(20, outcome="error", error=Failure(type="Boom")),
+        make_generation(20, end_ns=START_NS + 31 * 10**9),
+        make_generation(20, shifts=[Shift(token_index=19)]),
     )
-    eventually(lambda: all(map(stack.span, kept)))
-    assert stack.span(healthy) is None
+    for trace_id in kept:
+        tags, events = eventually(lambda: stack.span(trace_id))  # noqa: B023
+        assert (tags["npast.child_spans"], len(events)) == (2, 20)
+    assert call(f"{stack.url('jaeger')}/api/traces/{healthy}").status == 404
+
+
+def test_children_that_come_after_the_tail_samplers_decision_follow_it(
+    own_stack, otlp, monkeypatch
+):
+    monkeypatch.setenv("NPAST_SPAN_MAX_BYTES", "140000")  # So that each span is a request.
+    healthy, failed = make_generation(700), make_generation(700, outcome="error")
+    requests = []
+    for generation in (healthy, failed):
+        recorder = build_recorder(Options(lossless=True))
+        recorder.replay(generation)
+        recorder.close(None)
+        requests.append(otlp.bodies.copy())
+        otlp.bodies.clear()
+    assert min(map(len, requests)) > 1
+
+    stack = own_stack
+    stack.start("jaeger")
+    stack.start("collector", f"--config={CONFIG}/tail-sampling.yml", env={"KEEP_PERCENT": 0})
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", stack.url("collector"))
+    with closing(open_transport()) as transport:
+        for first, *_ in requests:
+            transport.send(first)
+        eventually(lambda: stack.search({"npast.id": failed.id}))
+        for _, *later in requests:
+            transport.send(b"".join(later))
+    assert len(eventually(lambda: stack.span(failed.trace_id))[1]) == 700
+    assert call(f"{stack.url('jaeger')}/api/traces/{healthy.trace_id}").status == 404

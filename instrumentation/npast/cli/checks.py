@@ -174,13 +174,15 @@ def _otlp() -> Check:
         sender = transport.open_transport()
     except UserError as error:
         return Check(part, "failed", str(error))
-    # A request that holds an empty list of spans, and so leaves nothing behind.
-    accepted = sender.send(b"\x0a\x00")
-    sender.close()
-    if accepted:
+    try:
+        sender.send(b"\x0a\x00")  # An empty list of spans, which leaves nothing behind.
         return Check(part, "ok", "it accepts spans")
+    except transport.Undelivered as error:
+        fault = f"it {error}"
+    finally:
+        sender.close()
     mend = (
         "Start it, and check OTEL_EXPORTER_OTLP_ENDPOINT and _HEADERS. Port 4318 is for HTTP; "
         "4317 needs OTEL_EXPORTER_OTLP_PROTOCOL=grpc."
     )
-    return Check(part, "failed", "it is down, or refuses spans", mend)
+    return Check(part, "failed", fault, mend)

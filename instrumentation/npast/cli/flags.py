@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from npast.pipeline import options as defaults
-from npast.pipeline.options import ConsoleMode, Options
+from npast.pipeline.options import ConsoleMode, Options, SpanPrompt
 from npast.record import MAX_TOP_K
 from npast.web.listen import Listen
 
@@ -30,6 +30,13 @@ db_flag = flag(
     help="The store's file.",
 )
 
+span_prompt_flag = flag(
+    "--span-prompt",
+    type=click.Choice(get_args(SpanPrompt), case_sensitive=False),
+    default="full",
+    help="How much of a prompt its span carries; `new` leaves out the cached part.",
+)
+
 
 def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Command]:
     """Add the flags that say what is recorded and where, passed on as `options: Options`."""
@@ -41,7 +48,13 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
             default=defaults.DEFAULT_TOP_K,
             help="Alternatives to record for each token.",
         )
-        @flag("--content/--no-content", default=None, help="Record text and ids (the default).")
+        # Not a `flag`: `default_content` reads its variable, which `--content` cannot overrule.
+        @click.option(
+            "--content/--no-content",
+            default=None,
+            help="Record text and ids (the default).  [env var: NPAST_CONTENT]",
+        )
+        @span_prompt_flag
         @flag(
             "--console",
             type=click.Choice(["off", "summary", "tokens"], case_sensitive=False),
@@ -60,6 +73,7 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
         def with_options(
             top_k: int,
             content: bool | None,
+            span_prompt: SpanPrompt,
             console: ConsoleMode,
             store: bool,
             db: Path,
@@ -69,6 +83,7 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
             options = Options(
                 content=content is not False and defaults.default_content(),
                 top_k=top_k,
+                span_prompt=span_prompt,
                 console=console,
                 store=db if store else None,
                 store_mb=db_max_mb,

@@ -10,6 +10,7 @@ import click
 import platformdirs
 
 from npast.errors import UserError
+from npast.pipeline import health
 from npast.record import MAX_TOP_K
 
 DEFAULT_TOP_K = 5
@@ -17,6 +18,11 @@ DEFAULT_STORE_MB = 1024
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 ConsoleMode = Literal["off", "summary", "tokens"]
+SpanPrompt = Literal["full", "new", "none"]
+
+# click's words for true and false, and the modes of the GenAI conventions.
+_CONTENT_ON = {"1", "true", "t", "yes", "y", "on", "span_only", "event_only", "span_and_event"}
+_CONTENT_OFF = {"0", "false", "f", "no", "n", "off", "none", "no_content"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +30,7 @@ class Options:
     content: bool = True
     top_k: int = DEFAULT_TOP_K
     console: ConsoleMode = "off"
+    span_prompt: SpanPrompt = "full"
     store: Path | None = None
     store_mb: int = DEFAULT_STORE_MB
     lossless: bool = False  # Wait for a slow sink rather than drop: for files, never for requests.
@@ -43,8 +50,25 @@ def default_store() -> Path:
 
 def default_content() -> bool:
     """Content is on, unless either variable turns it off."""
-    standard = os.environ.get(CONTENT_VARIABLE, "").strip().lower()
-    return standard not in ("no_content", "false") and env_flag("NPAST_CONTENT", True)
+    standard, own = _allows_content(CONTENT_VARIABLE), _allows_content("NPAST_CONTENT")
+    return standard and own
+
+
+def _allows_content(variable: str) -> bool:
+    text = os.environ.get(variable, "").strip()
+    word = text.lower().replace("-", "_")
+    if not word or word in _CONTENT_ON:
+        return True
+    if word not in _CONTENT_OFF:
+        health.warn_once(variable, f"{variable}={text!r} is not true or false, so content is off")
+    return False
+
+
+def default_span_prompt() -> SpanPrompt:
+    extent = os.environ.get("NPAST_SPAN_PROMPT", "").strip().lower() or "full"
+    if extent not in get_args(SpanPrompt):
+        raise UserError(f"NPAST_SPAN_PROMPT must be full, new or none, not {extent!r}")
+    return cast(SpanPrompt, extent)
 
 
 def default_console() -> ConsoleMode:

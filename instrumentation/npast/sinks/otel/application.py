@@ -1,105 +1,164 @@
 """Spans under the application's own tracer provider, whose limits were not made for tokens."""
 
+import contextlib
+import dataclasses
 import threading
-from collections.abc import Iterable
+import time
+from collections.abc import Callable
 
-from opentelemetry.sdk import trace as sdk
-from opentelemetry.sdk.util import BoundedList
+from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.trace import Span, TracerProvider
 
 from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
+from npast.pipeline.messages import weight
+from npast.pipeline.options import SpanPrompt
+from npast.pipeline.pacing import breathe
 from npast.pipeline.worker import Worker
 from npast.record import Generation
-from npast.sinks.otel import attributes
-from npast.sinks.otel.budget import Budget, Fit
-from npast.sinks.otel.events import Event
-from npast.sinks.otel.own import SCOPE, count_shed
+from npast.sinks.otel import attributes, sdk_spans
+from npast.sinks.otel.flushing import SETTLE_SECONDS, Flushing
+from npast.sinks.otel.layout import CHILD_NAME, Budget, Layout, Part
+from npast.sinks.otel.own import QUEUE_TOKENS, SCOPE
 
 _SPAN_BYTES = 4096  # A span without its events.
-_WAITING_BYTES = 32_000_000
+_SHORT_TOKENS = 256
 
-_Ending = tuple[Span, int, int]  # A span, its end time and its size.
+
+def is_short(generation: Generation) -> bool:
+    """Programs read a short call's span as soon as it returns. A long one's would hold them up."""
+    return len(generation.tokens) <= _SHORT_TOKENS
 
 
 class ApplicationExport:
     """Batch processors count spans, not bytes, and an oversized batch is lost whole. So this
-    flushes the provider before npast's spans add up to more than the budget. A span that has to
-    wait for such a flush is ended in the background; all others end before the call returns."""
+    flushes the provider before npast's spans add up to more than the budget.
 
-    def __init__(self, provider: TracerProvider, budget: Budget) -> None:
-        self.provider = provider
+    A short generation's span ends in `finish`, unless it has to wait for such a flush. All others
+    end in the background, and the application's own flush, shutdown and exit wait for them.
+    """
+
+    def __init__(
+        self,
+        provider: TracerProvider,
+        budget: Budget,
+        extent: SpanPrompt,
+        lossless: bool,
+        drain: Callable[[float | None], bool],
+    ) -> None:
         self.tracer = provider.get_tracer(SCOPE.name, SCOPE.version)
         self._budget = budget
-        self._worker: Worker[_Ending | None] = Worker("spans", self._drain, _WAITING_BYTES)
+        self._extent = extent
+        self._drain = drain
+        self._pause = (lambda: None) if lossless else breathe
+        self._worker: Worker[Callable[[], None]] = Worker("spans", _run, QUEUE_TOKENS, lossless)
+        self._flushing = Flushing(provider, self._settle)
         self.after_fork()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()
-        self._unflushed = 0
-        self._waiting = 0
+        self._unflushed = 0  # Bytes that the provider holds, or that are about to reach it.
 
     def finish(self, generation: Generation, span: Span) -> None:
-        start_ns, end_ns = attributes.span_times(generation)
         if not span.is_recording():
-            span.end(end_ns)
-            return
-        fit = Fit(generation, start_ns, self._budget)
-        count_shed(fit)
-        span.update_name(attributes.span_name(generation))
-        span.set_attributes({**attributes.span_attributes(generation), **fit.shed_attributes()})
-        span.set_status(attributes.span_status(generation))
-        _add_events(span, fit.events(), fit.dropped_events)
+            span.end(attributes.span_times(generation)[1])
+        elif is_short(generation) and self._export_now(generation, span):
+            if self._is_filling() and not self._worker.pending:
+                self._worker.put(self._flush, 0)
+        elif not self._worker.put(lambda: self._export_later(generation, span), weight(generation)):
+            _lost(1, "the tracer provider is not keeping up")
 
-        size = fit.size + _SPAN_BYTES
-        with self._lock:
-            fits = not self._waiting and self._unflushed + size <= self._budget.max_bytes
-            if fits:
-                self._unflushed += size
-            elif self._worker.put((span, end_ns, size), size):
-                self._waiting += 1
-            else:
-                health.drop("otlp", "spans")
-                health.warn_once("provider", "the tracer provider is not keeping up; spans dropped")
-        if fits:
-            span.end(end_ns)
-            # Flush early, so that the next span rarely has to wait.
-            if self._unflushed > self._budget.max_bytes // 4 and not self._worker.pending:
-                self._worker.put(None, 0)
+    def hold_exit(self) -> None:
+        """Keep the interpreter alive until the spans of all calls so far have ended.
+
+        It waits for a thread before it runs any exit handler, such as the provider's own. So does
+        a process of `multiprocessing`, which runs no exit handlers at all.
+        """
+        with contextlib.suppress(RuntimeError):  # It is exiting already, and `close` will wait.
+            threading.Thread(target=self._settle, name="npast-exit", daemon=False).start()
 
     def close(self, timeout: float | None) -> None:
-        self._worker.close(timeout)
+        if not self._worker.close(timeout):
+            _lost(self._worker.pending, "the tracer provider did not finish before exit")
+        self._flushing.close()
 
-    def _drain(self, endings: list[_Ending | None]) -> None:
-        for ending in endings:
-            if ending is None or self._unflushed + ending[2] > self._budget.max_bytes:
-                self._flush()
-            if ending is not None:
-                span, end_ns, size = ending
-                with health.guard("spans"):
-                    span.end(end_ns)
-                with self._lock:
-                    self._unflushed += size
-                    self._waiting -= 1
+    def _settle(self, timeout: float = SETTLE_SECONDS) -> bool:
+        deadline = time.monotonic() + timeout
+        return self._drain(timeout) and self._worker.flush(max(deadline - time.monotonic(), 0))
 
-    def _flush(self) -> None:
-        covered = self._unflushed
-        if flush := getattr(self.provider, "force_flush", None):
-            with health.guard("spans"):
-                flush()
+    def _layout(self, generation: Generation, span: Span) -> Layout:
+        budget = dataclasses.replace(self._budget, max_events=sdk_spans.most_events(span))
+        return Layout(generation, self._extent, budget, self._pause)
+
+    def _export_now(self, generation: Generation, span: Span) -> bool:
+        """False if the provider's batch has no room."""
+        layout = self._layout(generation, span)
+        size = sum(map(_size, [layout.main, *(child.part for child in layout.children)]))
+        with self._lock:  # Held to the end, so that no flush is thought to cover these spans.
+            if self._unflushed + size > self._budget.max_bytes:
+                return False
+            self._unflushed += size
+            for one, part, end_ns in self._spans(generation, span, layout):
+                sdk_spans.add_events(one, layout.events(part), self._pause)
+                one.end(end_ns)
+        return True
+
+    def _export_later(self, generation: Generation, span: Span) -> None:
+        layout = self._layout(generation, span)
+        for one, part, end_ns in self._spans(generation, span, layout):
+            sdk_spans.add_events(one, layout.events(part), self._pause)
+            with self._lock:
+                before = self._unflushed
+                self._unflushed += _size(part)
+            if before + _size(part) > self._budget.max_bytes:
+                self._flush(before)
+            one.end(end_ns)
+        if self._is_filling():
+            self._flush()
+
+    def _spans(
+        self, generation: Generation, span: Span, layout: Layout
+    ) -> list[tuple[Span, Part, int]]:
+        """Each with its events and its end. A tail sampler decides on the first."""
+        spans = [(span, layout.main, layout.end_ns)]
+        under = trace.set_span_in_context(span, Context())
+        for child in layout.children:
+            opened = self.tracer.start_span(
+                CHILD_NAME, under, attributes=child.attributes, start_time=child.start_ns
+            )
+            spans.append((opened, child.part, child.end_ns))
+            if not opened.is_recording():  # The sampler does not follow the parent.
+                layout.lose(child)
+        span.update_name(attributes.span_name(generation))
+        span.set_attributes(layout.attributes())
+        span.set_status(attributes.span_status(generation))
+        return spans
+
+    def _is_filling(self) -> bool:
+        """Time for an early flush, so that the next short span rarely has to wait."""
+        return self._unflushed > self._budget.max_bytes // 4
+
+    def _flush(self, covered: int | None = None) -> None:
+        with self._lock:
+            covered = self._unflushed if covered is None else covered
+        with health.guard("spans"):
+            self._flushing.flush_provider()
         with self._lock:
             self._unflushed -= covered
 
 
-def _add_events(span: Span, events: Iterable[Event], dropped: int) -> None:
-    if not isinstance(span, sdk.Span):
-        for event in events:
-            span.add_event(event.name, event.attributes, event.time_ns)
-        return
-    # The SDK keeps a span's last 128 events, and has no public way to lift that for one span.
-    unlimited: BoundedList[sdk.Event] = BoundedList(None)
-    unlimited.extend(span.events)
-    unlimited.extend([sdk.Event(event.name, event.attributes, event.time_ns) for event in events])
-    unlimited.dropped = dropped
-    span._events = unlimited
+def _size(part: Part) -> int:
+    return part.size + _SPAN_BYTES
+
+
+def _run(jobs: list[Callable[[], None]]) -> None:
+    for job in jobs:
+        with health.guard("spans"):
+            job()
+
+
+def _lost(spans: int, reason: str) -> None:
+    health.drop("otlp", "spans", spans)
+    health.warn_once(reason, f"{reason}, so spans were dropped")

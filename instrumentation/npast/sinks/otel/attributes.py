@@ -24,6 +24,7 @@ _STANDARD_SETTINGS = {
     "presence_penalty": "gen_ai.request.presence_penalty",
     "seed": "gen_ai.request.seed",
     "stream": "gen_ai.request.stream",
+    "choices": "gen_ai.request.choice.count",
     "stop": "gen_ai.request.stop_sequences",
 }
 
@@ -69,6 +70,16 @@ def opening_attributes(generation: Generation) -> Attributes:
     )
 
 
+def _time_to_first_chunk(generation: Generation) -> float | None:
+    """Seconds from the arrival of a streamed request to its first token."""
+    if not (generation.settings.stream and generation.tokens and generation.start_ns):
+        return None
+    first = generation.tokens[0]
+    if first.time_ns is None or first.time_estimated:
+        return None
+    return max(first.time_ns - generation.start_ns, 0) / 1e9
+
+
 def span_attributes(generation: Generation) -> Attributes:
     prompt, runtime, timings = generation.prompt, generation.runtime, generation.timings
     reason = generation.finish_reason
@@ -76,6 +87,7 @@ def span_attributes(generation: Generation) -> Attributes:
         "gen_ai.response.id": generation.response_id,
         "gen_ai.response.model": generation.model,
         "gen_ai.response.finish_reasons": (reason,) if reason else None,
+        "gen_ai.response.time_to_first_chunk": _time_to_first_chunk(generation),
         "gen_ai.usage.input_tokens": prompt.count,
         "gen_ai.usage.cache_read.input_tokens": prompt.cached,
         "gen_ai.usage.output_tokens": generation.token_count,
@@ -88,6 +100,7 @@ def span_attributes(generation: Generation) -> Attributes:
         "npast.prob_kind": generation.prob_kind,
         "npast.redacted": generation.redacted or None,
         "npast.time_estimated": not (generation.start_ns and generation.end_ns) or None,
+        "npast.prompt.processed": prompt.processed,
         "npast.tokens.missing": generation.missing,
         "npast.tokens_per_second": generation.tokens_per_second,
         "npast.queue_ms": timings.queue_ms,

@@ -1,10 +1,14 @@
 """The events of a span: its prompt, tokens, context shifts and findings."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, cast
 
-from npast.record import Generation, Piece, Token
+from npast.pipeline.options import SpanPrompt
+from npast.record import Generation, Piece, Prompt, Token
 from npast.sinks.otel.attributes import MAX_TEXT, Attributes, known
+
+_PIECES_AN_EVENT = 1024
 
 
 class Event(NamedTuple):
@@ -14,7 +18,7 @@ class Event(NamedTuple):
 
 
 def token_event(token: Token, start_ns: int) -> Event:
-    """Without its alternatives, which a span may have no room for."""
+    """`token_wire` writes the same event by a shorter way."""
     values = {
         "token.index": token.index,
         "token.id": token.id,
@@ -30,54 +34,66 @@ def token_event(token: Token, start_ns: int) -> Event:
         "token.time_estimated": token.time_estimated or token.time_ns is None or None,
     }
     attributes: Attributes = {key: value for key, value in values.items() if value is not None}
+    if token.top:
+        attributes |= _piece_attributes("token.top", token.top)
+        attributes["token.top.probs"] = tuple([float(other.prob) for other in token.top])
+    return Event("token", token_time(token, start_ns), attributes)
+
+
+def token_time(token: Token, start_ns: int) -> int:
     # Viewers sort by time, in microseconds: this keeps tokens without one in order.
-    return Event("token", token.time_ns or start_ns + 1000 * token.index, attributes)
-
-
-def top_attributes(token: Token) -> Attributes:
-    if not token.top:
-        return {}
-    attributes = _piece_attributes("token.top", token.top)
-    attributes["token.top.probs"] = tuple([float(alternative.prob) for alternative in token.top])
-    return attributes
+    return token.time_ns or start_ns + 1000 * token.index
 
 
 def _piece_attributes(prefix: str, pieces: Sequence[Piece]) -> Attributes:
     """Arrays line up by position, so one with a gap is left out."""
-    ids = [piece.id for piece in pieces if piece.id is not None]
-    texts = [piece.text for piece in pieces if piece.text is not None]
-    attributes: Attributes = {}
-    if len(ids) == len(pieces):
-        attributes[f"{prefix}.ids"] = tuple(ids)
-    if len(texts) == len(pieces):
-        attributes[f"{prefix}.texts"] = tuple(texts)
-    return attributes
+    columns = {
+        f"{prefix}.ids": tuple(map(attrgetter("id"), pieces)),
+        f"{prefix}.texts": tuple(map(attrgetter("text"), pieces)),
+    }
+    return {key: column for key, column in columns.items() if None not in set(column)}
 
 
-def prompt_events(generation: Generation, start_ns: int) -> list[Event]:
+def prompt_events(generation: Generation, start_ns: int, extent: SpanPrompt) -> Iterator[Event]:
     """One event, or several for a long prompt, each with the offset of its part."""
     prompt = generation.prompt
-    counts = known({"prompt.count": prompt.count, "prompt.cached": prompt.cached})
-    text = "" if prompt.tokens else prompt.text or ""
-    parts: list[Attributes] = [
-        {"prompt.offset": offset, **_piece_attributes("prompt", pieces)}
-        for offset, pieces in _split(prompt.tokens)
-    ]
-    parts += [
-        {"prompt.offset": offset, "prompt.text": text[offset : offset + MAX_TEXT]}
-        for offset in range(0, len(text), MAX_TEXT)
-    ]
+    counts = known(
+        {
+            "prompt.count": prompt.count,
+            "prompt.cached": prompt.cached,
+            "prompt.processed": prompt.processed,
+        }
+    )
     time_ns = generation.admitted_ns or start_ns
-    return [Event("prompt", time_ns, counts | part) for part in parts or [{}] if counts or part]
+    parts = _prompt_parts(prompt, extent)
+    if first := counts | next(parts, {}):
+        yield Event("prompt", time_ns, first)
+    for part in parts:
+        yield Event("prompt", time_ns, counts | part)
 
 
-def _split(pieces: Sequence[Piece]) -> Iterator[tuple[int, Sequence[Piece]]]:
-    start = size = 0
-    for index, piece in enumerate(pieces):
-        size += len(piece.text or "") + 1
-        if size >= MAX_TEXT or index == len(pieces) - 1:
-            yield start, pieces[start : index + 1]
-            start, size = index + 1, 0
+def _prompt_parts(prompt: Prompt, extent: SpanPrompt) -> Iterator[Attributes]:
+    if extent == "none":
+        return
+    if not prompt.tokens:  # In a text, nothing shows where the cached part ends.
+        text = prompt.text or ""
+        for offset in range(0, len(text), MAX_TEXT):
+            yield {"prompt.offset": offset, "prompt.text": text[offset : offset + MAX_TEXT]}
+        return
+    start = max(prompt.cached or 0, 0) if extent == "new" else 0
+    for offset in range(start, len(prompt.tokens), _PIECES_AN_EVENT):
+        yield from _within_limit(offset, list(prompt.tokens[offset : offset + _PIECES_AN_EVENT]))
+
+
+def _within_limit(offset: int, pieces: list[Piece]) -> Iterator[Attributes]:
+    attributes = _piece_attributes("prompt", pieces)
+    texts = cast(tuple[str, ...], attributes.get("prompt.texts", ()))
+    if len(pieces) == 1 or len("".join(texts)) <= MAX_TEXT:
+        yield {"prompt.offset": offset, **attributes}
+    else:
+        half = len(pieces) // 2
+        yield from _within_limit(offset, pieces[:half])
+        yield from _within_limit(offset + half, pieces[half:])
 
 
 def marker_events(generation: Generation, start_ns: int) -> list[Event]:
@@ -86,7 +102,7 @@ def marker_events(generation: Generation, start_ns: int) -> list[Event]:
     def time_of(index: int | None) -> int:
         if index is None or not 0 <= index < len(generation.tokens):
             return start_ns
-        return token_event(generation.tokens[index], start_ns).time_ns
+        return token_time(generation.tokens[index], start_ns)
 
     events = []
     for finding in generation.findings:

@@ -1,6 +1,7 @@
 """Spans for a process with no tracer provider: npast samples, encodes and sends them itself."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
@@ -11,11 +12,12 @@ from opentelemetry.trace import SpanContext, TraceFlags, TraceState
 from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import weight
+from npast.pipeline.options import SpanPrompt
 from npast.pipeline.pacing import breathe
 from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, transport, wire
-from npast.sinks.otel.budget import Budget, Fit
+from npast.sinks.otel.layout import CHILD_NAME, Budget, Layout
 
 SCOPE = InstrumentationScope("npast", version("npast"))
 # How many tokens may wait for a slow endpoint: about 70 MB of records.
@@ -25,9 +27,12 @@ _Item = tuple[Generation, TraceState | None]
 
 
 class OwnExport:
-    def __init__(self, budget: Budget, lossless: bool) -> None:
+    def __init__(self, budget: Budget, extent: SpanPrompt, lossless: bool) -> None:
+        self._extent = extent
         self._budget = budget
         self._lossless = lossless
+        # With no engine in the process there is nobody to yield to.
+        self._pause: Callable[[], None] = (lambda: None) if lossless else breathe
         self._resource = _resource()
         provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
         self.tracer = provider.get_tracer(SCOPE.name, SCOPE.version)
@@ -44,12 +49,12 @@ class OwnExport:
         if not self._enabled or not generation.sampled:
             return
         if not self._worker.put((generation, trace_state), weight(generation)):
-            _lost(1, "the OTLP endpoint is not keeping up")
+            _lost(1, "is not keeping up")
 
     def close(self, timeout: float | None) -> None:
         if not self._worker.close(timeout):
             self._given_up = True
-            _lost(self._worker.pending, "the OTLP endpoint did not answer before exit")
+            _lost(self._worker.pending, "did not answer before exit")
         if self._transport is not None:
             self._transport.close()
 
@@ -58,53 +63,72 @@ class OwnExport:
         size = 0
         for generation, trace_state in items:
             with health.guard("otlp"):
-                request = self._encode(generation, trace_state)
-                if batch and size + len(request) > self._budget.max_bytes:
-                    self._send(batch)
-                    batch, size = [], 0
-                batch.append(request)
-                size += len(request)
+                for request in self._requests(generation, trace_state):
+                    if batch and size + len(request) > self._budget.max_bytes:
+                        self._send(batch)
+                        batch, size = [], 0
+                    batch.append(request)
+                    size += len(request)
         if batch:
             self._send(batch)
 
     def _send(self, batch: list[bytes]) -> None:
+        if self._given_up:
+            health.drop("otlp", "spans", len(batch))
+            return
         self._transport = self._transport or transport.open_transport()
-        if self._given_up or not self._transport.send(b"".join(batch)):
-            _lost(len(batch), "the OTLP endpoint is down or refused a batch")
+        try:
+            if rejected := self._transport.send(b"".join(batch)):
+                _lost(min(rejected, len(batch)), "rejected part of a batch")
+        except transport.Undelivered as error:
+            _lost(len(batch), str(error))
             # A command that waits for every batch would otherwise time out on each in turn.
             self._given_up = self._given_up or self._lossless
 
-    def _encode(self, generation: Generation, trace_state: TraceState | None) -> bytes:
-        # With no engine in the process there is nobody to yield to.
-        pause: Callable[[], None] = (lambda: None) if self._lossless else breathe
-        pause()
-        start_ns, end_ns = attributes.span_times(generation)
-        fit = Fit(generation, start_ns, self._budget, pause)
-        count_shed(fit)
+    def _requests(self, generation: Generation, state: TraceState | None) -> Iterator[bytes]:
+        """One for each span. The request's own is first, since a tail sampler decides on it."""
+        layout = Layout(generation, self._extent, self._budget, self._pause)
+        context = _context(generation, generation.span_id, state)
         span = ReadableSpan(
             attributes.span_name(generation),
-            context=_context(generation, generation.span_id, trace_state),
+            context=context,
             parent=_context(generation, generation.parent_span_id, None),
             resource=self._resource,
-            attributes=attributes.span_attributes(generation) | fit.shed_attributes(),
+            attributes=layout.attributes(),
             kind=attributes.span_kind(generation),
             status=attributes.span_status(generation),
-            start_time=start_ns,
-            end_time=end_ns,
+            start_time=layout.start_ns,
+            end_time=layout.end_ns,
             instrumentation_scope=SCOPE,
         )
-        pause()
-        return wire.encode_request(span, fit.encoded(), fit.dropped_events)
+        self._pause()
+        yield wire.encode_request(span, layout.main.encoded)
+        for number, child in enumerate(layout.children):
+            span = ReadableSpan(
+                CHILD_NAME,
+                context=_context(generation, _child_id(generation, number), state),
+                parent=context,
+                resource=self._resource,
+                attributes=child.attributes,
+                start_time=child.start_ns,
+                end_time=child.end_ns,
+                instrumentation_scope=SCOPE,
+            )
+            self._pause()
+            yield wire.encode_request(span, child.part.encoded)
 
 
-def count_shed(fit: Fit) -> None:
-    for kind, count in fit.shed.items():
-        health.drop("span_budget", kind, count)
+def _child_id(generation: Generation, number: int) -> str:
+    """The same each time, so that a generation that is sent again does not gain children."""
+    return hashlib.blake2b(f"{generation.span_id} {number}".encode(), digest_size=8).hexdigest()
 
 
 def _lost(spans: int, reason: str) -> None:
     health.drop("otlp", "spans", spans)
-    health.warn_once(reason, f"{reason}, so spans were dropped; `npast resend` sends stored ones")
+    health.warn_once(
+        reason,
+        f"the OTLP endpoint {reason}, so spans were dropped; `npast resend` sends stored ones",
+    )
 
 
 def _resource() -> Resource:

@@ -1,17 +1,18 @@
 """Start each generation's span, and end it wherever spans go in this process."""
 
+import threading
+from collections.abc import Callable
+
 from opentelemetry import trace
 from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
 
+from npast.pipeline.options import SpanPrompt
 from npast.pipeline.sink import Sink, SpanIds
 from npast.record import Generation
 from npast.sinks.otel import attributes
-from npast.sinks.otel.application import ApplicationExport
-from npast.sinks.otel.budget import Budget
+from npast.sinks.otel.application import ApplicationExport, is_short
+from npast.sinks.otel.layout import Budget
 from npast.sinks.otel.own import OwnExport
-
-# Programs read a short call's span as soon as it returns. A long one's would keep them waiting.
-_AWAITED_TOKENS = 256
 
 
 class SpanSink(Sink):
@@ -19,12 +20,25 @@ class SpanSink(Sink):
 
     name = "spans"
 
-    def __init__(self, provider: TracerProvider | None = None, lossless: bool = False) -> None:
+    def __init__(
+        self,
+        provider: TracerProvider | None = None,
+        lossless: bool = False,
+        prompt: SpanPrompt = "full",
+    ) -> None:
+        self._extent = prompt
+        self._lossless = lossless
+        self._drain: Callable[[float | None], bool] = lambda _: True
+        self._adopting = threading.Lock()
         self._provider = provider
         self._budget = Budget.from_env()
         self._application: ApplicationExport | None = None
-        self._own = None if self._application_export() else OwnExport(self._budget, lossless)
+        adopted = self._application_export()
+        self._own = None if adopted else OwnExport(self._budget, prompt, lossless)
         self._spans: dict[str, tuple[Span, ApplicationExport | None]] = {}
+
+    def attach(self, drain: Callable[[float | None], bool]) -> None:
+        self._drain = drain
 
     def open_span(self, generation: Generation) -> SpanIds | None:
         application = self._application_export()
@@ -56,7 +70,11 @@ class SpanSink(Sink):
         self._spans.pop(generation.id, None)
 
     def is_awaited(self, generation: Generation) -> bool:
-        return self._application is not None and len(generation.tokens) <= _AWAITED_TOKENS
+        if self._application is None:
+            return False
+        if not is_short(generation):
+            self._application.hold_exit()
+        return is_short(generation)
 
     def finish(self, generation: Generation) -> None:
         span, application = self._spans.pop(generation.id, (None, None))
@@ -74,5 +92,12 @@ class SpanSink(Sink):
         if self._application is None:
             provider = self._provider or trace.get_tracer_provider()
             if not isinstance(provider, ProxyTracerProvider):
-                self._application = ApplicationExport(provider, self._budget)
+                with self._adopting:
+                    self._application = self._application or ApplicationExport(
+                        provider,
+                        self._budget,
+                        self._extent,
+                        self._lossless,
+                        lambda timeout: self._drain(timeout),
+                    )
         return self._application

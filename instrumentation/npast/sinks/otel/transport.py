@@ -1,78 +1,78 @@
-"""Send an encoded OTLP request with the official exporters, as the `OTEL_*` variables say.
+"""Send encoded OTLP requests, as the `OTEL_*` variables say.
 
-They take only span objects in public, so this reaches one level below. That is why
-pyproject.toml holds them to one minor version.
+The official exporters take only span objects, and do not tell what a receiver rejected. So npast
+posts its own bytes with the clients that they use.
 """
 
-import os
-from typing import Any, Protocol
+import random
+import threading
+import time
+from typing import Protocol
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from npast.errors import UserError
+from npast.pipeline import health
+from npast.sinks.otel import endpoint
+from npast.sinks.otel.endpoint import Undelivered, is_configured
+
+__all__ = ["Transport", "Undelivered", "is_configured", "open_transport"]
+
+_FIRST_BACKOFF = 1.0
+_RETRIES = 5
 
 
-class Transport(Protocol):
-    def send(self, request: bytes) -> bool:
-        """Whether it arrived. Retries until `OTEL_EXPORTER_OTLP_TIMEOUT` has passed."""
+class Client(Protocol):
+    def post(self, request: bytes, timeout: float) -> bytes:
+        """One attempt. Returns the response's body, or raises `Undelivered`."""
 
     def close(self) -> None: ...
 
 
-def _setting(name: str) -> str:
-    specific = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
-    return (specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
+class Transport:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._timeout = endpoint.timeout()
+        self._closed = threading.Event()
 
+    def send(self, request: bytes) -> int:
+        """How many of its spans the receiver rejected. Raises `Undelivered` if it took none,
+        after retries for as long as `OTEL_EXPORTER_OTLP_TIMEOUT` allows."""
+        deadline = time.monotonic() + self._timeout
+        for retry in range(_RETRIES):
+            try:
+                return self._attempt(request, deadline)
+            except Undelivered as error:
+                wait = error.retry_after or _FIRST_BACKOFF * 2**retry * random.uniform(0.8, 1.2)
+                hopeless = not error.transient or time.monotonic() + wait >= deadline
+                if hopeless or self._closed.wait(wait):
+                    raise
+        return self._attempt(request, deadline)
 
-def is_configured() -> bool:
-    exporters = os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() or "otlp"
-    disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-    return bool(_setting("ENDPOINT")) and "otlp" in exporters and not disabled
+    def close(self) -> None:
+        self._closed.set()
+        self._client.close()
+
+    def _attempt(self, request: bytes, deadline: float) -> int:
+        body = self._client.post(request, max(deadline - time.monotonic(), 0.001))
+        try:
+            partial = ExportTraceServiceResponse.FromString(body).partial_success
+        except DecodeError:  # Some receivers say yes in words of their own.
+            return 0
+        if partial.error_message:  # It could quote a span.
+            health.log.debug("npast: the OTLP endpoint says: %s", partial.error_message)
+        return max(partial.rejected_spans, 0)
 
 
 def open_transport() -> Transport:
-    protocol = _setting("PROTOCOL").lower() or "http/protobuf"
-    if protocol not in ("http/protobuf", "grpc"):
-        raise UserError(
-            f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {protocol!r}"
-        )
-    if protocol != "grpc" and not _setting("ENDPOINT").lower().startswith(("http://", "https://")):
-        raise UserError("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://")
-    return _Grpc() if protocol == "grpc" else _Http()
+    protocol = endpoint.setting("PROTOCOL").lower() or "http/protobuf"
+    if protocol == "grpc":
+        from npast.sinks.otel.over_grpc import GrpcClient
 
+        return Transport(GrpcClient())
+    if protocol == "http/protobuf":
+        from npast.sinks.otel.over_http import HttpClient
 
-class _Http:
-    def __init__(self) -> None:
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-        self._client = OTLPSpanExporter()._client
-
-    def send(self, request: bytes) -> bool:
-        return self._client.export(request).success
-
-    def close(self) -> None:
-        self._client.shutdown()
-
-
-class _BytesStub:
-    """The generated stub, less its serialiser."""
-
-    def __init__(self, channel: Any) -> None:
-        self.Export = channel.unary_unary(
-            "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-        )
-
-
-class _Grpc:
-    def __init__(self) -> None:
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-
-        exporter: Any = OTLPSpanExporter()
-        exporter._stub = _BytesStub
-        exporter._client = _BytesStub(exporter._channel)
-        exporter._translate_data = b"".join
-        self._exporter = exporter
-
-    def send(self, request: bytes) -> bool:
-        return bool(self._exporter.export([request]).name == "SUCCESS")
-
-    def close(self) -> None:
-        self._exporter.shutdown()
+        return Transport(HttpClient())
+    raise UserError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {protocol!r}")

@@ -5,31 +5,51 @@ all of it with the GIL held. Messages concatenate, so these bytes can be appende
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
+from typing import Any, TypeVar
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 
-from npast.sinks.otel.attributes import Attributes, Scalar
+from npast.sinks.otel.attributes import Scalar, Value
 from npast.sinks.otel.events import Event
 
-_pack_double = struct.Struct("<d").pack
+K = TypeVar("K", bound=Hashable)
+
+pack_double = struct.Struct("<d").pack
 _pack_time = struct.Struct("<BQ").pack
 _SHORT_VARINTS = [bytes([number]) for number in range(0x80)]
+_DOUBLE_ELEMENT = b"\x0a\x09\x21"
 
 
-def _varint(number: int) -> bytes:
+class Memo(dict[K, bytes]):
+    """Keeps short encodings of what recurs. A hit costs half of what one in `lru_cache` does."""
+
+    def __init__(self, encode: Callable[[K], bytes]) -> None:
+        self._encode = encode
+
+    def __missing__(self, key: K) -> bytes:
+        encoded = self._encode(key)
+        if len(self) >= 1 << 16:
+            self.clear()
+        if len(encoded) <= 256:
+            self[key] = encoded
+        return encoded
+
+
+def varint(number: int) -> bytes:
+    """Of a number that is not negative."""
     if number < 0x80:
         return _SHORT_VARINTS[number]
     if number < 0x4000:
         return bytes((number & 0x7F | 0x80, number >> 7))
-    return bytes((number & 0x7F | 0x80,)) + _varint(number >> 7)
+    return bytes((number & 0x7F | 0x80, number >> 7 & 0x7F | 0x80)) + varint(number >> 14)
 
 
 def _field(tag: bytes, payload: bytes) -> bytes:
     """A length-delimited field. Its tag is `number << 3 | 2`."""
-    return tag + _varint(len(payload)) + payload
+    return tag + varint(len(payload)) + payload
 
 
 def _any_value(value: Scalar) -> bytes:
@@ -38,71 +58,62 @@ def _any_value(value: Scalar) -> bytes:
     if isinstance(value, bool):
         return b"\x10\x01" if value else b"\x10\x00"
     if isinstance(value, int):
-        return b"\x18" + _varint(value & 0xFFFF_FFFF_FFFF_FFFF)
-    return b"\x21" + _pack_double(value)
+        return b"\x18" + varint(value & 0xFFFF_FFFF_FFFF_FFFF)
+    return b"\x21" + pack_double(value)
 
 
 def _attribute(key: str, any_value: bytes) -> bytes:
     return _field(b"\x1a", _field(b"\x0a", key.encode()) + _field(b"\x12", any_value))
 
 
-# Ids and pieces recur, so their encodings are kept. Long strings are not, to bound the memory.
-@lru_cache(maxsize=1 << 15, typed=True)
-def _scalar_attribute(key: str, value: Scalar) -> bytes:
-    return _attribute(key, _any_value(value))
-
-
-@lru_cache(maxsize=1 << 15, typed=True)
 def _element(value: Scalar) -> bytes:
     return _field(b"\x0a", _any_value(value))
 
 
-@lru_cache(maxsize=256)
-def _double_prefix(key: str) -> bytes:
-    return _attribute(key, _any_value(0.0))[:-8]
+# For ids and texts only: as keys, `True` and `1.0` are the same as `1`.
+piece_element = Memo[Any](_element).__getitem__
+
+
+def doubles(values: Iterable[float]) -> bytes:
+    """The elements of an array that is not empty."""
+    return _DOUBLE_ELEMENT + _DOUBLE_ELEMENT.join(map(pack_double, values))
 
 
 @lru_cache(maxsize=1 << 12)
-def _array_prefix(key: str, size: int) -> bytes:
+def array_prefix(key: str, size: int) -> bytes:
+    """What comes before the elements of an array attribute, if they take `size` bytes."""
     whole = _attribute(key, _field(b"\x2a", bytes(size)))
     return whole[: len(whole) - size]
 
 
-def encode_attributes(attributes: Attributes) -> bytes:
-    """Part of the body of an event."""
-    parts = []
-    for key, value in attributes.items():
-        if type(value) is float:
-            parts.append(_double_prefix(key) + _pack_double(value))
-        elif isinstance(value, tuple):
-            if value and type(value[0]) is float:
-                elements = b"\x0a\x09\x21" + b"\x0a\x09\x21".join(map(_pack_double, value))
-            else:
-                elements = b"".join(map(_element, value))
-            parts.append(_array_prefix(key, len(elements)) + elements)
-        elif isinstance(value, str) and len(value) > 256:
-            parts.append(_attribute(key, _any_value(value)))
-        else:
-            parts.append(_scalar_attribute(key, value))
-    return b"".join(parts)
+def encode_attribute(key: str, value: Value) -> bytes:
+    if not isinstance(value, tuple):
+        return _attribute(key, _any_value(value))
+    encode = piece_element if value and type(value[0]) in (int, str) else _element
+    elements = b"".join(map(encode, value))
+    return array_prefix(key, len(elements)) + elements
 
 
-def encode_body(event: Event) -> bytes:
-    name = _field(b"\x12", event.name.encode())
-    return _pack_time(0x09, event.time_ns) + name + encode_attributes(event.attributes)
+def frame_event(name: bytes, time_ns: int, attributes: Sequence[bytes]) -> bytes:
+    """An event, as a field of its span."""
+    return _field(b"\x5a", _pack_time(0x09, time_ns) + _field(b"\x12", name) + b"".join(attributes))
 
 
-def frame_event(body: bytes) -> bytes:
-    return _field(b"\x5a", body)
+def encode_event(event: Event) -> bytes:
+    attributes = [encode_attribute(key, value) for key, value in event.attributes.items()]
+    return frame_event(event.name.encode(), event.time_ns, attributes)
 
 
-def encode_request(span: ReadableSpan, events: Sequence[bytes], dropped_events: int) -> bytes:
-    """An export request for one span and its framed events. Several requests concatenate too."""
+def encode_request(span: ReadableSpan, events: Sequence[bytes]) -> bytes:
+    """An export request for one span and its events. Several requests concatenate too."""
     [resource] = encode_spans([span]).resource_spans
     [scope] = resource.scope_spans
-    scope.spans[0].dropped_events_count = dropped_events
-    body = b"".join([scope.spans[0].SerializeToString(), *events])
+    head = scope.spans[0].SerializeToString()
     scope.ClearField("spans")
-    scope_body = scope.SerializeToString() + _field(b"\x12", body)
+    scope_head = scope.SerializeToString()
     resource.ClearField("scope_spans")
-    return _field(b"\x0a", resource.SerializeToString() + _field(b"\x12", scope_body))
+    # The events end each message around them, so only the heads nest, and they are copied once.
+    size = sum(map(len, events))
+    head = scope_head + b"\x12" + varint(len(head) + size) + head
+    head = resource.SerializeToString() + b"\x12" + varint(len(head) + size) + head
+    return b"".join([b"\x0a", varint(len(head) + size), head, *events])

@@ -1,0 +1,153 @@
+"""Share a generation's events out among spans that receivers and trace stores accept.
+
+Both lose an oversized span whole. The request's span takes findings and shifts, then the prompt,
+then tokens. What does not fit goes on in its children.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from npast.errors import UserError
+from npast.pipeline import health
+from npast.pipeline.options import SpanPrompt, env_int
+from npast.record import Generation, Token
+from npast.sinks.otel import attributes, events
+from npast.sinks.otel.attributes import Attributes
+from npast.sinks.otel.events import Event
+from npast.sinks.otel.token_wire import encode_token
+from npast.sinks.otel.wire import encode_event
+
+CHILD_NAME = "tokens"
+_RESERVE = 64 * 1024  # For the span's own attributes and its resource.
+_LARGEST_TOKEN = 60_000  # Bytes. Past this, its alternatives would cost Badger the whole span.
+_TOKENS_A_PAUSE = 64
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_bytes: int = 4_000_000  # OTLP receivers take 4 MiB over gRPC.
+    max_fields: int = 90_000  # Badger indexes every field of a span in one transaction.
+    max_events: int = sys.maxsize
+
+    @classmethod
+    def from_env(cls) -> "Budget":
+        budget = cls(
+            env_int("NPAST_SPAN_MAX_BYTES", cls.max_bytes),
+            env_int("NPAST_SPAN_MAX_FIELDS", cls.max_fields),
+        )
+        if budget.max_bytes < 2 * _RESERVE:
+            raise UserError(f"NPAST_SPAN_MAX_BYTES must be at least {2 * _RESERVE}")
+        if budget.max_fields < 100:
+            raise UserError("NPAST_SPAN_MAX_FIELDS must be at least 100")
+        return budget
+
+
+@dataclass
+class Part:
+    """The events of one span, each both as what it is made from and as protobuf."""
+
+    sources: list[Event | Token] = field(default_factory=list)
+    encoded: list[bytes] = field(default_factory=list)
+    size: int = 0
+    fields: int = 0
+
+
+class Child(NamedTuple):
+    part: Part
+    start_ns: int
+    end_ns: int
+    attributes: Attributes
+
+
+class Layout:
+    """The spans of a generation. `pause` is called between slices of the work."""
+
+    def __init__(
+        self, generation: Generation, extent: SpanPrompt, budget: Budget, pause: Callable[[], None]
+    ) -> None:
+        self._generation = generation
+        self._budget = budget
+        self._parts = [Part()]
+        self._shed: dict[str, int] = {}
+        self.start_ns, self.end_ns = attributes.span_times(generation)
+        self.main = self._parts[0]
+
+        for event in events.marker_events(generation, self.start_ns):
+            self._add(event, encode_event(event), len(event.attributes))
+        markers = len(self.main.sources)
+        for event in events.prompt_events(generation, self.start_ns, extent):
+            self._add(event, encode_event(event), len(event.attributes))
+            pause()
+        for start in range(0, len(generation.tokens), _TOKENS_A_PAUSE):
+            self._add_tokens(generation.tokens[start : start + _TOKENS_A_PAUSE])
+            pause()
+        # They got their room first, and are read last.
+        self.main.sources = self.main.sources[markers:] + self.main.sources[:markers]
+        self.main.encoded = self.main.encoded[markers:] + self.main.encoded[:markers]
+        self.children = [self._child(part) for part in self._parts[1:]]
+
+    def attributes(self) -> Attributes:
+        """Those of the request's span."""
+        values = attributes.span_attributes(self._generation)
+        if self.children:
+            values["npast.child_spans"] = len(self.children)
+        for kind, count in self._shed.items():
+            values |= {"npast.shed": True, f"npast.shed.{kind}": count}
+        return values
+
+    def events(self, part: Part) -> Iterator[Event]:
+        for source in part.sources:
+            yield events.token_event(source, self.start_ns) if isinstance(source, Token) else source
+
+    def lose(self, child: Child) -> None:
+        """This child will not be sent."""
+        for source in child.part.sources:
+            if isinstance(source, Token):
+                self._count_shed("tokens")
+            else:
+                self._count_shed("prompt_events" if source.name == "prompt" else "markers")
+
+    def _add_tokens(self, tokens: list[Token]) -> None:
+        for token in tokens:
+            encoded, count = encode_token(token, self.start_ns)
+            if len(encoded) > _LARGEST_TOKEN and token.top:
+                self._count_shed("alternatives")
+                token = replace(token, top=())
+                encoded, count = encode_token(token, self.start_ns)
+            self._add(token, encoded, count)
+
+    def _add(self, source: Event | Token, encoded: bytes, attribute_count: int) -> None:
+        part, budget = self._parts[-1], self._budget
+        fields = attribute_count + 1  # Jaeger turns an event's name into one more.
+        if part.sources and (
+            part.size + len(encoded) > budget.max_bytes - _RESERVE
+            or part.fields + fields > budget.max_fields
+            or len(part.sources) >= budget.max_events
+        ):
+            self._parts.append(part := Part())
+        part.sources.append(source)
+        part.encoded.append(encoded)
+        part.size += len(encoded)
+        part.fields += fields
+
+    def _child(self, part: Part) -> Child:
+        # No `gen_ai.*`, or a back end would count it as one more call of the model.
+        values: Attributes = {"npast.id": self._generation.id}
+        if tokens := [source for source in part.sources if isinstance(source, Token)]:
+            values["npast.tokens.first"] = tokens[0].index
+            values["npast.tokens.last"] = tokens[-1].index
+        start_ns, end_ns = sorted(map(self._time, (part.sources[0], part.sources[-1])))
+        return Child(part, start_ns, end_ns, values)
+
+    def _time(self, source: Event | Token) -> int:
+        if isinstance(source, Token):
+            return events.token_time(source, self.start_ns)
+        return source.time_ns
+
+    def _count_shed(self, kind: str) -> None:
+        self._shed[kind] = self._shed.get(kind, 0) + 1
+        health.drop("span_budget", kind)

@@ -1,0 +1,45 @@
+"""Give an application's span more events than the SDK would let it keep."""
+
+import sys
+from collections.abc import Callable, Iterable
+
+from opentelemetry.sdk import trace as sdk
+from opentelemetry.sdk.util import BoundedList
+from opentelemetry.trace import Span
+
+from npast.sinks.otel.events import Event
+
+_EVENTS_A_PAUSE = 64
+
+
+def most_events(span: Span) -> int:
+    """Where the limit cannot be lifted, it is taken to be the one that `OTEL_*` gives the SDK."""
+    return sys.maxsize if _sdk_span(span) else sdk.SpanLimits().max_events or sys.maxsize
+
+
+def add_events(span: Span, events: Iterable[Event], pause: Callable[[], None]) -> None:
+    if not span.is_recording():
+        return
+    unlimited: BoundedList[sdk.Event] = BoundedList(None)
+    if inner := _sdk_span(span):
+        # The SDK keeps a span's last 128 events, and has no public way to lift that for one span.
+        unlimited.extend(inner.events)
+        inner._events = unlimited
+    for count, event in enumerate(events, 1):
+        if inner:  # `add_event` would check every value again.
+            unlimited.append(sdk.Event(event.name, event.attributes, event.time_ns))
+        else:
+            span.add_event(event.name, event.attributes, event.time_ns)
+        if count % _EVENTS_A_PAUSE == 0:
+            pause()
+
+
+def _sdk_span(span: Span, depth: int = 3) -> sdk.Span | None:
+    """The span itself, or the one that it wraps, as logfire's do."""
+    if isinstance(span, sdk.Span):
+        return span if isinstance(getattr(span, "_events", None), BoundedList) else None
+    for held in getattr(span, "__dict__", {}).values() if depth else ():
+        same = isinstance(held, Span) and held.get_span_context() == span.get_span_context()
+        if same and (inner := _sdk_span(held, depth - 1)):
+            return inner
+    return None
