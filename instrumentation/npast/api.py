@@ -55,6 +55,7 @@ def instrument(
         content=content is not False and defaults.default_content(),
         top_k=env_int("NPAST_TOP_K", defaults.DEFAULT_TOP_K) if top_k is None else top_k,
         console=defaults.default_console() if console is None else "tokens" if console else "off",
+        span_prompt=defaults.default_span_prompt(),
         store=defaults.default_store() if store is True else Path(store) if store else None,
         store_mb=env_int("NPAST_DB_MAX_MB", defaults.DEFAULT_STORE_MB),
     )

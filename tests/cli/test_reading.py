@@ -106,4 +106,4 @@ def test_resend_sends_a_time_range_under_its_own_ids(stored, otlp):
 def test_resend_fails_when_the_spans_do_not_arrive(stored, otlp):
     otlp.status = 400
     done = npast("resend")
-    assert (done.returncode, "2 of 2 spans did not reach" in done.stderr) == (1, True)
+    assert (done.returncode, "2 spans did not reach" in done.stderr) == (1, True)

@@ -5,16 +5,18 @@ from typing import Any
 
 import click
 
+from npast.cli.flags import span_prompt_flag
 from npast.cli.selection import selected, selection_flags
 from npast.errors import UserError
 from npast.pipeline import health
-from npast.pipeline.options import default_content
+from npast.pipeline.options import SpanPrompt, default_content
 from npast.terminal.words import count
 
 
 @click.command("resend")
 @selection_flags
-def command(**selection: Any) -> None:
+@span_prompt_flag
+def command(span_prompt: SpanPrompt, **selection: Any) -> None:
     """Send stored generations to the OTLP endpoint again, under their own ids and times."""
     from npast.pipeline.recorder import Recorder
     from npast.sinks.otel import SpanSink, transport
@@ -22,7 +24,7 @@ def command(**selection: Any) -> None:
     if not transport.is_configured():
         raise UserError("set OTEL_EXPORTER_OTLP_ENDPOINT to say where the spans go")
     sent = unsampled = 0
-    spans = SpanSink(lossless=True)
+    spans = SpanSink(lossless=True, prompt=span_prompt)
     recorder = Recorder([spans], tracing=spans, content=default_content(), lossless=True)
     with closing(recorder):
         for generation in selected(**selection):
@@ -31,6 +33,6 @@ def command(**selection: Any) -> None:
             unsampled += not generation.sampled
         recorder.close(timeout=None)
     if lost := health.dropped().get(("otlp", "spans")):
-        raise UserError(f"{lost} of {count(sent, 'span')} did not reach the OTLP endpoint")
+        raise UserError(f"{count(lost, 'span')} did not reach the OTLP endpoint")
     left_out = f"; the trace sampler had left out {unsampled:,} more" if unsampled else ""
     click.echo(f"Sent {count(sent, 'span')}{left_out}.", err=True)
