@@ -24,6 +24,7 @@ def resumes_at(monkeypatch, tokens, start):
     clock = Clock(tokens)
     monkeypatch.setattr(pacing, "time", clock)
     monkeypatch.setattr(pacing, "_beat", (0.0, 0.0))
+    monkeypatch.setattr(pacing, "_slice_ends", 0.0)
     clock.sleep(start)
     pacing.breathe()
     return clock.now
@@ -51,3 +52,13 @@ def test_work_goes_on_when_tokens_keep_no_rhythm(monkeypatch):
     pairs = [0.005 * number + offset for number in range(1, 999) for offset in (0, 0.0001)]
     for start in (0.02, 0.0201, 0.021, 0.0249):
         assert resumes_at(monkeypatch, pairs, start) - start < 0.02
+
+
+def test_work_lets_go_once_in_a_slice_however_often_it_asks(monkeypatch):
+    resumes_at(monkeypatch, [], 1)
+    clock, naps = pacing.time, []
+    monkeypatch.setattr(clock, "sleep", naps.append)
+    for _ in range(1000):  # 10 ms of work.
+        clock.now += 1e-5
+        pacing.breathe()
+    assert 30 <= len(naps) <= 40

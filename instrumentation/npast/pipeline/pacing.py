@@ -1,7 +1,8 @@
-"""Keep background work out of the way of a thread that decodes in this process.
+"""Keep background work out of the way of the event loop, and of a thread that decodes.
 
-That thread needs the GIL several times between two steps of the engine, and not at all during
-one. So it notes the time of each token, and background threads work in the middle of a step.
+Both need the GIL often and briefly, so background work lets go of it after each slice of time. A
+decoding thread does not need it at all during a step of the engine. So it notes the time of each
+token, and background threads work in the middle of a step.
 """
 
 import time
@@ -11,7 +12,12 @@ _OPENS, _CLOSES = 0.15, 0.6
 # Beside a longer step, the wait for one slice of work does not show.
 _LONGEST_STEP = 0.05
 
+# How long background work may hold the GIL. Python itself only forces a switch after 5 ms.
+_SLICE = 0.00025
+_NAP = 2e-5  # Not zero, because the waiting thread needs a moment to wake.
+
 _beat = (0.0, 0.0)  # When the last token came, and how long after the one before.
+_slice_ends = 0.0
 
 
 def token_sampled() -> None:
@@ -21,18 +27,21 @@ def token_sampled() -> None:
 
 
 def breathe() -> None:
-    """Let another thread have the GIL. Call it after every 0.1 ms or so of background work.
+    """Let another thread have the GIL, if a slice of time has passed since the last one did.
 
-    Python only forces a switch after 5 ms, which is a whole token on a GPU. The first sleep is
-    not zero because the waiting thread needs a moment to wake.
+    Call it after every 0.1 ms or so of background work. Most calls only read the clock.
     """
-    time.sleep(2e-5)
+    global _slice_ends
+    if time.monotonic() < _slice_ends:
+        return
+    time.sleep(_NAP)
     # Only twice, so that work goes on even if tokens keep no rhythm, as with several models.
     for _ in range(2):
         last, step = _beat
         if not (seconds := wait_for_step(time.monotonic() - last, step)):
             break
         time.sleep(seconds)
+    _slice_ends = time.monotonic() + _SLICE
 
 
 def wait_for_step(since_token: float, step: float) -> float:
