@@ -7,7 +7,7 @@ its ids and queues snapshots of it. All other work runs on the pipeline's thread
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from opentelemetry import context, propagate
@@ -31,6 +31,8 @@ class Recording:
 
     def __init__(self, recorder: "Recorder", generation: Generation) -> None:
         self.generation = generation
+        # For a source that puts off work on its tokens: this appends those that it still owes.
+        self.deferred: Callable[[], None] | None = None
         self._recorder = recorder
         # The wall clock can step, so it is read once, and all later times count from there.
         self.epoch_ns = time.time_ns() - time.monotonic_ns()
@@ -47,12 +49,19 @@ class Recording:
         if self.generation.admitted_ns is None:
             self.generation.admitted_ns = self.now_ns()
 
+    def catch_up(self) -> None:
+        """Run `deferred`, from any thread. It also runs before each snapshot."""
+        if self.deferred:
+            with self._lock, health.guard("capture"):
+                self.deferred()
+
     def finish(self, outcome: Outcome = "ok", error: Failure | None = None) -> None:
         """End the generation. Only the first call counts."""
         with self._lock:
             if self._finished:
                 return
             self._finished = True
+        self.catch_up()
         generation = self.generation
         generation.outcome = outcome
         generation.error = error
@@ -68,6 +77,7 @@ class Recording:
 
     def _tick(self, queue: Worker[Message]) -> None:
         with self._lock:
+            self.catch_up()
             grown = snapshot(self.generation)
             if not self._finished:
                 queue.put(Grew(grown))

@@ -4,11 +4,16 @@ import gc
 import inspect
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from npast.pipeline import health
+from npast.pipeline.recorder import Recorder, Recording
+from npast.pipeline.sink import Sink
+from npast.sources.python import patches
 from npast.sources.python.call import Call
+from tests.support.processes import eventually
 
 COUNT = "1, 2, 3,"
 
@@ -54,13 +59,32 @@ def test_abandoned_in_a_cycle(llama, captured, reads):
     assert outcomes(captured) == ["cancelled"]
 
 
-def test_abandoned_after_its_model_was_closed(load, captured):
+def test_abandoned_after_its_model_was_closed(load, captured, monkeypatch):
+    monkeypatch.setattr(Recording, "_tick", lambda *_: None)  # So that the token is still unbuilt.
     llama = load()
     stream = llama(COUNT, stream=True)
-    next(stream)
+    text = next(stream)["choices"][0]["text"]
     llama.close()
     del stream
     assert outcomes(captured) == ["cancelled"]
+    assert captured[0].answer_text == text
+    assert all(other.text for other in captured[0].tokens[0].top)
+
+
+def test_tokens_reach_the_sinks_while_their_stream_is_open(llama):
+    class Watching(Sink):
+        def progress(self, generation, tokens):
+            seen.extend(token.id for token in tokens)
+
+    seen = []
+    with closing(Recorder([Watching()])) as recorder:
+        patches.patch(recorder)
+        try:
+            with closing(llama.generate(llama.tokenize(COUNT.encode()))) as stream:
+                ids = [next(stream), next(stream)]
+                eventually(lambda: seen == ids)
+        finally:
+            patches.unpatch()
 
 
 def test_read_from_one_thread_after_another(llama, captured):

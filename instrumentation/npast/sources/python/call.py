@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Callable, Mapping, Sequence
+from time import monotonic_ns
 from typing import Any, get_args
 
 from llama_cpp import Llama
@@ -11,17 +12,9 @@ from npast.native.rows import meter
 from npast.pipeline import health
 from npast.pipeline.recorder import Recording
 from npast.protocol.settings import read_settings, storable
-from npast.record import (
-    Failure,
-    FinishReason,
-    Generation,
-    Operation,
-    Pieces,
-    alternative,
-    limit_reached,
-    sampled_token,
-)
-from npast.sources.python.model import drawn_seed, is_end, logits_address, model_of
+from npast.record import Failure, FinishReason, Generation, Operation, Pieces, limit_reached
+from npast.sources.python.model import drawn_seed, logits_address, model_of
+from npast.sources.python.samples import Samples, open_recordings
 
 _TOO_LONG = re.compile(r"Requested tokens \((\d+)\) exceed context window")
 _SEVERAL_PROMPTS = "The chat handler prompted the model more than once; this is the first prompt."
@@ -41,9 +34,12 @@ def new_generation(llama: Llama, route: str, operation: Operation) -> Generation
 
 
 class Call:
-    """The outermost traced call on a model, and all that it calls in turn."""
+    """The outermost traced call on a model, and all that it calls in turn.
 
-    def __init__(self, llama: Llama, recording: Recording, top_k: int) -> None:
+    Its tokens enter the record a moment late, unless it is `eager`.
+    """
+
+    def __init__(self, llama: Llama, recording: Recording, top_k: int, eager: bool = False) -> None:
         self.llama = llama
         self.generation = recording.generation
         self.decoding = False  # Inside `generate`, where drafts and logits processors run.
@@ -51,10 +47,16 @@ class Call:
         self._recording = recording
         model = model_of(llama)
         self._pieces = model.pieces
+        self._n_vocab = model.n_vocab
         self._measure = meter(model.n_vocab, top_k)
         self._cached: int | None = None
         self._prompts = 0
-        self._ended = False  # The last token was an end token.
+        self._sampling = False
+        self._eager = eager
+        self._samples = Samples(llama, recording)
+        self._note = self._samples.waiting.append
+        self._open = open_recordings(llama)
+        recording.deferred = self._samples.build
 
     def entered(self, method: str, arguments: Mapping[str, Any]) -> None:
         """Inner calls come later and know better, such as the grammar made from a schema."""
@@ -82,24 +84,15 @@ class Call:
 
     def sampled(self, id: int, position: int | None) -> None:
         """`position` is that of the row's own token. With drafts, `n_tokens` runs ahead of it."""
-        now, llama, pieces = self._recording.now_ns(), self.llama, self._pieces
-        if position is None:
-            position = llama.n_tokens - 1
-        piece, tokens = pieces[id], self.generation.tokens
-        if not tokens and self.generation.settings.seed is None:
-            self.generation.settings.seed = drawn_seed(llama)
-        token = sampled_token(piece, len(tokens), position + 1, now)
-        address = logits_address(llama._ctx.ctx, position - llama.n_tokens)
-        if address and piece.id is not None:
-            if measures := self._measure(address, id):
-                token.rank, token.prob, token.entropy, top = measures
-                others = map(pieces.__getitem__, top[::2])
-                token.top = tuple(map(alternative, others, top[1::2]))
-            else:
-                token.non_finite = True
-        tokens.append(token)
-        # Asked now, since the model may be closed before an abandoned stream is.
-        self._ended = is_end(llama._model.vocab, id)
+        now, llama = monotonic_ns(), self.llama
+        if not self._sampling:
+            self._begin_sampling()
+        n_past = llama.n_tokens if position is None else position + 1
+        address = logits_address(llama._ctx.ctx, n_past - 1 - llama.n_tokens)
+        read = bool(address) and 0 <= id < self._n_vocab
+        self._note((id, n_past, now, read, self._measure(address, id) if read else None))
+        if self._eager:
+            self._recording.catch_up()
 
     def answered(self, response: object) -> None:
         """A response, or one chunk of it."""
@@ -115,9 +108,11 @@ class Call:
     def end(self, error: BaseException | None = None) -> None:
         with health.guard("capture"):
             generation = self.generation
+            self._recording.catch_up()
+            self._open.discard(self._recording)
             # `generate` never ends by itself: to stop reading is how its caller ends it.
             endless = generation.route == "generate"
-            if endless and self._ended:
+            if endless and self._samples.ended:
                 generation.finish_reason, generation.stop_cause = "stop", "end_token"
             if error is None or (
                 isinstance(error, GeneratorExit)
@@ -134,11 +129,19 @@ class Call:
                 self._recording.finish("rejected" if refused else "error", failure)
             self._recording.wait_for_span()
 
+    def _begin_sampling(self) -> None:
+        self._sampling = True
+        if not self._eager:
+            self._open.add(self._recording)
+        if self.generation.settings.seed is None:
+            self.generation.settings.seed = drawn_seed(self.llama)
+
     def _explain_ending(self) -> None:
         generation = self.generation
+        self._recording.catch_up()
         if not generation.tokens:
             return
-        if self._ended:
+        if self._samples.ended:
             generation.stop_cause = "end_token"
         elif generation.finish_reason != "length" and any(
             stop in generation.answer_text for stop in generation.settings.stop

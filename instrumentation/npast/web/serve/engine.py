@@ -149,7 +149,7 @@ class Engine:
         if len(self._jobs) > self._max_waiting:
             raise Refusal(429, f"the queue is full: {self._max_waiting} requests are waiting")
         top_k = max(body.alternatives or 0, self.recorder.top_k)
-        job = Job(Call(self.llama, recording, top_k), recording, body, work)
+        job = Job(Call(self.llama, recording, top_k, eager=True), recording, body, work)
         self._jobs.add(job)
         job.future = self._thread.submit(job.run)
         job.future.add_done_callback(lambda _: self._jobs.discard(job))
