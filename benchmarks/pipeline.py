@@ -44,10 +44,10 @@ def _sdk() -> float:
 
 def rows() -> Iterator[Row]:
     with endpoint(), full_recorder() as recorder:
-        rounds = alternate({"npast": lambda: _npast(recorder), "sdk": _sdk}, 8)
+        rounds = alternate({"npast": lambda: _npast(recorder), "sdk": _sdk}, 16)
     yield Row(
         "Tokens per core-second, whole pipeline ÷ plain SDK",
         rounds.ratio("npast", "sdk"),
-        at_least=1,
+        at_least=5,
         detail=f"{rounds.median('npast'):,.0f} against {rounds.median('sdk'):,.0f}",
     )

@@ -6,15 +6,25 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 
 from npast.demo.model import demo_model
-from tests.support.processes import npast
+from tests.support import llama_server
+from tests.support.otlp import grpc_receiver
+from tests.support.processes import eventually, free_port, npast, running
+from tests.support.servers import call
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
+UV = [sys.executable, "-m", "uv", "--quiet", "--native-tls", "pip"]
+GENERATE = """
+from llama_cpp import Llama
+llama = Llama(sys.argv[1], n_threads=1, n_threads_batch=1, verbose=False)
+llama("1, 2, 3,", max_tokens=260, temperature=0, logit_bias={llama.token_eos(): -1000})
+"""
 
 
 def run(*command, **settings):
@@ -46,6 +56,69 @@ def install(source, folder, env=None):
     where = run(folder / "bin/python", "-c", "import npast; print(npast.__file__)", cwd=folder)
     assert Path(where.stdout).is_relative_to(packages)
     return folder / "bin/npast", packages / "npast"
+
+
+def resolve(repository, folder, *arguments):
+    """A new environment, with dependencies of its own. It borrows only the built engine."""
+    venv.create(folder)
+    python = folder / "bin/python"
+    install = *UV, "install", "--python", python
+    run(*install, "--requirements", repository / "pyproject.toml", *arguments)
+    run(*install, "--no-deps", repository)
+    run(*install, "diskcache", "jinja2")  # The engine's.
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "llama_cpp").symlink_to(distribution("llama-cpp-python").locate_file("llama_cpp"))
+    return python
+
+
+@pytest.fixture(autouse=True)
+def _not_the_checkout(request, monkeypatch):
+    if "repository" in request.fixturenames:
+        monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+def test_the_lowest_versions_trace_a_generation(repository, tmp_path, model_path, db, otlp):
+    python = resolve(repository, tmp_path / "env", "--resolution", "lowest-direct")
+    assert "opentelemetry-sdk==1.36.0" in run(*UV[:3], "pip", "freeze", "--python", python).stdout
+    run(python, "-c", f"import sys, npast; npast.instrument(){GENERATE}", model_path)
+    assert [len(span.events("token")) for span in otlp.spans] == [260]
+
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = python, "-m", "npast", "run", "--port", port, "--db", db, "--"
+    with (
+        grpc_receiver() as receiver,
+        running([*command, *llama_server.command(model_path)], f"{url}/health", receiver.env),
+    ):
+        answer = call(f"{url}/completion", {"prompt": "1, 2,", "n_predict": 5, "ignore_eos": True})
+        [span] = eventually(lambda: receiver.spans)
+        assert "".join(e["token.text"] for e in span.events("token")) == answer.json["content"]
+        assert "npast_predicted_tokens_total" in call(f"{url}/metrics").text
+        assert call(f"{url}/npast/").status == 200
+    assert (
+        answer.json["content"].strip()[:1] in run(python, "-m", "npast", "show", "--db", db).stdout
+    )
+
+
+def test_beside_logfire_a_generation_is_one_whole_span(repository, tmp_path, model_path, otlp):
+    python = resolve(repository, tmp_path / "env", "logfire~=6.2.0")
+    # It then sends only to the OTLP endpoint. Its handler that ends open spans runs before npast's.
+    program = (
+        "import sys, logfire, npast\n"
+        "npast.instrument()\n"
+        f"logfire.configure(send_to_logfire=False, console=False, metrics=False){GENERATE}"
+    )
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LOGFIRE_")}
+    assert run(python, "-c", program, model_path, cwd=tmp_path, env=env).stderr == ""
+    [span] = otlp.spans
+    assert span.attributes["logfire.span_type"] == "span"
+    assert [event["token.index"] for event in span.events("token")] == list(range(260))
+
+
+@pytest.mark.parametrize("package", ["google-adk~=2.17.0", "arize-phoenix[container]~=20.26.0"])
+def test_it_resolves_beside_packages_that_pin_opentelemetry(package):
+    resolved = run(*UV, "compile", ROOT / "pyproject.toml", "-", input=package).stdout
+    assert "opentelemetry-exporter-otlp-proto-grpc==" in resolved
 
 
 @pytest.mark.parametrize("source", ["wheel", "git", "git without a compiler"])

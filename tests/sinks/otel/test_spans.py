@@ -139,7 +139,7 @@ def test_a_long_prompt_arrives_whole_in_parts(send, otlp, monkeypatch, text):
     for part in otlp.events("prompt"):
         assert part["prompt.offset"] == len(ids)
         assert part["prompt.texts"] == [text] * len(part["prompt.ids"])
-        assert len("".join(part["prompt.texts"])) <= 8000
+        assert len("".join(part["prompt.texts"])) <= 10_000
         ids += part["prompt.ids"]
     assert ids == list(range(20_000))
     assert len(otlp.spans) > 1

@@ -5,12 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from npast.record import Alternative, Token
+from npast.record import Alternative, Piece, Prompt, Token
 from npast.sinks.otel import wire
 from npast.sinks.otel.events import Event, token_event
+from npast.sinks.otel.prompts import encode_prompt
 from npast.sinks.otel.token_wire import encode_token
 from tests.support import otlp as receivers
-from tests.support.records import make_token
+from tests.support.records import make_generation, make_token
 
 SCALARS = {
     str: st.text(),
@@ -49,3 +50,15 @@ def test_a_token_is_written_as_its_event_would_be(changes):
     token = msgspec.structs.replace(make_token(7), **dict(changes))
     event = token_event(token, 1000)
     assert encode_token(token, 1000) == (wire.encode_event(event), len(event.attributes))
+
+
+TEXTS = st.none() | st.text() | st.just("long" * 1500)
+PIECES = st.lists(st.builds(Piece, id=st.none() | st.integers(-1, 9), text=TEXTS), min_size=1)
+
+
+@given(PIECES)
+def test_a_prompt_is_written_as_its_events_would_be(pieces):
+    parts = list(encode_prompt(make_generation(0, prompt=Prompt(tokens=pieces)), 0, "full"))
+    assert [piece for part, _, _ in parts for piece in part.pieces] == pieces
+    for part, encoded, count in parts:
+        assert (encoded, count) == (wire.encode_event(part.event()), len(part.event().attributes))

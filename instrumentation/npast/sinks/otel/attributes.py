@@ -117,9 +117,9 @@ def span_attributes(generation: Generation) -> Attributes:
         "npast.notes": tuple(generation.notes),
         "npast.findings": len(generation.findings),
     }
-    settings = asdict(generation.settings)
-    settings["stop"] = tuple(stop[:100] for stop in generation.settings.stop[:64])
-    for name, value in settings.items():
+    for name, value in asdict(generation.settings).items():
+        if isinstance(value, tuple):  # The request chooses these texts, and how many.
+            value = tuple(text[:100] for text in value[:64])
         # OTLP's integers have 64 bits, and a request can name any number.
         if not isinstance(value, int) or abs(value) < 2**63:
             values[_STANDARD_SETTINGS.get(name, f"npast.request.{name}")] = value

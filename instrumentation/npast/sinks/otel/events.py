@@ -1,14 +1,10 @@
-"""The events of a span: its prompt, tokens, context shifts and findings."""
+"""The events of a span: its tokens, context shifts and findings."""
 
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from npast.pipeline.options import SpanPrompt
-from npast.record import Generation, Piece, Prompt, Token
+from npast.record import Generation, Piece, Token
 from npast.sinks.otel.attributes import MAX_TEXT, Attributes, known
-
-_PIECES_AN_EVENT = 1024
 
 
 class Event(NamedTuple):
@@ -35,7 +31,7 @@ def token_event(token: Token, start_ns: int) -> Event:
     }
     attributes: Attributes = {key: value for key, value in values.items() if value is not None}
     if token.top:
-        attributes |= _piece_attributes("token.top", token.top)
+        attributes |= piece_attributes("token.top", token.top)
         attributes["token.top.probs"] = tuple([float(other.prob) for other in token.top])
     return Event("token", token_time(token, start_ns), attributes)
 
@@ -45,55 +41,13 @@ def token_time(token: Token, start_ns: int) -> int:
     return token.time_ns or start_ns + 1000 * token.index
 
 
-def _piece_attributes(prefix: str, pieces: Sequence[Piece]) -> Attributes:
+def piece_attributes(prefix: str, pieces: Sequence[Piece]) -> Attributes:
     """Arrays line up by position, so one with a gap is left out."""
-    columns = {
-        f"{prefix}.ids": tuple(map(attrgetter("id"), pieces)),
-        f"{prefix}.texts": tuple(map(attrgetter("text"), pieces)),
+    columns: dict[str, tuple[Any, ...]] = {
+        f"{prefix}.ids": tuple([piece.id for piece in pieces]),
+        f"{prefix}.texts": tuple([piece.text for piece in pieces]),
     }
-    return {key: column for key, column in columns.items() if None not in set(column)}
-
-
-def prompt_events(generation: Generation, start_ns: int, extent: SpanPrompt) -> Iterator[Event]:
-    """One event, or several for a long prompt, each with the offset of its part."""
-    prompt = generation.prompt
-    counts = known(
-        {
-            "prompt.count": prompt.count,
-            "prompt.cached": prompt.cached,
-            "prompt.processed": prompt.processed,
-        }
-    )
-    time_ns = generation.admitted_ns or start_ns
-    parts = _prompt_parts(prompt, extent)
-    if first := counts | next(parts, {}):
-        yield Event("prompt", time_ns, first)
-    for part in parts:
-        yield Event("prompt", time_ns, counts | part)
-
-
-def _prompt_parts(prompt: Prompt, extent: SpanPrompt) -> Iterator[Attributes]:
-    if extent == "none":
-        return
-    if not prompt.tokens:  # In a text, nothing shows where the cached part ends.
-        text = prompt.text or ""
-        for offset in range(0, len(text), MAX_TEXT):
-            yield {"prompt.offset": offset, "prompt.text": text[offset : offset + MAX_TEXT]}
-        return
-    start = max(prompt.cached or 0, 0) if extent == "new" else 0
-    for offset in range(start, len(prompt.tokens), _PIECES_AN_EVENT):
-        yield from _within_limit(offset, list(prompt.tokens[offset : offset + _PIECES_AN_EVENT]))
-
-
-def _within_limit(offset: int, pieces: list[Piece]) -> Iterator[Attributes]:
-    attributes = _piece_attributes("prompt", pieces)
-    texts = cast(tuple[str, ...], attributes.get("prompt.texts", ()))
-    if len(pieces) == 1 or len("".join(texts)) <= MAX_TEXT:
-        yield {"prompt.offset": offset, **attributes}
-    else:
-        half = len(pieces) // 2
-        yield from _within_limit(offset, pieces[:half])
-        yield from _within_limit(offset + half, pieces[half:])
+    return {key: column for key, column in columns.items() if None not in column}
 
 
 def marker_events(generation: Generation, start_ns: int) -> list[Event]:

@@ -18,6 +18,7 @@ from npast.record import Generation, Token
 from npast.sinks.otel import attributes, events
 from npast.sinks.otel.attributes import Attributes
 from npast.sinks.otel.events import Event
+from npast.sinks.otel.prompts import PromptPart, encode_prompt
 from npast.sinks.otel.token_wire import encode_token
 from npast.sinks.otel.wire import encode_event
 
@@ -25,6 +26,8 @@ CHILD_NAME = "tokens"
 _RESERVE = 64 * 1024  # For the span's own attributes and its resource.
 _LARGEST_TOKEN = 60_000  # Bytes. Past this, its alternatives would cost Badger the whole span.
 _TOKENS_A_PAUSE = 64
+
+_Source = Token | PromptPart | Event
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Budget:
 class Part:
     """The events of one span, each both as what it is made from and as protobuf."""
 
-    sources: list[Event | Token] = field(default_factory=list)
+    sources: list[_Source] = field(default_factory=list)
     encoded: list[bytes] = field(default_factory=list)
     size: int = 0
     fields: int = 0
@@ -79,8 +82,8 @@ class Layout:
         for event in events.marker_events(generation, self.start_ns):
             self._add(event, encode_event(event), len(event.attributes))
         markers = len(self.main.sources)
-        for event in events.prompt_events(generation, self.start_ns, extent):
-            self._add(event, encode_event(event), len(event.attributes))
+        for prompt_part, encoded, count in encode_prompt(generation, self.start_ns, extent):
+            self._add(prompt_part, encoded, count)
             pause()
         for start in range(0, len(generation.tokens), _TOKENS_A_PAUSE):
             self._add_tokens(generation.tokens[start : start + _TOKENS_A_PAUSE])
@@ -100,8 +103,7 @@ class Layout:
         return values
 
     def events(self, part: Part) -> Iterator[Event]:
-        for source in part.sources:
-            yield events.token_event(source, self.start_ns) if isinstance(source, Token) else source
+        return map(self._event, part.sources)
 
     def lose(self, child: Child) -> None:
         """This child will not be sent."""
@@ -109,7 +111,7 @@ class Layout:
             if isinstance(source, Token):
                 self._count_shed("tokens")
             else:
-                self._count_shed("prompt_events" if source.name == "prompt" else "markers")
+                self._count_shed("prompt_events" if isinstance(source, PromptPart) else "markers")
 
     def _add_tokens(self, tokens: list[Token]) -> None:
         for token in tokens:
@@ -120,7 +122,7 @@ class Layout:
                 encoded, count = encode_token(token, self.start_ns)
             self._add(token, encoded, count)
 
-    def _add(self, source: Event | Token, encoded: bytes, attribute_count: int) -> None:
+    def _add(self, source: _Source, encoded: bytes, attribute_count: int) -> None:
         part, budget = self._parts[-1], self._budget
         fields = attribute_count + 1  # Jaeger turns an event's name into one more.
         if part.sources and (
@@ -140,13 +142,13 @@ class Layout:
         if tokens := [source for source in part.sources if isinstance(source, Token)]:
             values["npast.tokens.first"] = tokens[0].index
             values["npast.tokens.last"] = tokens[-1].index
-        start_ns, end_ns = sorted(map(self._time, (part.sources[0], part.sources[-1])))
+        start_ns, end_ns = sorted(self._event(part.sources[at]).time_ns for at in (0, -1))
         return Child(part, start_ns, end_ns, values)
 
-    def _time(self, source: Event | Token) -> int:
+    def _event(self, source: _Source) -> Event:
         if isinstance(source, Token):
-            return events.token_time(source, self.start_ns)
-        return source.time_ns
+            return events.token_event(source, self.start_ns)
+        return source.event() if isinstance(source, PromptPart) else source
 
     def _count_shed(self, kind: str) -> None:
         self._shed[kind] = self._shed.get(kind, 0) + 1

@@ -9,7 +9,7 @@ from opentelemetry.trace import Span
 
 from npast.sinks.otel.events import Event
 
-_EVENTS_A_PAUSE = 64
+_TOKENS_A_PAUSE = 64
 
 
 def most_events(span: Span) -> int:
@@ -30,7 +30,7 @@ def add_events(span: Span, events: Iterable[Event], pause: Callable[[], None]) -
             unlimited.append(sdk.Event(event.name, event.attributes, event.time_ns))
         else:
             span.add_event(event.name, event.attributes, event.time_ns)
-        if count % _EVENTS_A_PAUSE == 0:
+        if count % _TOKENS_A_PAUSE == 0 or event.name == "prompt":
             pause()
 
 

@@ -2,19 +2,20 @@
 faster. A test holds the two to the same result for every field that a token has."""
 
 from collections.abc import Callable
+from functools import partial
 
 from npast.record import Token
 from npast.sinks.otel.attributes import MAX_TEXT
 from npast.sinks.otel.events import token_event
 from npast.sinks.otel.wire import (
+    PIECE_ELEMENTS,
     Memo,
     array_prefix,
-    doubles,
     encode_attribute,
     encode_event,
+    event_name,
     frame_event,
     pack_double,
-    piece_element,
     varint,
 )
 
@@ -30,13 +31,21 @@ def _integer(key: str) -> Callable[[int], bytes]:
     return encode
 
 
-_index = _integer("token.index")
+def _array(key: str) -> Memo[int]:
+    """What comes before an array's elements, by their size."""
+    return Memo(partial(array_prefix, key))
+
+
+_NAME = event_name("token")
+_INDICES = Memo(_integer("token.index"))
 _n_past = _integer("token.n_past")
 _IDS = Memo(_integer("token.id"))
 _RANKS = Memo(_integer("token.rank"))
 _TEXTS = Memo[str](lambda text: encode_attribute("token.text", text[:MAX_TEXT]))
 _PROB = encode_attribute("token.prob", 0.0)[:-8]
 _ENTROPY = encode_attribute("token.entropy", 0.0)[:-8]
+_TOP_IDS, _TOP_TEXTS, _TOP_PROBS = (_array(f"token.top.{key}") for key in ("ids", "texts", "probs"))
+_DOUBLE = b"\x0a\x09\x21"  # What comes before each double in an array.
 
 
 def encode_token(token: Token, start_ns: int) -> tuple[bytes, int]:
@@ -46,7 +55,7 @@ def encode_token(token: Token, start_ns: int) -> tuple[bytes, int]:
         event = token_event(token, start_ns)
         return encode_event(event), len(event.attributes)
 
-    attributes = [_index(token.index)]
+    attributes = [_INDICES[token.index]]
     if token.id is not None:
         attributes.append(_IDS[token.id])
     if token.text is not None:
@@ -60,12 +69,12 @@ def encode_token(token: Token, start_ns: int) -> tuple[bytes, int]:
     if token.n_past is not None:
         attributes.append(_n_past(token.n_past))
     if top := token.top:
-        if None not in (ids := [alternative.id for alternative in top]):
-            elements = b"".join(map(piece_element, ids))
-            attributes.append(array_prefix("token.top.ids", len(elements)) + elements)
-        if None not in (texts := [alternative.text for alternative in top]):
-            elements = b"".join(map(piece_element, texts))
-            attributes.append(array_prefix("token.top.texts", len(elements)) + elements)
-        elements = doubles([alternative.prob for alternative in top])
-        attributes.append(array_prefix("token.top.probs", len(elements)) + elements)
-    return frame_event(b"token", token.time_ns, attributes), len(attributes)
+        if all(elements := [PIECE_ELEMENTS[alternative.id] for alternative in top]):
+            array = b"".join(elements)
+            attributes.append(_TOP_IDS[len(array)] + array)
+        if all(elements := [PIECE_ELEMENTS[alternative.text] for alternative in top]):
+            array = b"".join(elements)
+            attributes.append(_TOP_TEXTS[len(array)] + array)
+        array = _DOUBLE + _DOUBLE.join([pack_double(alternative.prob) for alternative in top])
+        attributes.append(_TOP_PROBS[len(array)] + array)
+    return frame_event(_NAME, token.time_ns, attributes), len(attributes)

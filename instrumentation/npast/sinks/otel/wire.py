@@ -5,9 +5,9 @@ all of it with the GIL held. Messages concatenate, so these bytes can be appende
 """
 
 import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
@@ -20,7 +20,6 @@ K = TypeVar("K", bound=Hashable)
 pack_double = struct.Struct("<d").pack
 _pack_time = struct.Struct("<BQ").pack
 _SHORT_VARINTS = [bytes([number]) for number in range(0x80)]
-_DOUBLE_ELEMENT = b"\x0a\x09\x21"
 
 
 class Memo(dict[K, bytes]):
@@ -70,13 +69,9 @@ def _element(value: Scalar) -> bytes:
     return _field(b"\x0a", _any_value(value))
 
 
-# For ids and texts only: as keys, `True` and `1.0` are the same as `1`.
-piece_element = Memo[Any](_element).__getitem__
-
-
-def doubles(values: Iterable[float]) -> bytes:
-    """The elements of an array that is not empty."""
-    return _DOUBLE_ELEMENT + _DOUBLE_ELEMENT.join(map(pack_double, values))
+# An id or a text in an array; no bytes for `None`.
+PIECE_ELEMENTS = Memo[int | str | None](lambda value: b"" if value is None else _element(value))
+_EVENT_HEADS = Memo[int](lambda size: b"\x5a" + varint(size))
 
 
 @lru_cache(maxsize=1 << 12)
@@ -89,19 +84,23 @@ def array_prefix(key: str, size: int) -> bytes:
 def encode_attribute(key: str, value: Value) -> bytes:
     if not isinstance(value, tuple):
         return _attribute(key, _any_value(value))
-    encode = piece_element if value and type(value[0]) in (int, str) else _element
-    elements = b"".join(map(encode, value))
+    elements = b"".join(map(_element, value))
     return array_prefix(key, len(elements)) + elements
+
+
+def event_name(name: str) -> bytes:
+    return _field(b"\x12", name.encode())
 
 
 def frame_event(name: bytes, time_ns: int, attributes: Sequence[bytes]) -> bytes:
     """An event, as a field of its span."""
-    return _field(b"\x5a", _pack_time(0x09, time_ns) + _field(b"\x12", name) + b"".join(attributes))
+    body = _pack_time(0x09, time_ns) + name + b"".join(attributes)
+    return _EVENT_HEADS[len(body)] + body
 
 
 def encode_event(event: Event) -> bytes:
     attributes = [encode_attribute(key, value) for key, value in event.attributes.items()]
-    return frame_event(event.name.encode(), event.time_ns, attributes)
+    return frame_event(event_name(event.name), event.time_ns, attributes)
 
 
 def encode_request(span: ReadableSpan, events: Sequence[bytes]) -> bytes:
