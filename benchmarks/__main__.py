@@ -20,6 +20,7 @@ NAMES = (
     "scaling",
     "viewer",
     "importing",
+    "findings",
     "false_findings",
 )
 

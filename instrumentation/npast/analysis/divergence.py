@@ -47,7 +47,11 @@ def _shared(old: NDArray[np.int32], new: NDArray[np.int32]) -> int:
     """How many of the new tokens lie in a run that the old ones have too."""
     if min(len(old), len(new)) < _RUN:
         return 0
-    starts = np.isin(_runs(new), _runs(old))
+    # Several times as fast as `np.isin`.
+    known, wanted = np.sort(_runs(old)), _runs(new)
+    order = np.argsort(wanted)
+    starts = np.empty(len(wanted), bool)
+    starts[order] = known.take(known.searchsorted(wanted[order]), mode="clip") == wanted[order]
     return int(np.count_nonzero(np.convolve(starts, np.ones(_RUN, bool))))
 
 

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,3 +79,20 @@ def test_tokens_that_were_withheld_give_no_finding():
         for cause in ("end_token", None):
             generation = make_generation(tokens=withheld[:count], text="Yes", stop_cause=cause)
             assert diagnose(generation) == []
+
+
+@pytest.mark.parametrize("before", [0, 4090, 4096, 9000])
+def test_a_finding_is_placed_exactly_however_far_into_an_answer(before):
+    """The text is read in steps, and a character, a run or a loop can lie across two."""
+    words = [f" w{index * index:x}q"[-4:].encode() for index in range(before)]
+    words[1:3] = [b"\xc3", b"\xa9"][:before]
+    for ending, code, offset in (
+        ([b"\n"] * 20, "degenerate_output", 0),
+        ([b" again", b" and", b" once", b" more"] * 40, "repetition_loop", 4),
+    ):
+        tokens = [
+            Token(index=index, text=text, hex=hex)
+            for index, (text, hex) in enumerate(map(piece_text, words + ending))
+        ]
+        [finding] = diagnose(make_generation(tokens=tokens))
+        assert (finding.code, finding.token_index) == (code, before + offset)

@@ -49,7 +49,7 @@ def diagnose(
     generation: Generation, around_check: Callable[[], AbstractContextManager[None]] = nullcontext
 ) -> list[Finding]:
     """What went wrong, with at most one finding for each of `CODES`."""
-    case = Case(generation)
+    case = Case(generation, around_check)
     findings = []
     for check in _CHECKS.values():
         with around_check():

@@ -5,6 +5,7 @@ enough.
 """
 
 import re
+from collections.abc import Iterator
 
 from npast.analysis.findings.case import Case, Passage, known
 from npast.analysis.findings.remedies import context_size, more_context
@@ -17,8 +18,11 @@ LINE_WIDTH = 400
 LAST_TOKENS = 32
 
 _SHORTEST = 12
-# A search may start only where a run does, or it would go over every short run many times.
-_WORDLESS = re.compile(rf"(?<![\W_])[\W_]{{{_SHORTEST},}}")
+_WORDLESS = re.compile(r"[\W_]*")
+# Letters and digits of ASCII become "w", and all else "-".
+_MASK = bytes(b"w"[0] if bytes([code]).isalnum() else b"-"[0] for code in range(256))
+_LONG_RUN = re.compile(rf"[\W_]{{{BLANK_LINES},}}")
+_CHARACTERS_A_STEP = 16_384
 # Not what lines are ruled with, nor emoji. The last entries stand for invalid bytes.
 _PUNCTUATION = re.compile(r"""[!"$%&'(),.;<>?@\[\]^`{}…。，！？\ufffd\udc80-\udcff]""")
 _EMPTY = re.compile(r"""(?:""|''|\[\]|\{\}),""")  # Items of a list, such as a blank board's.
@@ -31,7 +35,7 @@ def degenerate_output(case: Case) -> Finding | None:
 
 def _in_answer(case: Case) -> Finding | None:
     answer = case.answer
-    if not (run := _collapse(answer.text, 0, len(answer.text)) or _endless(case)):
+    if not (run := _collapse(case, answer.text, 0, len(answer.text)) or _endless(case)):
         return None
     return Finding(
         code="degenerate_output",
@@ -46,7 +50,7 @@ def _in_answer(case: Case) -> Finding | None:
 
 def _in_earlier_answer(case: Case) -> Finding | None:
     prompt, runtime = case.prompt, case.generation.runtime
-    runs = (_collapse(prompt.text, start, end) for start, end in case.earlier_answers)
+    runs = (_collapse(case, prompt.text, start, end) for start, end in case.earlier_answers)
     if not (run := next(filter(None, runs), None)):
         return None
     return Finding(
@@ -62,11 +66,29 @@ def _in_earlier_answer(case: Case) -> Finding | None:
     )
 
 
-def _collapse(text: str, start: int, end: int) -> re.Match[str] | None:
+def _long_runs(case: Case, text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    """Each run of `BLANK_LINES` or more characters without a word."""
+    done = start
+    # A search holds the GIL, so it goes a window at a time. The windows overlap.
+    for left in range(start, end, _CHARACTERS_A_STEP):
+        right = min(left + _CHARACTERS_A_STEP + BLANK_LINES, end)
+        if left // _CHARACTERS_A_STEP != right // _CHARACTERS_A_STEP:
+            case.pause()
+        # Bytes are searched many times as fast, and show where the pattern is worth trying.
+        mask = text[left:right].encode("ascii", "replace").translate(_MASK)
+        while (at := mask.find(b"-" * BLANK_LINES, max(done - left, 0))) >= 0:
+            found = _LONG_RUN.search(text, left + at, right)
+            if not (run := found and _LONG_RUN.match(text, found.start(), end)):
+                break
+            yield run
+            done = run.end()
+
+
+def _collapse(case: Case, text: str, start: int, end: int) -> re.Match[str] | None:
     """The first run without a word that no layout explains."""
     fences, position = 0, start
-    for run in _WORDLESS.finditer(text, start, end):
-        if len(run[0]) < BLANK_LINES:
+    for run in _long_runs(case, text, start, end):
+        if len(run[0]) < BACKSLASHES and run[0].count("\n") <= BLANK_LINES:  # Such as indentation.
             continue
         fences += text.count("```", position, run.start())
         position = run.start()
@@ -86,10 +108,9 @@ def _collapse(text: str, start: int, end: int) -> re.Match[str] | None:
 def _endless(case: Case) -> re.Match[str] | None:
     """A last run of any kind, if it went on until the answer was cut off."""
     answer = case.answer
-    if not case.cut_off or not (runs := list(_WORDLESS.finditer(answer.text))):
-        return None
-    run = runs[-1]
-    if run.end() < len(answer.text) or (first := answer.token_at(run.start())) is None:
+    last = case.cut_off and _WORDLESS.match(answer.text[::-1])
+    run = last and _WORDLESS.match(answer.text, len(answer.text) - last.end())
+    if not run or len(run[0]) < _SHORTEST or (first := answer.token_at(run.start())) is None:
         return None
     # Missing tokens may have been words.
     seen = sum(not token.missing for token in case.generation.tokens[first:])
