@@ -21,6 +21,7 @@ from tests.support.records import START_NS, make_generation
 from tests.support.servers import call, npast_server
 
 NORWAY = "Sweden: Stockholm. Denmark: Copenhagen. Norway:"
+EVER = {"start": START_NS // 1000}  # Made-up records are older than a search looks by default.
 
 
 @pytest.fixture
@@ -54,6 +55,16 @@ def own_stack(tmp_path):
         yield stack
 
 
+@pytest.fixture(scope="module")
+def sampling_stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("sampling")) as stack:
+        stack.start("jaeger")
+        stack.start("collector", f"--config={CONFIG}/tail-sampling.yml", env={"KEEP_PERCENT": 0})
+        yield stack
+        for name in ("collector", "jaeger"):  # They take seconds to stop in good order.
+            stack.processes[name].kill()
+
+
 def test_a_request_arrives_with_every_token_and_can_be_found(stack, model_path, db):
     with npast_server("serve", model_path, "--threads", 1, db=db, env=stack.env) as server:
         request = {"prompt": NORWAY, "temperature": 0, "max_tokens": 200}
@@ -74,12 +85,13 @@ def test_a_request_arrives_with_every_token_and_can_be_found(stack, model_path, 
     assert stack.search({"gen_ai.request.model": "another"}) == set()
 
 
-@pytest.mark.parametrize("way", ["http", "grpc", "the application's provider"])
+@pytest.mark.parametrize("way", ["http", "the application's provider"])
 def test_32768_tokens_arrive_with_their_alternatives_and_the_last_is_found(stack, send, way):
     generation = make_generation(32_768)
     generation.tokens[-1].text = last = f" end of {way}"
     [trace_id] = send(stack, generation, way=way)
-    eventually(lambda: stack.search({"token.text": last}) == {trace_id}, timeout=180, interval=1)
+    found = eventually(lambda: stack.search({"token.text": last}, **EVER), timeout=180)
+    assert found == {trace_id}
     tags, events = eventually(lambda: stack.span(trace_id), timeout=180)
     assert (tags["npast.child_spans"], tags.get("npast.shed")) == (4, None)
     assert [(e["token.index"], e["token.text"], listed(e["token.top.ids"])) for e in events] == [
@@ -103,7 +115,9 @@ def test_the_worst_prompts_and_tokens_do_not_make_a_span_vanish(stack, send):
             chance.random(),
         )
     generations = make_generation(prompt=Prompt(tokens=pieces)), wide, narrow
-    for trace_id, generation in zip(send(stack, *generations), generations, strict=True):
+    for trace_id, generation in zip(
+        send(stack, *generations, way="grpc"), generations, strict=True
+    ):
         _, events = eventually(lambda: stack.span(trace_id), timeout=180)  # noqa: B023
         assert len(events) == len(generation.tokens)
 
@@ -126,11 +140,9 @@ def test_traces_sent_while_jaeger_is_down_outlive_the_collector_and_appear(own_s
 
 
 def test_tail_sampling_keeps_errors_slow_requests_and_findings_with_their_children(
-    own_stack, send, monkeypatch
+    sampling_stack, send, monkeypatch
 ):
-    stack = own_stack
-    stack.start("jaeger")
-    stack.start("collector", f"--config={CONFIG}/tail-sampling.yml", env={"KEEP_PERCENT": 0})
+    stack = sampling_stack
     monkeypatch.setenv("NPAST_SPAN_MAX_FIELDS", "100")
     healthy, *kept = send(
         stack,
@@ -146,7 +158,7 @@ def test_tail_sampling_keeps_errors_slow_requests_and_findings_with_their_childr
 
 
 def test_children_that_come_after_the_tail_samplers_decision_follow_it(
-    own_stack, otlp, monkeypatch
+    sampling_stack, otlp, monkeypatch
 ):
     monkeypatch.setenv("NPAST_SPAN_MAX_BYTES", "140000")  # So that each span is a request.
     healthy, failed = make_generation(700), make_generation(700, outcome="error")
@@ -159,14 +171,12 @@ def test_children_that_come_after_the_tail_samplers_decision_follow_it(
         otlp.bodies.clear()
     assert min(map(len, requests)) > 1
 
-    stack = own_stack
-    stack.start("jaeger")
-    stack.start("collector", f"--config={CONFIG}/tail-sampling.yml", env={"KEEP_PERCENT": 0})
+    stack = sampling_stack
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", stack.url("collector"))
     with closing(open_transport()) as transport:
         for first, *_ in requests:
             transport.send(first)
-        eventually(lambda: stack.search({"npast.id": failed.id}))
+        eventually(lambda: stack.search({"npast.id": failed.id}, **EVER))
         for _, *later in requests:
             transport.send(b"".join(later))
     assert len(eventually(lambda: stack.span(failed.trace_id))[1]) == 700
