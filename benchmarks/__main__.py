@@ -18,6 +18,7 @@ NAMES = (
     "pipeline",
     "metrics",
     "scaling",
+    "store",
     "viewer",
     "importing",
     "findings",

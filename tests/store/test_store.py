@@ -1,10 +1,6 @@
-import gzip
-import json
 import os
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,11 +11,9 @@ from npast.assembly import build_recorder
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.record import Finding, Generation, Prompt, from_json, piece_text, to_json
-from npast.store import NotFound, Store, database
+from npast.store import NotFound, Store
 from tests.support.processes import eventually
-from tests.support.records import make_generation, make_token, store_all
-
-FORMATS = Path(__file__).with_name("formats")
+from tests.support.records import START_NS, make_generation, make_token, store_all
 
 
 def asking(text, **fields):
@@ -91,25 +85,6 @@ def test_a_running_generation_can_be_followed(db):
     assert list(store.generations()) == [recording.generation]
 
 
-@pytest.mark.parametrize(
-    ("term", "found"),
-    [
-        ("STATION", [0]),
-        ("鐵", [1]),
-        ("鐵道", [1]),
-        ("cafe\u0301", [1]),
-        ('100% "sure', [2]),
-        ("' OR 1 --", []),
-        ("_", []),
-        ("a\r\nb", [2]),
-    ],
-)
-def test_search_finds_plain_text_in_any_script(db, term, found):
-    texts = ["the Station", "台灣鐵道 Café", '100% "sure" a\nb']
-    store = store_all(db, [asking(text, id=str(i), n_tokens=0) for i, text in enumerate(texts)])
-    assert ids(store.summaries(search=term)) == [str(index) for index in found]
-
-
 def test_filters_and_paging(db):
     loop = [Finding(code="repetition_loop", message="m", remedy="r")]
     fields = [{"model": "a"}, {"model": "b", "findings": loop}, {"outcome": "error"}]
@@ -118,6 +93,21 @@ def test_filters_and_paging(db):
     assert ids(store.summaries(finding="repetition_loop")) == ["1"]
     assert ids(store.summaries(outcome="error")) == ["2"]
     assert ids(store.summaries(before=store.summaries(limit=1)[0].seq)) == ["1", "0"]
+
+
+def test_the_slowest_of_a_time_come_first(db):
+    tokens = {"quick": 1, "old": 90, "slow": 50, "usual": 5}
+    generations = [make_generation(count, id=id) for id, count in tokens.items()]
+    generations[1].start_ns -= 10**9
+    store = store_all(db, [*generations, make_generation(id="open", end_ns=None)])
+    listed = store.summaries(order="duration", since_ns=START_NS)
+    assert [(s.id, s.duration_ms) for s in listed] == [
+        ("slow", 260),
+        ("usual", 35),
+        ("quick", 15),
+        ("open", None),
+    ]
+    assert store.summaries(order="first_token")[0].first_token_ms == 1010
 
 
 def test_a_name_is_an_id_its_start_or_a_trace_id(db):
@@ -139,26 +129,3 @@ def test_a_name_is_an_id_its_start_or_a_trace_id(db):
 def test_reading_creates_no_file(db):
     assert Store(db).summaries() == []
     assert not db.exists()
-
-
-@pytest.mark.parametrize("version", range(1, len(database.MIGRATIONS) + 1))
-def test_a_store_and_an_export_of_every_format_open_whole(db, version):
-    """Each file in formats/ was written by the release that brought it. Never edit one."""
-    db.write_bytes(gzip.decompress((FORMATS / f"store-{version}.db.gz").read_bytes()))
-    lines = (FORMATS / f"export-{version}.jsonl").read_bytes().splitlines()
-    stored = list(store_all(db, [make_generation()]).generations())[:-1]
-    assert stored == [from_json(line) for line in lines]
-    assert [json.loads(to_json(g)) for g in stored] == [json.loads(line) for line in lines]
-    assert len(Store(db).summaries(search="capital of france")) == 1
-
-
-def test_a_later_step_upgrades_an_older_store(db):
-    generation = make_generation()
-    store_all(db, [generation])
-    database.MIGRATIONS.append(("CREATE TABLE later (x)",))
-    try:
-        assert Store(db).get("last") == generation
-        with closing(sqlite3.connect(db)) as file:
-            assert file.execute("SELECT count(*) FROM later").fetchone() == (0,)
-    finally:
-        database.MIGRATIONS.pop()

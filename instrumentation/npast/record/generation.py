@@ -156,6 +156,16 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
         return (len(self.tokens) - 1) * 1000 / self.timings.predict_ms
 
     @property
+    def first_token_ms(self) -> float | None:
+        """From the request's arrival to its first token, the wait in the queue included."""
+        if not self.tokens:
+            return None
+        first, timings = self.tokens[0], self.timings
+        if self.start_ns and first.time_ns and not first.time_estimated:
+            return max(first.time_ns - self.start_ns, 0) / 1e6
+        return None if timings.prompt_ms is None else (timings.queue_ms or 0) + timings.prompt_ms
+
+    @property
     def prompt_text(self) -> str:
         return self.prompt.text or spell(self.prompt.tokens)
 

@@ -1,8 +1,10 @@
 """Generations kept in one SQLite file: `StoreSink` writes them and `Store` reads them."""
 
 from npast.store.database import StoreError
+from npast.store.erasing import erase
 from npast.store.reader import NotFound, Store
-from npast.store.rows import Summary
 from npast.store.sink import StoreSink
+from npast.store.summary import Summary
+from npast.store.totals import Totals
 
-__all__ = ["NotFound", "Store", "StoreError", "StoreSink", "Summary"]
+__all__ = ["NotFound", "Store", "StoreError", "StoreSink", "Summary", "Totals", "erase"]

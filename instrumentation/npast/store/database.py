@@ -1,48 +1,24 @@
-"""The store's file: its format, how it is opened, and what its faults mean to a user."""
+"""The store's file: how it is opened and upgraded, and what its faults mean to a user."""
 
+import json
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+import zstandard
 
 from npast.errors import UserError
+from npast.store.schema import MIGRATIONS
 
 APPLICATION_ID = 0x6E707374  # "npst"
 PAGE_BYTES = 4096
-
-# Step N takes a store from format N to N + 1. A released step never changes: add another.
-MIGRATIONS: list[tuple[str, ...]] = [
-    (
-        # `seq` is the order of arrival, since imported generations may have no time.
-        # `writer` names the lease of the process that is still adding to the row.
-        """CREATE TABLE generations (
-            seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, trace_id TEXT,
-            writer TEXT, time_ns INTEGER, model TEXT, outcome TEXT NOT NULL,
-            token_count INTEGER NOT NULL, summary BLOB NOT NULL)""",
-        "CREATE INDEX by_trace ON generations (trace_id) WHERE trace_id IS NOT NULL",
-        "CREATE INDEX by_writer ON generations (writer) WHERE writer IS NOT NULL",
-        "CREATE INDEX by_model ON generations (model)",
-        "CREATE INDEX by_outcome ON generations (outcome)",
-        "CREATE TABLE heads (seq INTEGER PRIMARY KEY, data BLOB NOT NULL)",
-        "CREATE TABLE prompts (seq INTEGER PRIMARY KEY, data BLOB NOT NULL)",
-        "CREATE TABLE chunks (seq INTEGER, first INTEGER, data BLOB, PRIMARY KEY (seq, first))",
-        "CREATE TABLE findings (seq INTEGER, code TEXT, PRIMARY KEY (seq, code)) WITHOUT ROWID",
-        "CREATE INDEX by_code ON findings (code)",
-        "CREATE TABLE texts (seq INTEGER PRIMARY KEY, text TEXT NOT NULL)",
-        "CREATE TABLE shards (id INTEGER PRIMARY KEY, last_seq INTEGER, size INTEGER)",
-        """CREATE TRIGGER forget AFTER DELETE ON generations BEGIN
-            DELETE FROM heads WHERE seq = old.seq;
-            DELETE FROM prompts WHERE seq = old.seq;
-            DELETE FROM chunks WHERE seq = old.seq;
-            DELETE FROM findings WHERE seq = old.seq;
-            DELETE FROM texts WHERE seq = old.seq;
-        END""",
-    ),
-]
+LARGEST = 2**63 - 1
+# What reading a spoiled blob raises.
+DAMAGE = (zlib.error, zstandard.ZstdError, msgspec.DecodeError, UnicodeDecodeError)
 
 Fault = Literal["locked", "full", "damaged", "foreign", "newer", "unusable"]
 
@@ -82,7 +58,7 @@ def explained(path: Path) -> Iterator[None]:
         code = getattr(error, "sqlite_errorcode", 0)
         fault = _FAULTS.get(code) or _FAULTS.get(code & 0xFF, "unusable")
         raise StoreError(path, fault, error) from None
-    except (zlib.error, msgspec.DecodeError, UnicodeDecodeError) as error:
+    except DAMAGE as error:
         raise StoreError(path, "damaged", error) from None
     except OSError as error:
         raise StoreError(path, "unusable", error.strerror) from None
@@ -103,6 +79,18 @@ def number(db: sqlite3.Connection, query: str, *values: object) -> int:
     """The one integer that a query gives; 0 for no row or NULL."""
     row = db.execute(query, values).fetchone()
     return int((row and row[0]) or 0)
+
+
+def listed(values: Iterable[object]) -> str:
+    """Any number of values as one, for `IN (SELECT value FROM json_each(?))`."""
+    return json.dumps(list(values))
+
+
+def bindable(value: object) -> object:
+    """SQLite takes neither huge integers nor the surrogates of an undecodable argument."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return max(-LARGEST, min(value, LARGEST)) if isinstance(value, int) else value
 
 
 def insert(db: sqlite3.Connection, into: str, rows: Sequence[Sequence[object]]) -> None:

@@ -10,14 +10,17 @@ import sqlite3
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Literal
 
 from npast.store.database import connect
 
+Kind = Literal["writer", "eraser"]
+
 
 class Lease:
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path, kind: Kind = "writer") -> None:
         self.name = secrets.token_hex(8)
-        self._path = _file(store, self.name)
+        self._path = _file(store, self.name, kind)
         self._lock: sqlite3.Connection | None = None
 
     def hold(self) -> None:
@@ -49,16 +52,26 @@ def dead_writers(db: sqlite3.Connection, store: Path) -> list[str]:
     return [name for (name,) in names.fetchall() if not _held(_file(store, name))]
 
 
+def is_being_erased(store: Path) -> bool:
+    """Whether `npast delete` is at work, which locks a large store for a good while."""
+    return any(map(_held, _files(store, "eraser")))
+
+
 def sweep(store: Path) -> None:
     """Remove the files of dead writers. A new file may just not be locked yet."""
-    for path in store.parent.glob(_file(Path(glob.escape(store.name)), "[0-9a-f]" * 16).name):
+    for path in [*_files(store, "writer"), *_files(store, "eraser")]:
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - 10 and not _held(path):
                 path.unlink()
 
 
-def _file(store: Path, name: str) -> Path:
-    return store.parent / f"{store.name}-writer-{name}"
+def _file(store: Path, name: str, kind: Kind = "writer") -> Path:
+    return store.parent / f"{store.name}-{kind}-{name}"
+
+
+def _files(store: Path, kind: Kind) -> list[Path]:
+    pattern = _file(Path(glob.escape(store.name)), "[0-9a-f]" * 16, kind)
+    return list(store.parent.glob(pattern.name))
 
 
 def _held(path: Path) -> bool:

@@ -1,27 +1,26 @@
 """Read the store while any number of processes write to it."""
 
-import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Unpack
 
 from msgspec.structs import replace
 
 from npast.errors import UserError
 from npast.record import Generation
-from npast.store import search as text_search
-from npast.store.database import MIGRATIONS, StoreError, connect, explained, format_of, migrate
+from npast.store import format1
+from npast.store.database import LARGEST, StoreError, bindable, connect, explained, format_of
 from npast.store.lease import dead_writers
-from npast.store.rows import Summary, decode, decode_summary
+from npast.store.listing import Filters, Listing, Order
+from npast.store.loading import load
+from npast.store.schema import MIGRATIONS
+from npast.store.summary import Summary
+from npast.store.totals import Grouping, Totals, add_up
 
 _WAIT_SECONDS = 5
-_LARGEST = 2**63 - 1
-_DEAD = "g.writer IN (SELECT value FROM json_each(:dead))"
-_OUTCOMES = {
-    "running": f"g.outcome = 'running' AND NOT {_DEAD}",
-    "interrupted": f"g.outcome IN ('interrupted', 'running') AND (g.writer IS NULL OR {_DEAD})",
-}
 
 
 class NotFound(UserError):
@@ -30,45 +29,28 @@ class NotFound(UserError):
 
 class Store:
     """Every call sees the file as it is then, and may come from any thread. A missing file reads
-    as empty and is not created; a bad one raises `StoreError`. Order is that of arrival."""
+    as empty and is not created; a bad one raises `StoreError`. Reading changes nothing."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser().resolve()
 
     def summaries(
-        self,
-        *,
-        search: str | None = None,
-        model: str | None = None,
-        finding: str | None = None,
-        outcome: str | None = None,
-        before: int | None = None,
-        after: int | None = None,
-        limit: int | None = 50,
+        self, *, order: Order = "newest", limit: int | None = 50, **filters: Unpack[Filters]
     ) -> list[Summary]:
-        """Newest first. For the next page, pass the last one's `seq` as `before`."""
+        """For the next page of the newest, pass the last one's `seq` as `before`."""
         with self._snapshot() as (db, dead):
-            filters: dict[str, tuple[object, str]] = {
-                "model": (model, "g.model = :model"),
-                "finding": (finding, "g.seq IN (SELECT seq FROM findings WHERE code = :finding)"),
-                "outcome": (outcome, _OUTCOMES.get(outcome or "", "g.outcome = :outcome")),
-                "before": (before, "g.seq < :before"),
-                "after": (after, "g.seq > :after"),
-            }
-            values = {name: _bindable(value) for name, (value, _) in filters.items()}
-            values |= {"dead": json.dumps(dead), "limit": _bindable(-1 if limit is None else limit)}
-            conditions = [sql for value, sql in filters.values() if value not in (None, "")]
-            if search:
-                sql, terms = text_search.condition(db, search)
-                conditions.append(sql)
-                values |= terms
-            rows = db.execute(
-                "SELECT seq, summary, writer FROM generations g"
-                f" WHERE {' AND '.join(conditions) or 1} ORDER BY seq DESC LIMIT :limit",
-                values,
-            )
-            found = [(decode_summary(seq, data), writer) for seq, data, writer in rows]
-        return [replace(s, outcome="interrupted") if w in dead else s for s, w in found]
+            listing = Listing(db, dead, filters)
+            found = list(islice(listing.summaries(order), limit and min(limit, LARGEST)))
+            if search := listing.search:
+                return [replace(summary, match=search.match(summary)) for summary in found]
+            return found
+
+    def totals(
+        self, by: Grouping | None = None, since_ns: int | None = None, until_ns: int | None = None
+    ) -> list[Totals]:
+        """One for each group; without `by`, one for all. None if nothing is in the range."""
+        with self._snapshot() as (db, dead):
+            return add_up(db, Listing(db, dead, Filters(since_ns=since_ns, until_ns=until_ns)), by)
 
     def models(self) -> list[str]:
         return self._distinct("model", "generations")
@@ -84,7 +66,7 @@ class Store:
         """
         with self._snapshot() as (db, dead):
             seq, writer = self._find(db, name)
-            generation = decode(db, seq, start, prompt)
+            generation = load(db, seq, start, prompt)
         return replace(generation, outcome="interrupted") if writer in dead else generation
 
     def generations(
@@ -92,15 +74,13 @@ class Store:
         since_ns: int | None = None,
         until_ns: int | None = None,
         on_damage: Callable[[StoreError], None] | None = None,
+        search: str | None = None,
     ) -> Iterator[Generation]:
         """Those that are over, oldest first; in a range, those that began from `since_ns` to before
         `until_ns`. With `on_damage`, one that cannot be read is reported there and passed over."""
-        with self._snapshot() as (db, _):
-            query = (
-                "SELECT seq FROM generations WHERE (?1 IS NULL OR time_ns >= ?1)"
-                " AND (?2 IS NULL OR time_ns < ?2) ORDER BY seq"
-            )
-            wanted = [seq for (seq,) in db.execute(query, [*map(_bindable, (since_ns, until_ns))])]
+        with self._snapshot() as (db, dead):
+            filters = Filters(since_ns=since_ns, until_ns=until_ns, search=search)
+            wanted = Listing(db, dead, filters).seqs()
         # Short snapshots: while one is open, the writers' log cannot be reused and grows.
         wanted.reverse()
         while wanted:
@@ -109,7 +89,7 @@ class Store:
     def __contains__(self, id: str) -> bool:
         with self._snapshot() as (db, _):
             query = "SELECT 1 FROM generations WHERE id = ?"
-            return db.execute(query, [_bindable(id)]).fetchone() is not None
+            return db.execute(query, [bindable(id)]).fetchone() is not None
 
     def count(self) -> int:
         with self._snapshot() as (db, _):
@@ -136,7 +116,7 @@ class Store:
                     continue
                 try:
                     with explained(self.path):
-                        generation = decode(db, seq)
+                        generation = load(db, seq)
                 except StoreError as error:
                     if on_damage is None or error.fault != "damaged":
                         raise
@@ -156,7 +136,7 @@ class Store:
         prefix = "id >= ?1 AND id < ?1 || char(1114111) AND ?1 != ''"
         attempts = [("id = ?", name), ("trace_id = ?", lower), (prefix, name), (prefix, lower)]
         for where, value in attempts:
-            rows = db.execute(f"{select} WHERE {where} LIMIT 6", [_bindable(value)]).fetchall()
+            rows = db.execute(f"{select} WHERE {where} LIMIT 6", [bindable(value)]).fetchall()
             if len(rows) == 1:
                 return rows[0][0], rows[0][1]
             if rows:
@@ -180,9 +160,10 @@ class Store:
         if self.path.exists():
             db = connect(self.path, _WAIT_SECONDS)
             try:
+                db.execute("PRAGMA temp_store = MEMORY")
                 version = format_of(db, self.path)
-                if 0 < version < len(MIGRATIONS):
-                    migrate(db, self.path)
+                if version == 1:
+                    format1.read_as_format_2(db)
             except BaseException:
                 db.close()
                 raise
@@ -193,10 +174,3 @@ class Store:
         for statement in (statement for step in MIGRATIONS for statement in step):
             empty.execute(statement)
         return empty
-
-
-def _bindable(value: object) -> object:
-    """SQLite takes neither huge integers nor the surrogates of an undecodable argument."""
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    return max(-_LARGEST, min(value, _LARGEST)) if isinstance(value, int) else value

@@ -1,195 +1,160 @@
-"""A generation as the store's rows, and back. Each blob is part of the export format, deflated."""
+"""Work out what to write of a generation: only what the store does not have yet."""
 
-import sqlite3
-import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.pipeline.pacing import breathe
-from npast.record import (
-    NO_PIECES,
-    Capture,
-    FinishReason,
-    Generation,
-    Outcome,
-    Piece,
-    Pieces,
-    Token,
-    from_json,
-    spell,
-    to_json,
-)
+from npast.record import NO_PIECES, Generation, Prompt, Token, spell, to_json
 from npast.record.markers import last_question
-from npast.store.search import GAP, fold
+from npast.store.packing import pack
+from npast.store.parts import Cutter, Part, cut_text
+from npast.store.sharing import Layout
+from npast.store.summary import Summary, summarise
 
 CHUNK_TOKENS = 256
+# A last chunk with fewer compresses badly, so it is written again along with the next tokens.
+_FEWEST_CHUNK_TOKENS = 48
 PREVIEW_CHARACTERS = 120
-_LATEST_NS = 2**63 - 1
-
-
-class Summary(Struct, kw_only=True, omit_defaults=True):
-    """What a list shows of a generation. `None` is unknown."""
-
-    seq: int = 0  # Its place in the order of arrival, and the cursor for paging.
-    id: str
-    trace_id: str | None = None
-    capture: Capture
-    model: str | None = None
-    outcome: Outcome
-    finish_reason: FinishReason | None = None
-    start_ns: int | None = None
-    end_ns: int | None = None
-    preview: str | None = None  # The start of the prompt, or of a chat's last question.
-    prompt_count: int | None = None
-    token_count: int
-    tokens_per_second: float | None = None
-    findings: tuple[str, ...]
-    redacted: bool = False
+_ROW_BYTES = 500
 
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
     """How much of a running generation is in the store."""
 
-    token_count: int = 0
-    prompt: tuple[int, int] | None = None  # The lengths of its pieces and of its text.
+    head: bytes = b""  # Empty until it has a row.
+    prompt: Prompt | None = None
+    layout: Layout[Part] = field(default_factory=lambda: Layout([], [], []))
+    parts_size: int = 0
     preview: str | None = None
-    head: bytes = b""
-    size: int = 0
+    tokens: Sequence[Token] = ()
+    chunks: tuple[tuple[int, int], ...] = ()  # The first token and the size of each.
+
+    @property
+    def size(self) -> int:
+        """Roughly its bytes in the file, if it shared nothing."""
+        return _ROW_BYTES + sum(size for _, size in self.chunks) + self.parts_size
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """What to write for one generation. `prompt` and `text` are `None` if already stored."""
+    """What to write for one generation. `head` and `layout` are `None` if they stay as they are."""
 
     summary: Summary
-    summary_json: bytes
-    time_ns: int | None
-    head: bytes
-    prompt: bytes | None
-    text: str | None
+    follows: bool  # It adds to a row that this writer has written.
+    quotes_another: bool
+    head: bytes | None
+    layout: Layout[Part] | None
     chunks: list[tuple[int, bytes]]
-    size: int
+    stale_from: int | None  # The stored chunks from this token on are replaced.
     progress: Progress
 
     @property
     def running(self) -> bool:
         return self.summary.outcome == "running"
 
+    @property
+    def size(self) -> int:
+        parts = self.progress.parts_size if self.layout else 0
+        return _ROW_BYTES + sum(len(data) for _, data in self.chunks) + parts
 
-def encode(generation: Generation, stored: Progress) -> Entry:
-    """The rows for all that `stored` does not cover."""
+
+def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | None:
+    """The rows for all that `stored` does not cover; `None` if that is nothing."""
     prompt, tokens = generation.prompt, generation.tokens
-    count = len(tokens)  # The source may be appending.
-    head = _pack(replace(generation, tokens=[], prompt=replace(prompt, tokens=NO_PIECES)))
+    head = encode_head(generation)
+    known = stored.prompt
+    same_prompt = known is not None and known.tokens is prompt.tokens and known.text == prompt.text
+    if same_prompt and head == stored.head and len(tokens) == len(stored.tokens):
+        return None
+
+    layout, preview = stored.layout, stored.preview
+    if not same_prompt:
+        layout = Layout(cutter.cut(prompt.tokens), cut_text(prompt.text or ""), [])
+        preview = _preview(layout.text or layout.pieces)
+    if generation.outcome != "running":
+        answer = generation.text or spell(_paced(tokens))
+        layout = layout._replace(answer=cut_text(answer))
+
+    kept, start = _chunks_to_keep(generation, stored)
     chunks: list[tuple[int, bytes]] = []
-    for first in range(stored.token_count, count, CHUNK_TOKENS):
+    for first in range(start, len(tokens), CHUNK_TOKENS):
         if chunks:
             breathe()
-        chunks.append((first, _pack(tokens[first : min(first + CHUNK_TOKENS, count)])))
+        chunks.append((first, pack(to_json(tokens[first : first + CHUNK_TOKENS]))))
 
-    lengths = (len(prompt.tokens), len(prompt.text or ""))
-    pieces, text, preview = None, None, stored.preview
-    if lengths != stored.prompt:
-        asked = prompt.text or spell(_paced(prompt.tokens))
-        answered = "" if generation.outcome == "running" else generation.text
-        if answered is None:
-            answered = spell(_paced(tokens))
-        pieces = _pack(prompt.tokens)
-        text = GAP.join(fold(part) for part in (asked, answered) if part)
-        preview = _preview(asked)
-
-    summary = _summarise(generation, count, preview)
-    times = (generation.start_ns, generation.end_ns)
-    size = sum(len(data) for _, data in chunks) + len(pieces or b"") + 2 * len(text or "")
     return Entry(
-        summary=summary,
-        summary_json=msgspec.json.encode(summary),
-        time_ns=next((time for time in times if time and 0 < time <= _LATEST_NS), None),
-        head=head,
-        prompt=pieces,
-        text=text,
+        summary=summarise(generation, preview),
+        follows=bool(stored.head),
+        quotes_another=bool(prompt.divergence and prompt.divergence.previous_text),
+        # The first token brings a column with it, and columns are written along with the head.
+        head=None if head == stored.head and stored.tokens else pack(head),
+        layout=None if layout is stored.layout else layout,
         chunks=chunks,
-        size=size + len(head) + 500,
+        stale_from=start if start < len(stored.tokens) else None,
         progress=Progress(
-            token_count=count, prompt=lengths, preview=preview, head=head, size=stored.size + size
+            head=head,
+            prompt=prompt,
+            layout=layout,
+            parts_size=stored.parts_size if layout is stored.layout else _parts_size(layout),
+            preview=preview,
+            tokens=tokens,
+            chunks=stored.chunks[:kept] + tuple((first, len(data)) for first, data in chunks),
         ),
     )
 
 
-def decode(db: sqlite3.Connection, seq: int, start: int = 0, prompt: bool = True) -> Generation:
-    """The generation in row `seq`, with its tokens from position `start` on."""
-    head = db.execute("SELECT data FROM heads WHERE seq = ?", [seq]).fetchone()
-    # Not strict: a Python caller may have passed 40.0 for a setting that is an integer.
-    generation = from_json(_inflate(head), strict=False)
-    if prompt:
-        pieces = db.execute("SELECT data FROM prompts WHERE seq = ?", [seq]).fetchone()
-        generation.prompt.tokens = Pieces.of(_PIECES.decode(_inflate(pieces)))
-    chunks = db.execute(
-        "SELECT data, first FROM chunks WHERE seq = ?1 AND first >="
-        " (SELECT max(first) FROM chunks WHERE seq = ?1 AND first <= ?2) ORDER BY first",
-        [seq, min(max(start, 0), _LATEST_NS)],
-    )
-    for chunk in chunks.fetchall():
-        generation.tokens += _TOKENS.decode(_inflate(chunk))[max(start - chunk[1], 0) :]
-    return generation
+def encode_head(generation: Generation) -> bytes:
+    """All but what the chunks and the parts hold."""
+    prompt = generation.prompt
+    bare = replace(prompt, tokens=NO_PIECES, text=None if prompt.text else prompt.text)
+    return to_json(replace(generation, tokens=[], prompt=bare))
 
 
-def decode_summary(seq: int, data: bytes) -> Summary:
-    return replace(_SUMMARY.decode(data), seq=seq)
+def _chunks_to_keep(generation: Generation, stored: Progress) -> tuple[int, int]:
+    """How many of the stored chunks stay, and how many tokens those hold."""
+    tokens, count = generation.tokens, len(stored.tokens)
+    bounds = [first for first, _ in stored.chunks] + [count]
+    kept = len(stored.chunks)
+    if kept and len(tokens) > count and count - bounds[-2] < _FEWEST_CHUNK_TOKENS:
+        kept -= 1
+    if generation.outcome != "running":
+        # Over HTTP, the server's final counts settle the n_past of tokens that are stored.
+        for at in range(kept):
+            if tokens[bounds[at] : bounds[at + 1]] != stored.tokens[bounds[at] : bounds[at + 1]]:
+                return at, bounds[at]
+    return kept, bounds[kept]
 
 
-_PIECES = msgspec.json.Decoder(tuple[Piece, ...])
-_TOKENS = msgspec.json.Decoder(list[Token])
-_SUMMARY = msgspec.json.Decoder(Summary)
+def _parts_size(layout: Layout[Part]) -> int:
+    # Text is there twice: as it came, and folded.
+    return sum(2 * len(part.spelled) + 8 * len(part.pieces or ()) for part in layout.all())
 
 
-def _pack(value: object) -> bytes:
-    return zlib.compress(to_json(value), level=1)
-
-
-def _inflate(row: Sequence[object] | None) -> bytes:
-    if row is None or not isinstance(row[0], bytes):
-        raise zlib.error("a part of a generation is missing")
-    return zlib.decompress(row[0])
-
-
-def _paced(pieces: Sequence[Piece]) -> Iterator[Piece]:
-    for start in range(0, len(pieces), 512):
+def _paced(tokens: list[Token]) -> Iterator[Token]:
+    for start in range(0, len(tokens), 512):
         if start:
             breathe()
-        yield from pieces[start : start + 512]
+        yield from tokens[start : start + 512]
 
 
-def _summarise(generation: Generation, count: int, preview: str | None) -> Summary:
-    speed = generation.tokens_per_second
-    if speed is None and count > 1:  # Timings are worked out only at the end.
-        first, last = generation.tokens[0].time_ns, generation.tokens[count - 1].time_ns
-        speed = (count - 1) * 1e9 / (last - first) if first and last and last > first else None
-    return Summary(
-        id=generation.id,
-        trace_id=generation.trace_id,
-        capture=generation.capture,
-        model=generation.model,
-        outcome=generation.outcome,
-        finish_reason=generation.finish_reason,
-        start_ns=generation.start_ns,
-        end_ns=generation.end_ns,
-        preview=preview,
-        prompt_count=generation.prompt.count,
-        token_count=count,
-        tokens_per_second=speed and round(speed, 2),
-        findings=tuple(dict.fromkeys(finding.code for finding in generation.findings)),
-        redacted=generation.redacted,
-    )
-
-
-def _preview(prompt: str) -> str | None:
+def _preview(parts: list[Part]) -> str | None:
     """Chats all begin with the same system prompt, so their last question tells them apart."""
-    prompt = last_question(prompt) or prompt
-    words = " ".join(prompt.lstrip()[: 4 * PREVIEW_CHARACTERS].split())
+    text = _last_question(parts) or _text(parts[:2])
+    words = " ".join(text.lstrip()[: 4 * PREVIEW_CHARACTERS].split())
     return (words[: PREVIEW_CHARACTERS - 1] + "…" if words[PREVIEW_CHARACTERS:] else words) or None
+
+
+def _last_question(parts: list[Part]) -> str | None:
+    """From the end, in growing steps: the question is seldom far from there."""
+    count = 4
+    while not (question := last_question(_text(parts[-count:]))) and count < len(parts):
+        breathe()
+        count *= 8
+    return question
+
+
+def _text(parts: list[Part]) -> str:
+    return b"".join(part.spelled for part in parts).decode(errors="backslashreplace")

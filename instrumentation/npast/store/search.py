@@ -1,77 +1,145 @@
-"""Substring search in any script, on SQLite's trigram index.
+"""Find the generations that hold some text, in any script.
 
-The index only proposes candidates, and the stored text decides. It is kept in shards which are
-dropped whole, because deleting from a full-text index makes it larger until its next full merge.
+Sieves rule most parts out, and the folded text of the others decides. A part that many turns
+share is looked at once.
 """
 
 import sqlite3
-import unicodedata
 from collections.abc import Sequence
 
-from npast.store.database import insert, number
+from npast.record import Generation
+from npast.store import format1
+from npast.store.database import bindable, listed
+from npast.store.loading import load, load_tokens
+from npast.store.parts import join_pieces
+from npast.store.sharing import parse_layout, read_layout, read_parts
+from npast.store.summary import Match, Summary
+from npast.store.text import OVERLAP, excerpt, fold, readable, trigram_hashes
 
-# Never part of folded text. It parts the prompt from the answer, and spaces out letters.
-GAP = "\x1f"
-_SHARDS = 16
-_QUERY_TRIGRAMS = 12
+# With more parts than this, a term is so common that a page fills sooner from the newest on.
+COMMON_PARTS = 5000
+_SIEVE_TESTS = 12
+# Shorter terms are words more often than ids.
+_SHORTEST_ID = 6
+# SQLite cannot take a bit from a blob, but it can look for a byte among those that have the bit.
+_HAVING_BIT = [bytes(byte for byte in range(256) if byte >> bit & 1).hex() for bit in range(8)]
 
 
-def fold(text: str) -> str:
-    """One form for every case, composition and line end. SQLite would stop at a NUL."""
-    text = unicodedata.normalize("NFC", text.casefold()).replace("\r\n", "\n")
-    return text.replace("\0", "␀").replace(GAP, "␟")
+class Search:
+    """One term, in one snapshot. `condition` narrows the rows `g` down, and `holds` decides."""
+
+    def __init__(self, db: sqlite3.Connection, term: str) -> None:
+        self._db = db
+        self._name = str(bindable(term)).strip()
+        self._term = fold(self._name)
+        # A longer term may lie across parts. Its two ends each lie within one.
+        self._start = _Probe(db, self._term[:OVERLAP])
+        self._end = _Probe(db, self._term[-OVERLAP:]) if self._term[OVERLAP:] else None
+        self._named = self._find_named()
+
+    def condition(self) -> tuple[str, dict[str, object]]:
+        rare = next((probe for probe in (self._start, self._end) if probe and probe.rare), None)
+        if rare is None:
+            return "1", {}
+        sql = """g.seq IN (
+            SELECT seq FROM uses WHERE part IN (SELECT value FROM json_each(:parts))
+            UNION ALL SELECT value FROM json_each(:named)
+            UNION ALL SELECT seq FROM generations WHERE writer IS NOT NULL
+            UNION ALL SELECT seq FROM generations WHERE format = 1)"""
+        return sql, {"parts": listed(rare.found), "named": listed(self._named)}
+
+    def holds(self, seq: int) -> bool:
+        if seq in self._named:
+            return True
+        query = "SELECT writer, parts FROM generations LEFT JOIN layouts USING (seq) WHERE seq = ?"
+        writer, parts = self._db.execute(query, [seq]).fetchone()
+        if parts is None:
+            texts = format1.texts(self._db, seq)
+        else:
+            ids, texts = parse_layout(parts).all(), []
+            if self._start.first_in(ids) is not None:
+                if self._end is None:
+                    return True
+                if self._end.first_in(ids) is not None:
+                    generation = load(self._db, seq)
+                    texts = [generation.prompt_text, generation.answer_text]
+        if writer is not None:  # An answer gets its parts when it is over.
+            tokens = load_tokens(self._db, seq)
+            texts.append(Generation(capture="log", tokens=tokens).answer_text)
+        return any(self._term in fold(text) for text in texts)
+
+    def match(self, summary: Summary) -> Match | None:
+        """Where a generation that `holds` the term has it. The answer counts first, since the
+        turns of a conversation have much the same prompt."""
+        if summary.seq in self._named:
+            return Match("id", "", self._named[summary.seq], "")
+        for where, text in zip(("answer", "prompt"), self._surroundings(summary), strict=True):
+            if found := excerpt(text, self._term):
+                return Match("answer" if where == "answer" else "prompt", *found)
+        return None
+
+    def _surroundings(self, summary: Summary) -> tuple[str, str]:
+        """Enough of the answer and of the prompt to show the term."""
+        query = "SELECT writer IS NULL AND format > 1 FROM generations WHERE seq = ?"
+        if self._end or not self._db.execute(query, [summary.seq]).fetchone()[0]:
+            generation = load(self._db, summary.seq)
+            return generation.answer_text, generation.prompt_text
+        layout = read_layout(self._db, summary.seq)
+        prompt = self._around(layout.text, False) or self._around(layout.pieces, True)
+        return self._around(layout.answer, False), prompt
+
+    def _around(self, ids: list[int], are_pieces: bool) -> str:
+        if (at := self._start.first_in(ids)) is None:
+            return ""
+        parts = read_parts(self._db, ids[max(at - 1, 0) : at + 2])
+        return readable(b"".join(join_pieces(parts).parts() if are_pieces else parts))
+
+    def _find_named(self) -> dict[int, str]:
+        """Rows by their id or trace id, or the start of one."""
+        named: dict[int, str] = {}
+        after = "|| char(1114111)" if self._name[_SHORTEST_ID - 1 :] else ""
+        for column in ("trace_id", "id"):
+            query = (
+                f"SELECT seq, {column} FROM generations WHERE {column} BETWEEN ?1 AND ?1 {after}"
+            )
+            for name in {self._name, self._name.lower()}:
+                named.update(self._db.execute(query, [name]))
+        return named
 
 
-def index(db: sqlite3.Connection, texts: Sequence[tuple[int, str]], store_bytes: int) -> None:
-    """Add folded texts, each with its generation's `seq`."""
-    if not texts:
-        return
-    newest = db.execute("SELECT * FROM shards ORDER BY id DESC LIMIT 1").fetchone()
-    shard, last_seq, size = newest or (0, 0, 0)
-    # An empty shard takes five pages, so a tiny store has fewer.
-    if not newest or size > max(store_bytes // _SHARDS, 100_000) // 2:
-        shard, last_seq, size = shard + 1, 0, 0
-        db.execute(
-            f"CREATE VIRTUAL TABLE shard_{shard} USING fts5(text, content='', columnsize=0,"
-            " detail=none, tokenize='trigram case_sensitive 1')"
+class _Probe:
+    """The parts whose text holds a short term. If it is `rare`, `found` has them all."""
+
+    def __init__(self, db: sqlite3.Connection, term: str) -> None:
+        self._db, self._term = db, term
+        query = (
+            "SELECT part FROM sieves CROSS JOIN part_texts USING (part)"
+            f" WHERE {_sieve_tests(term)} AND instr(text, ?) ORDER BY sieves.part DESC LIMIT ?"
         )
-    # Spaced out, each letter and each pair of letters is a trigram too: "|a|" and "a|b".
-    rows = [(seq, text + text.replace("", GAP)) for seq, text in sorted(texts)]
-    insert(db, f"shard_{shard} (rowid, text)", rows)
-    size += sum(len(text) for _, text in texts)
-    insert(db, "shards", [(shard, max(last_seq, rows[-1][0]), size)])
+        self.found = {part for (part,) in db.execute(query, [term, COMMON_PARTS])}
+        self.rare = len(self.found) < COMMON_PARTS
+        self._scanned_from = 0 if self.rare else min(self.found)
+        self._checked: set[int] = set()
+
+    def first_in(self, ids: Sequence[int]) -> int | None:
+        if unknown := {id for id in ids if id < self._scanned_from} - self._checked:
+            query = (
+                "SELECT part FROM part_texts"
+                " WHERE part IN (SELECT value FROM json_each(?)) AND instr(text, ?)"
+            )
+            self.found.update(
+                part for (part,) in self._db.execute(query, [listed(unknown), self._term])
+            )
+            self._checked |= unknown
+        return next((at for at, id in enumerate(ids) if id in self.found), None)
 
 
-def drop_spent_shards(db: sqlite3.Connection) -> None:
-    """Drop those whose generations have all been evicted."""
-    oldest = number(db, "SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT 1")
-    spent = db.execute("SELECT id FROM shards WHERE last_seq < ?1 OR NOT ?1", [oldest]).fetchall()
-    for (shard,) in spent:
-        db.execute(f"DROP TABLE shard_{shard:d}")
-        db.execute("DELETE FROM shards WHERE id = ?", [shard])
-
-
-def condition(db: sqlite3.Connection, term: str) -> tuple[str, dict[str, str]]:
-    """SQL, with its values, that holds for the generations `g` whose text contains `term`."""
-    term = fold(term.encode(errors="backslashreplace").decode())
-    candidates = [
-        f"SELECT rowid FROM shard_{shard:d}(:trigrams)"
-        for (shard,) in db.execute("SELECT id FROM shards")
+def _sieve_tests(term: str) -> str:
+    """Made only of numbers, so nothing of the term becomes SQL."""
+    # Sorted by hash, they are a fair sample of the term.
+    hashes = sorted(set(trigram_hashes(term).tolist()))[:_SIEVE_TESTS]
+    tests = [
+        f"instr(x'{_HAVING_BIT[hash % 8]}', substr(bits, {hash // 8} % length(bits) + 1, 1))"
+        for hash in hashes
     ]
-    # Running generations are indexed when they end.
-    candidates.append("SELECT seq FROM generations INDEXED BY by_writer WHERE writer IS NOT NULL")
-    sql = (
-        f"g.seq IN ({' UNION ALL '.join(candidates)})"
-        " AND instr((SELECT text FROM texts WHERE seq = g.seq), :term)"
-    )
-    return sql, {"term": term, "trigrams": _match(term)}
-
-
-def _match(term: str) -> str:
-    if len(term) < 3:
-        trigrams = [GAP.join(term) if len(term) == 2 else GAP + term + GAP]
-    else:
-        starts = range(len(term) - 2)
-        step = -(-len(starts) // _QUERY_TRIGRAMS)
-        trigrams = [term[start : start + 3] for start in {*starts[::step], starts[-1]}]
-    return " AND ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams)
+    return " AND ".join(tests) or "1"

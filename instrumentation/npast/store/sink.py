@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,9 @@ from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
 from npast.store.database import StoreError
+from npast.store.lease import is_being_erased
+from npast.store.parts import Cutter
+from npast.store.retention import Retention
 from npast.store.rows import Entry, Progress, encode
 from npast.store.writer import Writer
 
@@ -24,22 +28,29 @@ T = TypeVar("T")
 QUEUE_TOKENS = 200_000
 LOCK_WARNING_SECONDS = 2.0
 LOCK_PATIENCE_SECONDS = 30.0
+# A commit costs as much as a few hundred tokens do. With the recorder's tick on top of this,
+# a running generation is still in the file within a second.
+LIVE_SECONDS = 0.5
 _GATHER_SECONDS = 0.1
 _RECOVERY_SECONDS = 5.0
 _BATCH_ENTRIES = 512
+_MODELS = 4
 
 
 class StoreSink(Sink):
-    """Running generations are written as they grow, and once more, compactly, when they end."""
+    """Running generations are written as they grow, so that little is left to do at their end."""
 
     name = "store"
 
-    def __init__(self, path: Path, max_mb: int, lossless: bool = False) -> None:
+    def __init__(
+        self, path: Path, max_mb: int, lossless: bool = False, keep_seconds: float | None = None
+    ) -> None:
         self._path = Path(path).expanduser().resolve()
         self._max_mb = max_mb
         self._lossless = lossless
+        self._keep_seconds = keep_seconds
         self._writer = Writer(self._path, max_mb * 1_000_000)
-        # An item is a finished generation, or `None` to say that the running ones have grown.
+        # An item is a finished generation, or `None` to say that there is other work.
         self._worker: Worker[Generation | None] = Worker(
             self.name, self._handle, QUEUE_TOKENS, lossless
         )
@@ -48,11 +59,17 @@ class StoreSink(Sink):
 
     def _reset(self) -> None:
         self._live: dict[str, Generation] = {}  # Until its end is written or dropped.
-        self._stored: dict[str, Progress] = {}
+        self._stored: dict[str, Progress] = {}  # Those that have a row, or are about to.
+        self._cutter_for = lru_cache(_MODELS)(lambda model: Cutter())
+        self._claiming = threading.Lock()
         self._nudged = False
+        self._nudged_at = -math.inf
         self._closing = threading.Event()
         self._locked_since: float | None = None
         self._recovered_at = -math.inf
+        self._retention: Retention | None = None
+        if self._keep_seconds:
+            self._retention = Retention(self._keep_seconds, self._wake, self._closing)
 
     def after_fork(self) -> None:
         self._writer.lease.disown()
@@ -65,19 +82,26 @@ class StoreSink(Sink):
     def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
         if generation.outcome == "running":
             self._live[generation.id] = generation
-            if not self._nudged:
-                self._nudged = True
-                self._worker.put(None, weight=0)
+            if time.monotonic() > self._nudged_at + LIVE_SECONDS:
+                self._nudge()
 
     def finish(self, generation: Generation) -> None:
-        if not self._worker.put(generation, weight(generation)):
+        if self._worker.put(generation, weight(generation)):
+            return
+        with self._claiming:
+            # A row without its end would pass for interrupted. These few are in memory already,
+            # and a worker that is stuck claims no more, so the queue stays bounded.
+            if generation.id in self._stored and self._worker.insist(generation, 0):
+                return
             self._live.pop(generation.id, None)
-            health.drop(self.name, "generations")
-            if self._locked_since is None:
-                health.warn_once("store:slow", f"the store {self._path} cannot keep up. {_LOSS}")
+        health.drop(self.name, "generations")
+        if self._locked_since is None:
+            health.warn_once("store:slow", f"the store {self._path} cannot keep up. {_LOSS}")
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until all that was passed so far is written or counted as dropped."""
+        if self._live:
+            self._nudge()
         return self._worker.flush(timeout)
 
     def close(self, timeout: float | None) -> None:
@@ -88,18 +112,34 @@ class StoreSink(Sink):
             health.drop(self.name, "generations", self._worker.pending)
             health.warn_once("store:slow", f"the store {self._path} did not answer in time.")
 
+    def _nudge(self) -> None:
+        """Have the running generations written."""
+        self._nudged_at = time.monotonic()
+        if not self._nudged:
+            self._nudged = True
+            self._worker.insist(None, 0)
+
+    def _wake(self) -> None:
+        if self._path.exists():  # An idle server makes no store.
+            self._worker.insist(None, 0)
+
     def _handle(self, items: list[Generation | None]) -> None:
-        self._nudged = False
+        nudged, self._nudged = self._nudged, False
         # Reversed and back, so that of two with one id the first is kept.
         ended = [item for item in items if item is not None]
-        finished = dict.fromkeys(item.id for item in ended) | {g.id: g for g in reversed(ended)}
+        finished = {g.id: g for g in ended} | {g.id: g for g in reversed(ended)}
         unwritten = set(finished)
+        busy = False
         try:
             if self._patiently(self._writer.open):
-                self._stored.clear()
-            for batch in self._batches(self._entries(finished)):
+                self._stored = dict.fromkeys(self._stored, Progress())
+            for batch in self._batches(self._entries(finished, nudged)):
                 self._write(batch)
                 unwritten.difference_update(entry.summary.id for entry in batch)
+            for id in unwritten.intersection(self._stored):
+                self._patiently(partial(self._writer.discard, id))
+            if busy := self._keep_house():
+                self._worker.insist(None, 0)
         except StoreError as error:
             health.warn_once(f"store:{error.fault}", f"{error} {_LOSS}")
         finally:
@@ -107,30 +147,42 @@ class StoreSink(Sink):
                 health.drop(self.name, "generations", len(unwritten))
             for id in finished:
                 self._live.pop(id, None)
-            self._stored = {id: done for id, done in self._stored.items() if id in self._live}
-        if not self._lossless:
-            self._closing.wait(_GATHER_SECONDS)  # One commit for many costs far less.
+                self._stored.pop(id, None)
+        # One commit for many costs far less, and housekeeping must leave the engine its cores.
+        if (ended or busy) and not self._lossless:
+            self._closing.wait(_GATHER_SECONDS)
 
-    def _entries(self, finished: dict[str, Generation | None]) -> Iterator[Entry]:
-        for id, generation in (self._live | finished).items():
-            if generation and (entry := self._encode(generation, ended=id in finished)):
+    def _keep_house(self) -> bool:
+        """A moment's trimming or converting. True if there is more to do."""
+        if self._retention and self._retention.due:
+            self._patiently(partial(self._writer.trim, self._retention))
+            if self._retention.due:
+                return True
+        return not self._closing.is_set() and self._patiently(self._writer.convert_some)
+
+    def _entries(self, finished: dict[str, Generation], nudged: bool) -> Iterator[Entry]:
+        with self._claiming:
+            # All that have no row get one now, so that rows are in the order of arrival.
+            due = {id: g for id, g in self._live.copy().items() if nudged or id not in self._stored}
+            self._stored = dict.fromkeys(due, Progress()) | self._stored
+        for id, generation in (due | finished).items():
+            if entry := self._encode(generation, ended=id in finished):
                 yield entry
         if time.monotonic() > self._recovered_at + _RECOVERY_SECONDS:
             self._recovered_at = time.monotonic()
             for orphan in self._patiently(lambda: self._writer.orphans(self._live | finished)):
-                yield encode(replace(orphan, outcome="interrupted"), Progress())
+                if entry := encode(replace(orphan, outcome="interrupted"), Progress(), Cutter()):
+                    yield entry
 
     def _encode(self, generation: Generation, ended: bool) -> Entry | None:
         """`None` if there is nothing to write. One bad record does not cost its batch."""
-        stored = Progress() if ended else self._stored.get(generation.id, Progress())
-        if not ended:
-            generation = replace(generation, outcome="running")
-        elif generation.outcome == "running":  # Imported, and nobody will ever finish it.
+        if ended and generation.outcome == "running":  # Imported, and nobody will ever finish it.
             generation = replace(generation, outcome="interrupted")
         with health.guard(self.name):
-            entry = encode(generation, stored)
-            if entry.progress.size <= self._writer.room_bytes // 2:
-                return None if entry.progress == stored else entry
+            stored = self._stored.get(generation.id, Progress())
+            entry = encode(generation, stored, self._cutter_for(generation.model))
+            if entry is None or entry.progress.size <= self._writer.room_bytes // 2:
+                return entry
             if ended:
                 health.warn_once(
                     "store:large",
@@ -164,9 +216,11 @@ class StoreSink(Sink):
             except StoreError as error:
                 if error.fault != "locked":
                     raise
+                hurried = self._closing.is_set() and not self._lossless
+                if not hurried and is_being_erased(self._path):
+                    self._locked_since = None
                 self._locked_since = self._locked_since or time.monotonic()
                 waited = time.monotonic() - self._locked_since
-                hurried = self._closing.is_set() and not self._lossless
                 if waited > (2 * LOCK_WARNING_SECONDS if hurried else LOCK_PATIENCE_SECONDS):
                     raise
                 if waited > LOCK_WARNING_SECONDS:

@@ -9,20 +9,25 @@ from pathlib import Path
 from weakref import WeakSet
 
 from npast.record import Generation
-from npast.store import search
+from npast.store import format1
+from npast.store.conversion import Conversion
 from npast.store.database import (
     PAGE_BYTES,
     StoreError,
     explained,
     format_of,
-    insert,
     number,
     open_for_writing,
 )
 from npast.store.lease import Lease, dead_writers, sweep
-from npast.store.rows import Entry, decode
+from npast.store.loading import load
+from npast.store.retention import Retention
+from npast.store.rows import Entry
+from npast.store.schema import MIGRATIONS
+from npast.store.tables import write_rows
 
 _WAIT_SECONDS = 0.25
+_LAST_SEQ = "SELECT seq FROM sqlite_sequence WHERE name = 'generations'"
 
 
 class Writer:
@@ -37,6 +42,7 @@ class Writer:
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._refusal: StoreError | None = None
+        self._conversion = Conversion()
         _writers.add(self)
 
     def open(self) -> bool:
@@ -45,18 +51,37 @@ class Writer:
         if replaced:
             self.disconnect()
             self._refusal = None
+            self._conversion = Conversion()
         with self._connection():
             return replaced
 
     def write(self, entries: Sequence[Entry]) -> None:
-        """All or nothing. An entry whose id is stored and not ours to finish is skipped."""
-        with self._connection() as db, db:
-            if any(entry.running for entry in entries):
-                self.lease.hold()
-            db.execute("BEGIN IMMEDIATE")
-            format_of(db, self.path)  # A newer npast may have upgraded it meanwhile.
-            self._insert(db, self._place(db, entries))
+        """All or nothing. An entry whose id is stored and not ours to finish is skipped, and so
+        is one whose row a user has deleted meanwhile."""
+        with self._transaction(any(entry.running for entry in entries)) as db:
+            write_rows(db, self._place(db, entries), self.lease.name)
             self._evict(db)
+
+    def discard(self, id: str) -> None:
+        """Take back a running generation whose end cannot be stored."""
+        with self._transaction() as db:
+            db.execute("DELETE FROM generations WHERE id = ? AND writer = ?", [id, self.lease.name])
+
+    def trim(self, retention: Retention) -> None:
+        with self._connection() as db:
+            db.execute("PRAGMA secure_delete = ON")
+        with self._transaction() as db:
+            retention.trim(db)
+
+    def convert_some(self) -> bool:
+        """Do a moment's work on what format 1 wrote. False once there is none left."""
+        if not self._conversion.done:
+            with self._connection() as db:
+                self._conversion.prepare(db, self.path, self.batch_bytes)
+            if not self._conversion.done:
+                with self._transaction() as db:
+                    self._conversion.write(db)
+        return not self._conversion.done
 
     def orphans(self, live: Container[str]) -> list[Generation]:
         """Generations that will never get their end: their process died, or it was dropped."""
@@ -66,7 +91,7 @@ class Writer:
             db.execute("BEGIN")
             rows = db.execute("SELECT seq, id, writer FROM generations WHERE writer IS NOT NULL")
             return [
-                decode(db, seq)
+                load(db, seq)
                 for seq, id, writer in rows.fetchall()
                 if writer in dead or (writer == self.lease.name and id not in live)
             ]
@@ -80,6 +105,16 @@ class Writer:
     def close(self) -> None:
         self.disconnect()
         self.lease.release()
+
+    @contextmanager
+    def _transaction(self, leased: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._connection() as db, db:
+            if leased:
+                self.lease.hold()
+            db.execute("BEGIN IMMEDIATE")
+            if number(db, "PRAGMA user_version") != len(MIGRATIONS):
+                format_of(db, self.path)  # A newer npast has upgraded it meanwhile.
+            yield db
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -114,55 +149,30 @@ class Writer:
         query = f"SELECT id, seq, writer FROM generations WHERE id IN ({marks})"
         found = db.execute(query, [entry.summary.id for entry in entries])
         stored = {id: (seq, writer) for id, seq, writer in found}
-        last = number(db, "SELECT seq FROM sqlite_sequence WHERE name = 'generations'")
+        last = 0
         placed = []
         for entry in entries:
-            if entry.summary.id not in stored:
-                last += 1
+            if entry.summary.id in stored:
+                seq, writer = stored[entry.summary.id]
+                if writer == self.lease.name or (writer and writer in dead_writers(db, self.path)):
+                    placed.append((seq, entry))
+                    if not entry.follows:
+                        db.execute("DELETE FROM generations WHERE seq = ?", [seq])
+            elif not entry.follows:
+                last = 1 + (last or number(db, _LAST_SEQ))
                 placed.append((last, entry))
-                continue
-            seq, writer = stored[entry.summary.id]
-            if writer == self.lease.name or (writer and writer in dead_writers(db, self.path)):
-                placed.append((seq, entry))
-                if not entry.running:
-                    db.execute("DELETE FROM generations WHERE seq = ?", [seq])
         return placed
-
-    def _insert(self, db: sqlite3.Connection, placed: list[tuple[int, Entry]]) -> None:
-        insert(db, "generations", [self._row(seq, entry) for seq, entry in placed])
-        insert(db, "heads", [(seq, entry.head) for seq, entry in placed])
-        insert(db, "prompts", [(seq, entry.prompt) for seq, entry in placed if entry.prompt])
-        insert(db, "chunks", [(seq, *chunk) for seq, entry in placed for chunk in entry.chunks])
-        codes = [(seq, code) for seq, entry in placed for code in entry.summary.findings]
-        insert(db, "findings", codes)
-        insert(db, "texts", [(seq, entry.text) for seq, entry in placed if entry.text])
-        final = [(seq, entry.text) for seq, entry in placed if entry.text and not entry.running]
-        search.index(db, final, self.room_bytes)
-
-    def _row(self, seq: int, entry: Entry) -> tuple[object, ...]:
-        summary = entry.summary
-        return (
-            seq,
-            summary.id,
-            summary.trace_id,
-            self.lease.name if entry.running else None,
-            entry.time_ns,
-            summary.model,
-            summary.outcome,
-            summary.token_count,
-            entry.summary_json,
-        )
 
     def _evict(self, db: sqlite3.Connection) -> None:
         """Runs before the commit, so the file never holds more than its size."""
         room = self.room_bytes // PAGE_BYTES
         if number(db, "PRAGMA page_count") <= room:
             return
-        # The index keeps new text in memory until a savepoint or the commit.
-        db.execute("SAVEPOINT measured")
         used = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
         # A little more than needed, so that the next writes find free pages.
         while number(db, used) > room - min(room // 32, 256):
+            if format1.drop_a_shard(db):
+                continue
             count = number(db, "SELECT max(seq) FROM generations") - number(
                 db, "SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT 1"
             )
@@ -171,7 +181,6 @@ class Writer:
                 " (SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT ?)",
                 [1 + count // 256],
             ).rowcount
-            search.drop_spent_shards(db)
             if not deleted:
                 break
         if (excess := number(db, "PRAGMA page_count") - room) > 0:

@@ -1,0 +1,92 @@
+"""Choose rows and put them in order."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal, TypedDict
+
+from msgspec.structs import replace
+
+from npast.store.database import bindable, number
+from npast.store.loading import load
+from npast.store.search import Search
+from npast.store.summary import Summary, decode_summary, summarise
+
+Order = Literal["newest", "duration", "first_token"]
+
+_DEAD = "g.writer IN (SELECT value FROM json_each(:dead))"
+OUTCOME = f"iif({_DEAD}, 'interrupted', g.outcome)"
+_OUTCOMES = {
+    "running": f"g.outcome = 'running' AND NOT {_DEAD}",
+    "interrupted": f"g.outcome IN ('interrupted', 'running') AND (g.writer IS NULL OR {_DEAD})",
+}
+_CONDITIONS = {
+    "model": "g.model = :model",
+    "conversation": "g.conversation = :conversation",
+    "finding": "g.seq IN (SELECT seq FROM findings WHERE code = :finding)",
+    "outcome": "g.outcome = :outcome",
+    "before": "g.seq < :before",
+    "after": "g.seq > :after",
+    "since_ns": "g.time_ns >= :since_ns",
+    "until_ns": "g.time_ns < :until_ns",
+}
+
+
+class Filters(TypedDict, total=False):
+    """`None` and "" choose all. A generation with no time is in no range of times."""
+
+    search: str | None
+    model: str | None
+    conversation: str | None
+    finding: str | None
+    outcome: str | None
+    before: int | None  # A `seq`.
+    after: int | None
+    since_ns: int | None
+    until_ns: int | None
+
+
+class Listing:
+    """The rows `g` that pass some filters, in one snapshot."""
+
+    def __init__(self, db: sqlite3.Connection, dead: list[str], filters: Filters) -> None:
+        self._db = db
+        given = {name: value for name, value in filters.items() if value not in (None, "")}
+        term = str(given.pop("search", "")).strip()
+        outcome = _OUTCOMES.get(filters.get("outcome") or "", _CONDITIONS["outcome"])
+        conditions = [outcome if name == "outcome" else _CONDITIONS[name] for name in given]
+        self.values = {name: bindable(value) for name, value in given.items()}
+        self.values["dead"] = json.dumps(dead)
+        self.search = Search(db, term) if term else None
+        if self.search:
+            condition, values = self.search.condition()
+            conditions.append(condition)
+            self.values |= values
+        self.where = " AND ".join(conditions) or "1"
+        self._unconverted = number(db, "SELECT 1 FROM generations WHERE format = 1 LIMIT 1")
+        worked_out = lru_cache(1)(lambda seq: summarise(load(db, seq, prompt=False), None))
+        db.create_function("worked_out", 2, lambda seq, name: getattr(worked_out(seq), name))
+
+    def column(self, name: str) -> str:
+        """SQL for a number that format 1 had no column for."""
+        if not self._unconverted:
+            return f"g.{name}"
+        return f"iif(g.format = 1, worked_out(g.seq, '{name}'), g.{name})"
+
+    def seqs(self) -> list[int]:
+        """Oldest first."""
+        query = f"SELECT seq FROM generations g WHERE {self.where} ORDER BY seq"
+        rows = self._db.execute(query, self.values).fetchall()
+        return [seq for (seq,) in rows if not self.search or self.search.holds(seq)]
+
+    def summaries(self, order: Order = "newest") -> Iterator[Summary]:
+        """The newest or the slowest first."""
+        key = "" if order == "newest" else f"{self.column(f'{order}_ms')} DESC, "
+        query = (
+            f"SELECT seq, summary, {OUTCOME} FROM generations g"
+            f" WHERE {self.where} ORDER BY {key}seq DESC"
+        )
+        for seq, data, outcome in self._db.execute(query, self.values):
+            if not self.search or self.search.holds(seq):
+                yield replace(decode_summary(seq, data), outcome=outcome)

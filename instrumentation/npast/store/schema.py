@@ -1,0 +1,72 @@
+"""The tables of each of the store's formats."""
+
+# Step N takes a store from format N to N + 1. A released step never changes: add another.
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        # `seq` is the order of arrival, since imported generations may have no time.
+        # `writer` names the lease of the process that is still adding to the row.
+        """CREATE TABLE generations (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, trace_id TEXT,
+            writer TEXT, time_ns INTEGER, model TEXT, outcome TEXT NOT NULL,
+            token_count INTEGER NOT NULL, summary BLOB NOT NULL)""",
+        "CREATE INDEX by_trace ON generations (trace_id) WHERE trace_id IS NOT NULL",
+        "CREATE INDEX by_writer ON generations (writer) WHERE writer IS NOT NULL",
+        "CREATE INDEX by_model ON generations (model)",
+        "CREATE INDEX by_outcome ON generations (outcome)",
+        "CREATE TABLE heads (seq INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+        "CREATE TABLE prompts (seq INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+        "CREATE TABLE chunks (seq INTEGER, first INTEGER, data BLOB, PRIMARY KEY (seq, first))",
+        "CREATE TABLE findings (seq INTEGER, code TEXT, PRIMARY KEY (seq, code)) WITHOUT ROWID",
+        "CREATE INDEX by_code ON findings (code)",
+        "CREATE TABLE texts (seq INTEGER PRIMARY KEY, text TEXT NOT NULL)",
+        "CREATE TABLE shards (id INTEGER PRIMARY KEY, last_seq INTEGER, size INTEGER)",
+        """CREATE TRIGGER forget AFTER DELETE ON generations BEGIN
+            DELETE FROM heads WHERE seq = old.seq;
+            DELETE FROM prompts WHERE seq = old.seq;
+            DELETE FROM chunks WHERE seq = old.seq;
+            DELETE FROM findings WHERE seq = old.seq;
+            DELETE FROM texts WHERE seq = old.seq;
+        END""",
+    ),
+    (
+        # This step moves no data, so it is quick. Rows keep `format` 1, and their place in
+        # `prompts` and `texts`, until a writer has converted them: see `format1.py`.
+        *(
+            f"ALTER TABLE generations ADD COLUMN {column}"
+            for column in (
+                "format INTEGER NOT NULL DEFAULT 1",
+                "stored_ns INTEGER",
+                "client TEXT",
+                "conversation TEXT",
+                "prompt_count INTEGER",
+                "cached INTEGER",
+                "duration_ms REAL",
+                "first_token_ms REAL",
+                "tokens_per_second REAL",
+                "quotes_another INTEGER",  # Its head has words of another request's prompt.
+            )
+        ),
+        "CREATE INDEX unconverted ON generations (seq) WHERE format = 1",
+        "CREATE INDEX by_time ON generations (time_ns)",
+        "CREATE INDEX by_duration ON generations (duration_ms)",
+        "CREATE INDEX by_first_token ON generations (first_token_ms)",
+        "CREATE INDEX by_conversation ON generations (conversation) WHERE conversation IS NOT NULL",
+        # A part is a stretch of a prompt or an answer. It goes with the last row that uses it.
+        "CREATE TABLE parts (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, data BLOB)",
+        "CREATE TABLE part_texts (part INTEGER PRIMARY KEY, text TEXT NOT NULL)",
+        "CREATE TABLE sieves (part INTEGER PRIMARY KEY, bits BLOB NOT NULL)",
+        "CREATE TABLE layouts (seq INTEGER PRIMARY KEY, parts TEXT NOT NULL)",
+        "CREATE TABLE uses (part INTEGER, seq INTEGER, PRIMARY KEY (part, seq)) WITHOUT ROWID",
+        """CREATE TRIGGER forget_layout AFTER DELETE ON generations BEGIN
+            DELETE FROM uses WHERE seq = old.seq AND part IN (
+                SELECT atom FROM json_tree((SELECT parts FROM layouts WHERE seq = old.seq)));
+            DELETE FROM layouts WHERE seq = old.seq;
+        END""",
+        """CREATE TRIGGER forget_part AFTER DELETE ON uses
+        WHEN NOT EXISTS (SELECT 1 FROM uses WHERE part = old.part) BEGIN
+            DELETE FROM parts WHERE id = old.part;
+            DELETE FROM part_texts WHERE part = old.part;
+            DELETE FROM sieves WHERE part = old.part;
+        END""",
+    ),
+]

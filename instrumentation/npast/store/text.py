@@ -1,0 +1,71 @@
+"""Text as search sees it: folded, and summed up in a sieve that rules most of it out.
+
+A sieve has a bit set for each three bytes in a row. Unlike a full-text index, it belongs to one
+part: it costs next to nothing to write, and leaves no trace when the part is deleted.
+"""
+
+import unicodedata
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A term of up to this many characters lies whole in the searched text of one part.
+OVERLAP = 64
+_BYTES_A_SIEVE_BYTE = 4
+_BEFORE, _AFTER = 30, 80
+
+
+def fold(text: str) -> str:
+    """One form for every case, composition and run of white space. SQLite would stop at a NUL."""
+    if text.isascii():
+        text = text.lower()
+    else:
+        # Turkish pairs I with ı and İ with i, so all four are one letter here.
+        text = unicodedata.normalize("NFC", text.casefold().replace("i\u0307", "i"))
+        text = text.replace("ı", "i")
+    return " ".join(text.split()).replace("\0", "␀")
+
+
+def readable(data: bytes) -> str:
+    """A part may begin or end inside a character."""
+    return data.decode(errors="ignore")
+
+
+def searched_text(previous: bytes, own: bytes) -> str:
+    """A part's folded text, after enough of the part before it to span the border."""
+    lead = 2 * OVERLAP
+    while lead < len(previous) and len(fold(readable(previous[-lead:]))) <= OVERLAP:
+        lead *= 2
+    return fold(readable(previous[-lead:] + own))
+
+
+def trigram_hashes(text: str) -> NDArray[np.uint32]:
+    data = np.frombuffer(text.encode(), np.uint8).astype(np.uint32)
+    trigrams = data[:-2] << 16 | data[1:-1] << 8 | data[2:]
+    return (trigrams * np.uint32(0x9E3779B1) >> 12).astype(np.uint32)
+
+
+def sieve(text: str) -> bytes:
+    hashes = trigram_hashes(text)
+    bits = np.zeros(8 * (1 + len(hashes) // _BYTES_A_SIEVE_BYTE), bool)
+    bits[hashes % len(bits)] = True
+    return np.packbits(bits, bitorder="little").tobytes()
+
+
+def excerpt(text: str, term: str) -> tuple[str, str, str] | None:
+    """What comes before a folded term, the term as `text` has it, and what comes after."""
+    if (at := fold(text).find(term)) < 0:
+        return None
+
+    def reach(folded: int) -> int:
+        return bisect_left(range(len(text)), folded, key=lambda end: len(fold(text[:end])))
+
+    start, end = reach(at + 1) - 1, reach(at + len(term))
+    before = "…" * (start > _BEFORE) + text[max(start - _BEFORE, 0) : start]
+    after = text[end : end + _AFTER] + "…" * (end + _AFTER < len(text))
+    return _one_line(before).lstrip(), _one_line(text[start:end]), _one_line(after).rstrip()
+
+
+def _one_line(text: str) -> str:
+    return " ".join(f"<{text}>".split())[1:-1]

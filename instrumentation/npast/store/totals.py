@@ -1,0 +1,85 @@
+"""Add up stored generations from their columns, without reading any of them."""
+
+import sqlite3
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from npast.store.listing import OUTCOME, Listing
+
+Grouping = Literal["model", "client", "day"]
+
+_GROUPS = {
+    None: "NULL",
+    "model": "g.model",
+    "client": "g.client",
+    "day": "date(g.time_ns / 1000000000, 'unixepoch', 'localtime')",
+}
+
+
+class Spread(Struct):
+    median: float
+    p95: float
+
+
+class Totals(Struct, kw_only=True, omit_defaults=True):
+    """Of one group. Each figure is over the generations that have it, and `None` if none has."""
+
+    group: str | None = None  # `None` for those with no model, client or time.
+    requests: int
+    outcomes: dict[str, int]
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_reuse: float | None = None  # The share of prompt tokens that came from the cache.
+    output_tokens: int
+    findings: dict[str, int]
+    first_token_ms: Spread | None = None
+    tokens_per_second: Spread | None = None
+
+
+def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> list[Totals]:
+    """In the order of the groups' names."""
+    db.execute(
+        f"""CREATE TEMP TABLE chosen AS SELECT seq, {_GROUPS[by]} AS name, {OUTCOME} AS outcome,
+            {listing.column("prompt_count")} AS prompt, {listing.column("cached")} AS cached,
+            token_count, {listing.column("first_token_ms")} AS waited,
+            {listing.column("tokens_per_second")} AS speed
+        FROM generations g WHERE {listing.where}""",
+        listing.values,
+    )
+    rows = db.execute(
+        """SELECT name, count(*), total(prompt), count(prompt), total(cached), count(cached),
+            total(cached) FILTER (WHERE prompt) / total(prompt) FILTER (WHERE cached IS NOT NULL),
+            sum(token_count), group_concat(waited), group_concat(speed)
+        FROM chosen GROUP BY name ORDER BY name IS NULL, name"""
+    )
+    groups = {
+        name: Totals(
+            group=name,
+            requests=count,
+            outcomes={},
+            prompt_tokens=int(prompt) if prompts else None,
+            cached_tokens=int(cached) if caches else None,
+            cache_reuse=reuse and round(reuse, 4),
+            output_tokens=output,
+            findings={},
+            first_token_ms=_spread(waits),
+            tokens_per_second=_spread(speeds),
+        )
+        for name, count, prompt, prompts, cached, caches, reuse, output, waits, speeds in rows
+    }
+    counted = "SELECT name, {0}, count(*) FROM {1} GROUP BY name, {0} ORDER BY 3 DESC, 2"
+    for name, outcome, count in db.execute(counted.format("outcome", "chosen")):
+        groups[name].outcomes[outcome] = count
+    with_findings = "chosen CROSS JOIN findings USING (seq)"
+    for name, code, count in db.execute(counted.format("code", with_findings)):
+        groups[name].findings[code] = count
+    return list(groups.values())
+
+
+def _spread(listed: str | None) -> Spread | None:
+    if not listed:
+        return None
+    median, p95 = np.percentile(np.array(listed.split(","), float), [50, 95]).tolist()
+    return Spread(round(median, 2), round(p95, 2))
