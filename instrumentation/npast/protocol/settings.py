@@ -17,7 +17,8 @@ _NUMBERS = {
 }
 # The names that llama-server reads, where they are not just ours. The first one given counts.
 _SERVER_NAMES = {
-    "max_tokens": ("n_predict", "max_completion_tokens", "max_tokens", "max_output_tokens")
+    "max_tokens": ("n_predict", "max_completion_tokens", "max_tokens", "max_output_tokens"),
+    "choices": ("n_cmpl", "n"),
 }
 # Other engines' names. Some clients send these to llama-server as well, which ignores them.
 _OTHER_NAMES = {
@@ -67,6 +68,8 @@ def read_settings(
     least = 1 if engine == "llama-cpp-python" else 0
     if settings.max_tokens is not None and settings.max_tokens < least:
         settings.max_tokens = None
+    if settings.choices is not None and settings.choices < 2:
+        settings.choices = None
     if settings.seed in _RANDOM_SEEDS:
         settings.seed = None
     for name in ("stream", "ignore_eos"):

@@ -38,6 +38,7 @@ class Settings(Struct, kw_only=True, omit_defaults=True):
     mirostat_eta: Safe[float | None] = None
     samplers: Safe[tuple[str, ...] | None] = None  # In order, by llama.cpp's names.
     seed: Safe[int | None] = None  # The one that was drawn, if none was asked for.
+    choices: Safe[int | None] = None  # How many answers the request asked for, if several.
     n_keep: Safe[int | None] = None
     n_discard: Safe[int | None] = None
     lora: Safe[tuple[str, ...] | None] = None  # "id:scale" of each adapter in use.

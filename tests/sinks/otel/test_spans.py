@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry
 from npast.assembly import build_recorder
 from npast.pipeline import health
 from npast.pipeline.options import Options
+from npast.protocol.settings import read_settings
 from npast.record import (
     Alternative,
     Divergence,
@@ -244,3 +245,18 @@ def test_the_resource_follows_the_standard_variables(send, otlp, monkeypatch):
     monkeypatch.setenv("OTEL_SERVICE_NAME", "writer")
     send(make_generation())
     assert otlp.spans[0].resource["service.name"] == "writer"
+
+
+def test_a_request_for_several_answers_has_their_count(send, otlp):
+    several, one = make_generation(), make_generation()
+    read_settings({"n": 1}, one.settings, "llama-server")
+    read_settings({"n": 3}, several.settings, "llama-server")
+    send(several, one)
+    assert [span.attributes.get("gen_ai.request.choice.count") for span in otlp.spans] == [3, None]
+
+
+def test_a_requests_lists_are_cut_to_what_a_trace_store_takes(send, otlp):
+    texts = ("x" * 1000,) * 256
+    send(make_generation(settings=Settings(stop=texts, dry_sequence_breakers=texts)))
+    for key in ("gen_ai.request.stop_sequences", "npast.request.dry_sequence_breakers"):
+        assert otlp.spans[0].attributes[key] == ["x" * 100] * 64
