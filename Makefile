@@ -2,10 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
 NATIVE := setup.py $(wildcard instrumentation/npast/native/*.[ch])
+TOOLS := $(or $(NPAST_TEST_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/npast-dev)
+CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name; done))
 
-.PHONY: demo setup test lint bench dashboards pin
+.PHONY: demo setup test quick lint bench dashboards pin
 
-demo: .venv/.llama
+# The engine is the first of: one that is here already, conda-forge's build, and a compile.
+demo: export PATH := $(PATH):$(CURDIR)/$(BIN)
+demo: .venv/.demo
+	@command -v llama-server >/dev/null || $(BIN)/pip show --quiet llama-cpp-python 2>/dev/null \
+		|| $(if $(CONDA),$(MAKE) $(BIN)/llama-server ||) $(MAKE) .venv/.llama
 	$(BIN)/npast demo $(ARGS)
 
 setup: .venv/.dev
@@ -13,6 +19,9 @@ setup: .venv/.dev
 
 test: setup
 	$(BIN)/pytest $(ARGS)
+
+quick: .venv/.quick
+	$(BIN)/python -m pytest -q -p tests.support.quick $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -23,7 +32,7 @@ lint: .venv/.dev
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
 
-dashboards: .venv/.dev
+dashboards: .venv/.quick
 	$(BIN)/python -m dashboards
 
 # Record the versions in .venv as the ones that every set-up gets.
@@ -34,11 +43,25 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("npast needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/.llama: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/pip
-	@echo "Installing into .venv. The first time, llama-cpp-python compiles for 5 to 15 minutes."
-	$(INSTALL) --editable '.[llama]'
+.venv/.demo: pyproject.toml constraints.txt $(NATIVE) | $(BIN)/pip
+	$(INSTALL) --editable '.[demo]'
 	@touch $@
 
-.venv/.dev: .venv/.llama
-	$(INSTALL) --quiet --editable '.[llama,dev]'
+$(BIN)/llama-server:
+	@echo "There is no llama-server on the PATH, so this gets conda-forge's."
+	$(CONDA) create --yes --prefix $(CURDIR)/.venv/engine --override-channels -c conda-forge 'llama.cpp=*=cpu*'
+	ln -sf ../engine/bin/llama-server $@
+
+# With a cache of its own, so that no other project gets this trimmed build from pip's.
+.venv/.llama: .venv/.demo
+	@echo "Installing llama-cpp-python. The first time, it compiles for a few minutes."
+	CMAKE_ARGS="-DCMAKE_PROJECT_INCLUDE='$(CURDIR)/docker/engine.cmake' $(CMAKE_ARGS)" \
+		$(INSTALL) --cache-dir '$(TOOLS)/pip' --editable '.[llama]'
+	@touch $@
+
+.venv/.quick: .venv/.demo
+	$(INSTALL) --quiet --editable '.[demo,dev]'
+	@touch $@
+
+.venv/.dev: .venv/.llama .venv/.quick
 	@touch $@
