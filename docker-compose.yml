@@ -85,7 +85,7 @@ services:
 
   prometheus:
     <<: *service
-    image: prom/prometheus:v2.42.0
+    image: prom/prometheus:v3.16.0
     command:
       - --config.file=/config/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
@@ -101,7 +101,7 @@ services:
 
   alertmanager:
     <<: *service
-    image: prom/alertmanager:v0.25.0
+    image: prom/alertmanager:v0.35.0
     command:
       - --config.file=/config/alertmanager.yml
       - --storage.path=/alertmanager

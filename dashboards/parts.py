@@ -102,12 +102,12 @@ def percentiles(title: str, description: str, histogram: str, unit: str = "s") -
     """Buckets are summed before the quantile is taken, so replicas combine rightly."""
     model = "gen_ai_request_model" if histogram.startswith("gen_ai") else "model"
     buckets = rate(f"{histogram}_bucket", f"{model}, le")
-    queries = (
-        query(f"histogram_quantile({rank / 100}, {buckets})", f"p{rank} {{{{{model}}}}}").exemplar(
-            rank == 95
-        )
+    queries = [
+        query(f"histogram_quantile({rank / 100}, {buckets})", f"p{rank} {{{{{model}}}}}")
         for rank in (50, 95, 99)
-    )
+    ]
+    # Of a panel's queries on one metric, Grafana fetches exemplars only for the first.
+    queries[0].exemplar(True)
     return lines(
         title, f"{description} Each dot is a request, and opens its trace.", unit, *queries
     )

@@ -46,7 +46,7 @@ def build() -> dashboard.Dashboard:
             "The model's own probability of each chosen token.",
             12,
             query(rate(f"{PROBABILITY}_bucket", "le"), "{{le}}").format(PromQueryFormat.HEATMAP),
-        ),
+        ).calculate(False),  # The series are buckets already.
         lines(
             "Mean probability, and unlikely tokens",
             "A mean near 100% suggests loops. Many unlikely tokens suggest too hot a sampler.",

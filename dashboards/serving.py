@@ -27,8 +27,15 @@ NEW_PROMPT_TOKENS = (
 
 
 def _speed(by: str) -> str:
-    name = "npast_token_interval_seconds"
-    return f"{rate(f'{name}_count', by)} / ({rate(f'{name}_sum', by)} > 0)"
+    """Behind `npast proxy`, an answer that is not streamed has a speed but no measured gaps."""
+
+    def inverse_mean(name: str, by: str) -> str:
+        return f"{rate(f'{name}_count', by)} / ({rate(f'{name}_sum', by)} > 0)"
+
+    label = "gen_ai_request_model"
+    whole = inverse_mean("gen_ai_server_time_per_output_token_seconds", by.replace("model", label))
+    relabelled = f'sum by ({by}) (label_replace({whole}, "model", "$1", "{label}", "(.*)"))'
+    return f"{inverse_mean('npast_token_interval_seconds', by)} or {relabelled}"
 
 
 def _alerts() -> table.Panel:
@@ -176,14 +183,14 @@ def _gpu() -> list:
     return [
         lines(
             title,
-            "From NVML.",
+            "From NVML, so only for NVIDIA cards. Some have no such reading, as with MIG.",
             unit,
             *(
                 query(f"npast_gpu_{name}{{{INSTANCE}}}", GPU + " total" * ("total" in name))
                 for name in names
             ),
             width=6,
-        ).no_value("No NVIDIA GPU")
+        ).no_value("No reading")
         for title, unit, names in panels
     ]
 

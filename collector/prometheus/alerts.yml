@@ -9,6 +9,14 @@ groups:
         expr: |
           sum by (instance, model) (rate(npast_token_interval_seconds_count[2m]))
           / (sum by (instance, model) (rate(npast_token_interval_seconds_sum[2m])) > 0)
+          # Behind `npast proxy`, an answer that is not streamed has a speed but no measured gaps.
+          or
+          sum by (instance, model) (label_replace(
+            rate(gen_ai_server_time_per_output_token_seconds_count[2m]), "model", "$1", "gen_ai_request_model", "(.*)"
+          ))
+          / (sum by (instance, model) (label_replace(
+            rate(gen_ai_server_time_per_output_token_seconds_sum[2m]), "model", "$1", "gen_ai_request_model", "(.*)"
+          )) > 0)
       # A prompt of a few new tokens is all overhead, and says nothing of speed.
       - record: npast:tokens_per_second
         labels: { phase: prompt }
@@ -54,7 +62,7 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "A request to {{ $labels.model }} has had no token for {{ humanizeDuration $value }}"
+          summary: "A request to {{ $labels.model }} has made no progress for {{ humanizeDuration $value }}"
           runbook: docs/alerts.md#npastgenerationstalled
       - alert: NpastFirstTokenSlow
         expr: |
@@ -112,7 +120,9 @@ groups:
           summary: "{{ humanizePercentage $value }} of requests to {{ $labels.model }} have {{ $labels.code }}"
           runbook: docs/alerts.md#npastfindings
       - alert: NpastGpuMemoryFull
-        expr: npast_gpu_memory_used_bytes / npast_gpu_memory_total_bytes > scalar(npast:limit:gpu_memory_ratio)
+        expr: |
+          npast_gpu_memory_used_bytes / npast_gpu_memory_total_bytes > scalar(npast:limit:gpu_memory_ratio)
+          and npast_gpu_memory_total_bytes - npast_gpu_memory_used_bytes < scalar(npast:limit:gpu_free_bytes)
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -7,7 +7,7 @@ groups:
       - { record: "npast:limit:prompt_tokens_per_second", expr: "20" }
       # A speed below this share of its usual value has dropped.
       - { record: "npast:limit:speed_ratio", expr: "0.4" }
-      # Seconds without a token: within an answer, and before its first.
+      # Seconds without progress: within an answer, and before its first token.
       - { record: "npast:limit:predict_stall_seconds", expr: "30" }
       - { record: "npast:limit:prompt_stall_seconds", expr: "600" }
       # Seconds to the first token, at the 95th percentile.
@@ -17,4 +17,6 @@ groups:
       - { record: "npast:limit:error_ratio", expr: "0.05" }
       - { record: "npast:limit:full_context_ratio", expr: "0.2" }
       - { record: "npast:limit:finding_ratio", expr: "0.2" }
+      # A GPU is full past both of these. llama-server fills it on purpose, up to the last GiB.
       - { record: "npast:limit:gpu_memory_ratio", expr: "0.95" }
+      - { record: "npast:limit:gpu_free_bytes", expr: "256 * 2^20" }

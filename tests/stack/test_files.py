@@ -50,7 +50,16 @@ def test_compose_pins_the_versions_that_are_tested():
     services = composed("llama-server.yml")["services"]
     for name in ("jaeger", "collector", "prometheus", "alertmanager"):
         assert services[name]["image"].endswith(getattr(programs, name.upper()))
-    assert services["npast"]["build"]["args"]["LLAMA_BUILD"] == f"b{programs.LLAMA_BUILD}"
+
+
+def test_the_engine_chooses_its_own_layers_and_cards_unless_it_is_told(monkeypatch):
+    def npast():
+        return composed("cuda.yml", "llama-server.yml")["services"]["npast"]
+
+    assert npast()["environment"]["LLAMA_ARGS"] == "--ctx-size 4096"
+    assert npast()["build"]["args"]["CMAKE_ARGS"].split() == ["-DGGML_CUDA=ON"]
+    monkeypatch.setenv("CUDA_ARCHITECTURES", "61;86")
+    assert npast()["build"]["args"]["CMAKE_ARGS"].endswith(" -DCMAKE_CUDA_ARCHITECTURES=61;86")
 
 
 def test_every_address_names_a_service():
@@ -86,3 +95,10 @@ def test_the_committed_dashboards_are_current_and_use_built_in_panels():
     for path, content in rendered().items():
         assert path.read_text() == content, "run `make dashboards`"
         assert {panel["type"] for panel in json.loads(content)["panels"]} <= BUILT_IN
+
+
+def test_heat_maps_take_buckets_as_they_are_and_exemplars_are_on_first_queries():
+    panels = [panel for text in rendered().values() for panel in json.loads(text)["panels"]]
+    assert {p["options"]["calculate"] for p in panels if p["type"] == "heatmap"} == {False}
+    targets = [target for panel in panels for target in panel.get("targets", ())]
+    assert {target["refId"] for target in targets if target.get("exemplar")} == {"A"}

@@ -38,7 +38,7 @@ TARGETS = [
 def filled(text, **variables):
     """As Grafana fills in a query."""
     usual = {"model": ".*", "instance": ".*", "__rate_interval": "1m", "__range": "30m"}
-    return Template(text).substitute(usual | variables)
+    return Template(text.replace("$1", "$$1")).substitute(usual | variables)
 
 
 def alerts(stack):

@@ -4,6 +4,7 @@
 """
 
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -19,8 +20,8 @@ from tests.support.processes import TOOLS, missing
 # Compose pins these same versions, and a test holds it to that.
 JAEGER, JAEGER_MODULE = "2.12.0", "v1.75.0"
 COLLECTOR, COLLECTOR_STABLE = "0.165.0", "1.71.0"
-PROMETHEUS = "2.42.0"  # Debian 12's.
-ALERTMANAGER = "0.25.0"
+PROMETHEUS, PROMETHEUS_MODULE = "3.16.0", "v0.316.0"
+ALERTMANAGER = "0.35.0"
 LLAMA_BUILD = 9222
 
 CORE = "go.opentelemetry.io/collector"
@@ -54,6 +55,7 @@ def _run(*command, cwd):
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     if done.returncode:
         missing(f"`{' '.join(map(str, command))}` failed:\n{done.stderr[-2000:]}")
+    return done.stdout
 
 
 def _cached(name, make):
@@ -66,10 +68,10 @@ def _cached(name, make):
     return program
 
 
-def _build_go(package, version, folder):
+def _build_go(package, version, folder, *flags):
     _run("go", "mod", "init", "npast.test/program", cwd=folder)
     _run("go", "get", "-tool", f"{package}@{version}", cwd=folder)
-    _run(*GO_BUILD, "program", package, cwd=folder)
+    _run(*GO_BUILD, "program", *flags, package, cwd=folder)
     return folder / "program"
 
 
@@ -83,17 +85,24 @@ def _build_collector(folder):
     return folder / "otelcol"
 
 
-def _unpack_debian(package, name, folder):
-    """Unlike an install, this needs no root and starts no service."""
-    _run("apt-get", "download", package, cwd=folder)
-    _run("dpkg", "-x", next(folder.glob("*.deb")), "root", cwd=folder)
-    return folder / "root/usr/bin" / name
+def _build_alertmanager(folder):
+    """It embeds a web page that its module lacks. Tests use only its API."""
+    module = f"github.com/prometheus/alertmanager@v{ALERTMANAGER}"
+    source = json.loads(_run("go", "mod", "download", "-json", module, cwd=folder))["Dir"]
+    _run("cp", "-R", f"{source}/.", ".", cwd=folder)
+    _run("chmod", "-R", "u+w", ".", cwd=folder)
+    (folder / "ui/app/dist").mkdir()
+    (folder / "ui/app/dist/index.html").touch()
+    _run(*GO_BUILD, "program", "./cmd/alertmanager", cwd=folder)
+    return folder / "program"
 
 
-def _debian(package, name):
-    if found := shutil.which(name):
-        return Path(found)
-    return _cached(name, functools.partial(_unpack_debian, package, name))
+def _from_prometheus(name):
+    package = f"github.com/prometheus/prometheus/cmd/{name}"
+    lean = "-tags=remove_all_sd"  # The clouds' service discovery is most of its code.
+    return _cached(
+        f"{name}-{PROMETHEUS}", lambda folder: _build_go(package, PROMETHEUS_MODULE, folder, lean)
+    )
 
 
 def _from_conda(package, name):
@@ -131,18 +140,15 @@ def collector():
 
 
 def prometheus():
-    return _debian("prometheus", "prometheus")
+    return _from_prometheus("prometheus")
 
 
 def promtool():
-    return _debian("prometheus", "promtool")
+    return _from_prometheus("promtool")
 
 
 def alertmanager():
-    """Debian's build cannot be unpacked: it reads its templates from a fixed system folder."""
-    package = "github.com/prometheus/alertmanager/cmd/alertmanager"
-    build = functools.partial(_build_go, package, f"v{ALERTMANAGER}")
-    return _cached(f"alertmanager-{ALERTMANAGER}", build)
+    return _cached(f"alertmanager-{ALERTMANAGER}", _build_alertmanager)
 
 
 def compose():

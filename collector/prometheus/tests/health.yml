@@ -14,7 +14,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a, model: m, phase: predict }
             exp_annotations:
-              summary: A request to m has had no token for 2m 0s
+              summary: A request to m has made no progress for 2m 0s
               runbook: docs/alerts.md#npastgenerationstalled
 
   - name: a long prompt is no stall
@@ -144,11 +144,11 @@ tests:
     alert_rule_test:
       - { eval_time: 15m, alertname: NpastFindings, exp_alerts: [] }
 
-  - name: GPU memory fires when nearly full
+  - name: GPU memory fires when nearly full, and not with the GiB that a fitted server leaves
     interval: 1m
     input_series:
-      - { series: 'npast_gpu_memory_used_bytes{instance="a", gpu="0"}', values: 90x10 98x10 }
-      - { series: 'npast_gpu_memory_total_bytes{instance="a", gpu="0"}', values: 100x21 }
+      - { series: 'npast_gpu_memory_used_bytes{instance="a", gpu="0"}', values: 23000000000x10 23800000000x10 }
+      - { series: 'npast_gpu_memory_total_bytes{instance="a", gpu="0"}', values: 24000000000x21 }
     alert_rule_test:
       - { eval_time: 9m, alertname: NpastGpuMemoryFull, exp_alerts: [] }
       - eval_time: 18m
@@ -156,7 +156,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a, gpu: "0" }
             exp_annotations:
-              summary: GPU 0 has 98% of its memory in use
+              summary: GPU 0 has 99.17% of its memory in use
               runbook: docs/alerts.md#npastgpumemoryfull
 
   - name: lost spans fire, and shed alternatives do not

@@ -108,3 +108,20 @@ tests:
       - { series: 'npast_token_interval_seconds_sum{instance="a", model="m"}', values: 0+60x50 }
     alert_rule_test:
       - { eval_time: 40m, alertname: NpastSpeedDropped, exp_alerts: [] }
+
+  - name: slow answers fire without measured gaps too, and quick ones do not
+    interval: 1m
+    input_series:
+      - { series: 'npast_token_interval_seconds_count{instance="a", model="m"}', values: 0x10 }
+      - { series: 'npast_token_interval_seconds_sum{instance="a", model="m"}', values: 0x10 }
+      - { series: 'gen_ai_server_time_per_output_token_seconds_count{instance="a", gen_ai_request_model="m"}', values: 0+10x10 }
+      - { series: 'gen_ai_server_time_per_output_token_seconds_sum{instance="a", gen_ai_request_model="m"}', values: 0+1x4 9+5x5 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: NpastPredictSlow, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: NpastPredictSlow
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, model: m, phase: predict }
+            exp_annotations:
+              summary: m answers at 2.0 tokens per second
+              runbook: docs/alerts.md#npastpredictslow
