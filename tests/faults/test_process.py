@@ -3,8 +3,9 @@
 import subprocess
 import sys
 
+from npast.pipeline.worker import BURST_CAPACITIES
 from npast.store import Store
-from tests.faults.helpers import MB, complete, dropped, memory
+from tests.faults.helpers import MB, complete, dropped, memory, warnings
 from tests.support.fake_upstream import fake_upstream
 from tests.support.processes import NPAST, answers, eventually, free_port
 from tests.support.servers import Server, npast_server, open_request
@@ -27,6 +28,19 @@ list(stream)
 RAISING = """
 import npast.cli, npast.sinks.otel as otel
 otel.SpanSink.finish = otel.SpanSink.progress = lambda *_: {}["secret"]
+npast.cli.main()
+"""
+STUCK = """
+import os, time, npast.cli
+from npast.pipeline import recorder, worker
+from npast.sinks.otel import SpanSink
+
+def finish(*arguments, finish=SpanSink.finish):
+    while os.path.exists(os.environ["STUCK_IF"]):
+        time.sleep(0.01)
+    finish(*arguments)
+
+SpanSink.finish, recorder.QUEUE_TOKENS, worker.BURST_SECONDS = finish, 1000, 600
 npast.cli.main()
 """
 
@@ -74,6 +88,23 @@ def test_a_sink_that_raises_costs_neither_requests_nor_the_other_sinks(proxy):
         assert dropped(server, "spans") >= 6
     assert server.process.output.count("spans failed with KeyError") == 1
     assert "secret" not in server.process.output
+
+
+def test_behind_a_stuck_sink_a_burst_waits_and_the_rest_is_counted_as_lost(proxy, tmp_path):
+    stuck = tmp_path / "stuck"
+    stuck.touch()
+    with proxy("--console", "off", program=["-c", STUCK], env={"STUCK_IF": stuck}) as server:
+        for _ in range(20):
+            complete(server, 1000)
+        lost = dropped(server, "pipeline")
+        stuck.unlink()
+        # Each fills the queue. A request's start can overtake the end of the one before it.
+        assert BURST_CAPACITIES <= 20 - lost <= BURST_CAPACITIES + 2
+        eventually(lambda: server.metric("npast_requests_total", outcome="ok") == 20 - lost)
+        server.record(complete(server, 1000))
+    assert [len(g.tokens) for g in server.store.generations()] == [1000] * int(21 - lost)
+    [warning] = warnings(server)
+    assert "not keeping up" in warning
 
 
 def test_a_terminal_that_takes_no_more_holds_up_nothing(upstream, db):

@@ -66,7 +66,9 @@ def test_soak(proxy, otlp):
         event.name == "token"
         for body in otlp.bodies
         for resource in ExportTraceServiceRequest.FromString(body).resource_spans
-        for event in resource.scope_spans[0].spans[0].events
+        for scope in resource.scope_spans
+        for span in scope.spans
+        for event in span.events
     )
     stored = sum(len(generation.tokens) for generation in server.store.generations())
     assert got == counted == in_spans == stored == 3 * REQUESTS

@@ -54,7 +54,10 @@ def open_request(url, body, headers=None):
 
 def total(text, name, /, **labels):
     """The sum of the samples of this name that have these labels."""
-    samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+    families = list(text_string_to_metric_families(text))
+    # Or a misspelt name, or an empty scrape, would pass for a zero.
+    assert any(name.startswith(family.name) for family in families), f"no metric {name}"
+    samples = [sample for family in families for sample in family.samples]
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 

@@ -8,6 +8,7 @@ from tests.support.llama_server import llama_server
 from tests.support.servers import call
 
 STORIES = {"prompt": "Some stories about railway station", "n_predict": 256, "n_probs": 3}
+ANSWERED = "<|im_start|>user\nWhat is 1 + 1?<|im_end|>\n<|im_start|>assistant\n1 + 1 is 2."
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -64,4 +65,7 @@ def test_its_own_options_apply(server):
     assert complete(prompt=[504, 3575, 282, 4649, 314], n_predict=1)["content"] == " Paris"
     assert complete(n_predict=1, logit_bias=[[7042, 100]])["content"] == " Paris"
     assert json.loads(complete(json_schema={"enum": ["yes"]})["content"]) == "yes"
-    assert complete(n_predict=3, logit_bias=[[7042, 100]], ignore_eos=True)["stop_type"] == "limit"
+    # The grammar leaves only the end token, and a llama that the model would never choose.
+    llamas = {"prompt": ANSWERED, "grammar": 'root ::= "🦙"*', "n_predict": 3}
+    endings = [complete(**llamas, ignore_eos=ignore)["stop_type"] for ignore in (False, True)]
+    assert endings == ["eos", "limit"]
