@@ -10,9 +10,10 @@ from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
 from npast.analysis.compare import compare
-from npast.store import NotFound, Store, StoreError
+from npast.store import NotFound, Store, StoreError, erase
 from npast.web.bodies import Refusal, json_response
 from npast.web.listen import Listen
+from npast.web.viewer.actions import action
 from npast.web.viewer.guard import Guard
 from npast.web.viewer.share import STATIC, shared_page
 
@@ -40,6 +41,14 @@ def viewer_routes(store_path: Path | None, listen: Listen) -> list[BaseRoute]:
 
         return Route(f"/api{path}", endpoint)
 
+    def delete(_: Request, id: bytes) -> dict[str, int]:
+        if store_path is None:
+            raise Refusal(503, _NO_STORE)
+        store, name = Store(store_path), id.decode(errors="replace")
+        if name not in store:  # Its whole id, since "last" or the start of one could hit another.
+            raise NotFound(f"no generation {name!r} in {store.path}")
+        return {"deleted": erase(store.path, [name])}
+
     def page(_: Request) -> Response:
         return FileResponse(STATIC / "index.html")
 
@@ -50,6 +59,7 @@ def viewer_routes(store_path: Path | None, listen: Listen) -> list[BaseRoute]:
         api("/generations/{id:path}", _generation),
         api("/compare", _compare),
         api("/share/{id:path}", _share),
+        action("/delete", delete, listen),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
     return [

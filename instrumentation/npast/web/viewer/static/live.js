@@ -1,6 +1,7 @@
 // The page of one stored generation, which grows while that runs.
 
 import { HOME, poll, read, request, status } from "./api.js";
+import { deleteButton } from "./deleting.js";
 import { fill, h, refresh } from "./dom.js";
 import { GenerationView } from "./generation.js";
 
@@ -33,6 +34,7 @@ function links({ id, trace_id, sampled }, jaeger) {
     traced && h("a.button", { href: `${jaeger.replace(/\/$/, "")}/trace/${trace_id}` }, "Jaeger"),
     h("a.button", { href: `${HOME}?${new URLSearchParams({ pick: id })}` }, "Compare…"),
     h("button.button", { onclick: () => share(id), title: "Save as one HTML file" }, "Share"),
+    deleteButton(id),
   ];
 }
 

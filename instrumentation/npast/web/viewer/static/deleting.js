@@ -1,0 +1,37 @@
+// Delete one generation for good, after asking.
+
+import { HOME, act } from "./api.js";
+import { h } from "./dom.js";
+
+export const deleteButton = (id) => h("button.button", { onclick: () => ask(id) }, "Delete…");
+
+function ask(id) {
+  const outcome = h("p", { role: "alert" });
+  const confirm = h("button.button.primary", {}, "Delete");
+  const cancel = h("button.button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel");
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    confirm.disabled = cancel.disabled = true;
+    outcome.textContent = "Deleting. A large store takes a while…";
+    try {
+      await act("delete", id);
+      location.replace(HOME);
+    } catch (error) {
+      outcome.textContent = error.status ? error.message : "The server does not answer.";
+      confirm.disabled = cancel.disabled = false;
+    }
+  };
+  const form = h(
+    "form",
+    { onsubmit },
+    h("h2", {}, "Delete this generation for good?"),
+    h("p", {}, "Other turns may repeat its text: ", h("code", {}, "npast delete --search TEXT"), " finds those."),
+    h("p", {}, "Spans that were already sent are beyond npast's reach."),
+    outcome,
+    confirm,
+    cancel,
+  );
+  const dialog = h("dialog.card", { onclose: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+}
