@@ -1,11 +1,12 @@
 """Token-level observability for llama.cpp.
 
-`instrument` and `uninstrument` are the public API. Every submodule is internal.
+What `__all__` lists is the public API. Every submodule is internal.
 """
 
 from importlib.metadata import version
 
-from npast.api import instrument, uninstrument
+from npast.api import generations, instrument, uninstrument
+from npast.record import Generation
 
 __version__ = version("npast")
-__all__ = ["__version__", "instrument", "uninstrument"]
+__all__ = ["Generation", "__version__", "generations", "instrument", "uninstrument"]

@@ -1,14 +1,18 @@
-"""`instrument` and `uninstrument`, and the hook for `opentelemetry-instrument`."""
+"""The public functions, and the hook for `opentelemetry-instrument`."""
 
 import atexit
 import os
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npast.errors import need_extra
 from npast.pipeline import options as defaults
+from npast.pipeline.ages import moment_ns
 from npast.pipeline.options import Options, env_flag, env_int
+from npast.record import Generation
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -58,6 +62,7 @@ def instrument(
         span_prompt=defaults.default_span_prompt(),
         store=defaults.default_store() if store is True else Path(store) if store else None,
         store_mb=env_int("NPAST_DB_MAX_MB", defaults.DEFAULT_STORE_MB),
+        keep_seconds=defaults.default_keep(),
     )
     uninstrument()
     _recorder = build_recorder(options, registry or REGISTRY, tracer_provider)
@@ -75,6 +80,33 @@ def uninstrument() -> None:
         atexit.unregister(uninstrument)
         patches.unpatch()
         recorder.close()
+
+
+def generations(
+    *,
+    since: str | datetime | timedelta | None = None,
+    search: str | None = None,
+    db: str | os.PathLike[str] | None = None,
+) -> Iterator[Generation]:
+    """The stored generations that are over, oldest first, this process's latest included.
+
+    Args:
+        since: Only those that began from then on: an age such as `"2h"`, or a time.
+        search: Only those with this text in the prompt or the answer, in any letter case.
+        db: The store's file. By default `NPAST_DB`, or else the one in your data folder.
+    """
+    from npast.pipeline.redact import shareable
+    from npast.store import Store
+
+    if isinstance(since, timedelta):
+        since = datetime.now(UTC) - since
+    since_ns = None if since is None else moment_ns(str(since))
+    if db is not None and not Path(db).expanduser().exists():
+        raise FileNotFoundError(f"there is no store at {db}")
+    if _recorder is not None:
+        _recorder.flush(timeout=10)
+    store = Store(defaults.default_store() if db is None else Path(db))
+    return map(shareable, store.generations(since_ns, search=search))
 
 
 class Instrumentor:

@@ -25,7 +25,9 @@ def build_recorder(
     if options.store is not None:
         from npast.store import StoreSink
 
-        sinks.append(StoreSink(options.store, options.store_mb, lossless=options.lossless))
+        sinks.append(
+            StoreSink(options.store, options.store_mb, options.lossless, options.keep_seconds)
+        )
     if options.console != "off":
         from npast.terminal import TerminalSink
 

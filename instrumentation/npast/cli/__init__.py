@@ -20,6 +20,8 @@ _COMMANDS = {
     "tail": "tail",
     "diff": "diff",
     "ui": "ui",
+    "stats": "stats",
+    "delete": "delete",
     "export": "export",
     "resend": "resend",
     "doctor": "doctor",

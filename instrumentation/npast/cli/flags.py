@@ -8,6 +8,7 @@ from typing import Any, get_args
 import click
 
 from npast.pipeline import options as defaults
+from npast.pipeline.ages import keep_seconds
 from npast.pipeline.options import ConsoleMode, Options, SpanPrompt
 from npast.record import MAX_TOP_K
 from npast.web.listen import Listen
@@ -69,6 +70,7 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
             default=defaults.DEFAULT_STORE_MB,
             help="The store's size; the oldest generations make room.",
         )
+        @flag("--keep", metavar="AGE", help="Remove generations older than this, such as 7d.")
         @functools.wraps(command)
         def with_options(
             top_k: int,
@@ -78,6 +80,7 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
             store: bool,
             db: Path,
             db_max_mb: int,
+            keep: str | None,
             **others: Any,
         ) -> Any:
             options = Options(
@@ -87,6 +90,7 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
                 console=console,
                 store=db if store else None,
                 store_mb=db_max_mb,
+                keep_seconds=None if keep is None else keep_seconds(keep),
             )
             return command(options=options, **others)
 

@@ -11,6 +11,7 @@ import platformdirs
 
 from npast.errors import UserError
 from npast.pipeline import health
+from npast.pipeline.ages import keep_seconds
 from npast.record import MAX_TOP_K
 
 DEFAULT_TOP_K = 5
@@ -33,6 +34,7 @@ class Options:
     span_prompt: SpanPrompt = "full"
     store: Path | None = None
     store_mb: int = DEFAULT_STORE_MB
+    keep_seconds: float | None = None
     lossless: bool = False  # Wait for a slow sink rather than drop: for files, never for requests.
 
     def __post_init__(self) -> None:
@@ -69,6 +71,11 @@ def default_span_prompt() -> SpanPrompt:
     if extent not in get_args(SpanPrompt):
         raise UserError(f"NPAST_SPAN_PROMPT must be full, new or none, not {extent!r}")
     return cast(SpanPrompt, extent)
+
+
+def default_keep() -> float | None:
+    text = os.environ.get("NPAST_KEEP", "").strip()
+    return keep_seconds(text) if text else None
 
 
 def default_console() -> ConsoleMode:

@@ -15,9 +15,17 @@ def to_json(value: object) -> bytes:
 
 def export_line(generation: Generation) -> bytes:
     """A line of the export format, without its line end."""
+    # These follow from the rest, and are not read back. A word is often split over tokens.
+    derived = {
+        "prompt_text": generation.prompt_text or None,
+        "answer_text": generation.answer_text or None,
+        "token_count": generation.token_count,
+        "first_token_ms": generation.first_token_ms,
+    }
     if generation.token_count is None:  # An empty list would say that there were none.
         generation = msgspec.structs.replace(generation, tokens=msgspec.UNSET)
-    return to_json(generation)
+    known = to_json({name: value for name, value in derived.items() if value is not None})
+    return to_json(generation)[:-1] + (b"}" if known == b"{}" else b"," + known[1:])
 
 
 def from_json(line: bytes | str, strict: bool = True) -> Generation:

@@ -1,13 +1,14 @@
 """The record of one generation: what every source fills and every sink reads."""
 
 import secrets
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from npast.record.pieces import NO_PIECES, Pieces
 from npast.record.safe import Safe
 from npast.record.settings import Runtime, Settings
+from npast.record.table import token_rows
 from npast.record.tokens import Moment, Token, spell
 
 FORMAT = 1
@@ -172,3 +173,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     @property
     def answer_text(self) -> str:
         return self.text or spell(self.tokens)
+
+    def token_rows(self) -> list[dict[str, Any]]:
+        """A flat dictionary for each sampled token, as `pandas.DataFrame` takes them."""
+        return list(token_rows(self.tokens, {"generation": self.id, "model": self.model}))

@@ -12,7 +12,15 @@ from msgspec.structs import replace
 from npast.errors import UserError
 from npast.record import Generation
 from npast.store import format1
-from npast.store.database import LARGEST, StoreError, bindable, connect, explained, format_of
+from npast.store.database import (
+    LARGEST,
+    StoreError,
+    bindable,
+    connect,
+    explained,
+    format_of,
+    listed,
+)
 from npast.store.lease import dead_writers
 from npast.store.listing import Filters, Listing, Order
 from npast.store.loading import load
@@ -44,6 +52,18 @@ class Store:
             if search := listing.search:
                 return [replace(summary, match=search.match(summary)) for summary in found]
             return found
+
+    def summary(self, name: str) -> Summary:
+        """Of the one that `get` would give."""
+        with self._snapshot() as (db, dead):
+            seq, _ = self._find(db, name)
+            return next(Listing(db, dead, Filters(after=seq - 1, before=seq + 1)).summaries())
+
+    def ids(self, **filters: Unpack[Filters]) -> list[str]:
+        """Of all that pass, running or not."""
+        with self._snapshot() as (db, dead):
+            query = "SELECT id FROM generations WHERE seq IN (SELECT value FROM json_each(?))"
+            return [id for (id,) in db.execute(query, [listed(Listing(db, dead, filters).seqs())])]
 
     def totals(
         self, by: Grouping | None = None, since_ns: int | None = None, until_ns: int | None = None

@@ -36,8 +36,14 @@ def _row(summary: "Summary", narrow: bool) -> tuple[str, ...]:
         f"{speed:.1f}" if speed else "",
         summary.outcome,
         clip(findings, _FINDINGS_COLUMNS) if narrow else findings,
-        words.escape(summary.preview or ""),
+        words.escape(_text(summary)),
     )
+
+
+def _text(summary: "Summary") -> str:
+    if (match := summary.match) and match.where != "id":
+        return f"{match.where}: {match.before}{match.text}{match.after}"
+    return summary.preview or ""
 
 
 def _line(screen: Screen, row: Sequence[str], widths: list[int], styles: dict[str, str]) -> str:
