@@ -1,7 +1,9 @@
 """Tokens for each second of processor time, through all of npast and through the plain SDK."""
 
+import random
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -10,11 +12,16 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from benchmarks.rounds import alternate
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, full_recorder
+from npast.pipeline.options import SpanPrompt
+from npast.pipeline.pacing import breathe
 from npast.pipeline.recorder import Recorder
+from npast.record import Generation, Piece, Prompt
 from npast.sinks.otel.events import token_event
+from npast.sinks.otel.layout import Budget, Layout
 from tests.support.records import make_generation
 
 SPANS, TOKENS = 20, 512
+PROMPT, NEW, DISTINCT = 47_000, 500, 6000
 
 
 def _npast(recorder: Recorder) -> float:
@@ -42,6 +49,18 @@ def _sdk() -> float:
     return SPANS * TOKENS / (time.process_time() - start)
 
 
+def _agents_turn() -> Generation:
+    vocabulary = [Piece(id=id, text=f" {id:x}") for id in range(DISTINCT)]
+    pieces = random.Random(1).choices(vocabulary, k=PROMPT)
+    return make_generation(24, prompt=Prompt(count=PROMPT, cached=PROMPT - NEW, tokens=pieces))
+
+
+def _encoding_ms(turn: Generation, extent: SpanPrompt) -> float:
+    start = time.process_time()
+    Layout(turn, extent, Budget(), breathe)
+    return (time.process_time() - start) * 1000
+
+
 def rows() -> Iterator[Row]:
     with endpoint(), full_recorder() as recorder:
         rounds = alternate({"npast": lambda: _npast(recorder), "sdk": _sdk}, 16)
@@ -51,3 +70,13 @@ def rows() -> Iterator[Row]:
         at_least=5,
         detail=f"{rounds.median('npast'):,.0f} against {rounds.median('sdk'):,.0f}",
     )
+
+    turn = _agents_turn()
+    rounds = alternate({e: partial(_encoding_ms, turn, e) for e in ("new", "full")}, 16)
+    for extent, samples in rounds.items():
+        yield Row(
+            f"Encoding the events of an agent's turn, `--span-prompt {extent}`",
+            samples,
+            "ms",
+            detail=f"{NEW} new tokens in a prompt of {PROMPT:,}",
+        )

@@ -114,6 +114,11 @@ def test_beside_logfire_a_generation_is_one_whole_span(repository, tmp_path, mod
     assert span.attributes["logfire.span_type"] == "span"
     assert [event["token.index"] for event in span.events("token")] == list(range(260))
 
+    # Killed at once, so that only the flush can have sent it.
+    flushing = f"{program}logfire.force_flush(60_000); import os; os.kill(os.getpid(), 9)"
+    subprocess.run([python, "-c", flushing, model_path], cwd=tmp_path, env=env)
+    assert [len(span.events("token")) for span in otlp.spans] == [260, 260]
+
 
 @pytest.mark.parametrize("package", ["google-adk~=2.17.0", "arize-phoenix[container]~=20.26.0"])
 def test_it_resolves_beside_packages_that_pin_opentelemetry(package):

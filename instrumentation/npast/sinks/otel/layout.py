@@ -25,7 +25,7 @@ from npast.sinks.otel.wire import encode_event
 CHILD_NAME = "tokens"
 _RESERVE = 64 * 1024  # For the span's own attributes and its resource.
 _LARGEST_TOKEN = 60_000  # Bytes. Past this, its alternatives would cost Badger the whole span.
-_TOKENS_A_PAUSE = 64
+_TOKENS_A_PAUSE = 16
 
 _Source = Token | PromptPart | Event
 

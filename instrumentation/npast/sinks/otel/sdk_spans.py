@@ -9,7 +9,7 @@ from opentelemetry.trace import Span
 
 from npast.sinks.otel.events import Event
 
-_TOKENS_A_PAUSE = 64
+_TOKENS_A_PAUSE = 16
 
 
 def most_events(span: Span) -> int:
