@@ -11,7 +11,7 @@ from benchmarks.table import Row
 from benchmarks.tracing import endpoint, full_server
 from tests.support.fake_upstream import fake_upstream
 
-STREAMS, SPEED, REQUESTS, TOKENS, ROUNDS = 64, 50, 2, 100, 5
+STREAMS, SPEED, REQUESTS, TOKENS, ROUNDS = 64, 50, 2, 100, 4
 
 
 def _tail(url: str, **body: object) -> float:

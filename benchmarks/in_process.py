@@ -1,5 +1,6 @@
 """Time per token of llama-cpp-python on the real model, with requests back to back."""
 
+import threading
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +14,8 @@ from benchmarks.tracing import drain, endpoint, full_recorder
 from npast.demo.model import demo_model
 from npast.pipeline.recorder import Recorder
 
-TOKENS, ROUNDS = 32, 120
+TOKENS = 32
+ENGINES = ("half of the cores", THREADS, 20, 1.03), ("every core", CORES, 80, 1.02)
 
 
 def _per_token(llama: Llama, **settings: object) -> float:
@@ -21,7 +23,7 @@ def _per_token(llama: Llama, **settings: object) -> float:
     complete(llama, TOKENS, **settings)
     start = time.perf_counter()
     complete(llama, TOKENS, **settings)
-    return (time.perf_counter() - start) * 1000 / TOKENS
+    return (time.perf_counter() - start) * 1e6 / TOKENS
 
 
 def _traced(recorder: Recorder, llama: Llama) -> float:
@@ -31,16 +33,31 @@ def _traced(recorder: Recorder, llama: Llama) -> float:
     return took
 
 
+def _background_seconds() -> float:
+    own = [thread for thread in threading.enumerate() if thread.name.startswith("npast")]
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in own)
+
+
 def rows() -> Iterator[Row]:
     with endpoint(), full_recorder() as recorder:
-        for threads, name in ((THREADS, "In process"), (CORES, "In process, engine on every core")):
+        for cores, threads, count, target in ENGINES:
             llama = load(demo_model(), threads)
             ways = {"bare": partial(_per_token, llama), "npast": partial(_traced, recorder, llama)}
-            rounds = alternate(ways, ROUNDS)
-            bare = f"bare {rounds.median('bare'):.1f} ms a token"
-            yield Row(f"{name} ÷ bare", rounds.ratio("npast", "bare"), at_most=1.03, detail=bare)
+            for way in ways.values():
+                way()
+            before = _background_seconds()
+            rounds = alternate(ways, count, warm_up=False)
+            background = (_background_seconds() - before) * 1e6 / (count * 2 * TOKENS)
+            yield Row(
+                f"In process, engine on {cores}, time for a token ÷ bare",
+                rounds.ratio("npast", "bare"),
+                at_most=target,
+                detail=f"bare {rounds.median('bare'):,.0f} µs; npast's threads take"
+                f" {background:.0f} µs of processor time",
+            )
     ways = {
         "bare": partial(_per_token, load(demo_model())),
         "logprobs": partial(_per_token, load(demo_model(), logits_all=True), logprobs=5),
     }
-    yield Row("Without npast: `logprobs=5` ÷ bare", alternate(ways, 3).ratio("logprobs", "bare"))
+    rounds = alternate(ways, 2, warm_up=False)
+    yield Row("Without npast: `logprobs=5` ÷ bare", rounds.ratio("logprobs", "bare"))

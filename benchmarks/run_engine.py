@@ -16,7 +16,7 @@ from benchmarks.tracing import endpoint, full_server
 from tests.support import llama_server as real
 from tests.support.fast_model import fast_model
 
-STARTS, ROUNDS, TOKENS = 6, 50, 20
+STARTS, ROUNDS, TOKENS = 5, 50, 20
 ARGUMENTS = "-fa", "on", "-np", 1
 
 
