@@ -61,7 +61,9 @@ async def _worst_gap(url: str, pid: int, body: dict) -> float:
     """In milliseconds. It returns when the process is idle again."""
     data, times = json.dumps(body | {"cache_prompt": False}).encode(), []
     small = request(20_000, stream=True)
-    async with aiohttp.ClientSession(url, headers={"content-type": "application/json"}) as session:
+    connector = aiohttp.TCPConnector(force_close=True)  # llama-server may drop a used one.
+    headers = {"content-type": "application/json"}
+    async with aiohttp.ClientSession(url, connector=connector, headers=headers) as session:
         if body["max_tokens"] == ANSWER:
             large = asyncio.create_task(_send(session, data))
             await _until_nearly_answered(session, large)
