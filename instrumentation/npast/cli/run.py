@@ -23,6 +23,11 @@ def command(words: tuple[str, ...], tap: bool, options: Options, listen: Listen)
 
     Its --host, --port and --api-key keep their meaning: clients need no change.
     """
+    run_server(words, tap, options, listen)
+
+
+def run_server(words: tuple[str, ...], tap: bool, options: Options, listen: Listen) -> None:
+    """Ends by exiting with the server's code."""
     from npast.assembly import build_recorder
     from npast.sources.http.upstream import Upstream, parse_url
     from npast.web.proxy.app import Proxy

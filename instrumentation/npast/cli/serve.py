@@ -40,6 +40,6 @@ def command(
         click.echo(find_model(model))
         return
     settings |= {"n_threads": threads, "n_threads_batch": threads}
-    with serving(model, options, listen, **settings) as (server, bound, _):
+    with serving(model, options, listen, **settings) as (server, bound):
         announce(bound)
         server.run([bound])

@@ -1,10 +1,20 @@
 """The demo's requests: two that go well, and one that goes wrong."""
 
 import json
-from http.client import HTTPConnection
+import signal
+import threading
+import time
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 from typing import Any
+from urllib.parse import urlsplit
 
-from npast.errors import UserError
+import click
+from prometheus_client.parser import text_string_to_metric_families
+
+_POLL_SECONDS = 0.05
+_PRINTING_SECONDS = 0.3  # For the terminal to show the last answer.
+_STOPPING_SECONDS = 5  # After Ctrl-C, a request fails a little before the server has stopped.
 
 REQUESTS: list[tuple[str, dict[str, Any]]] = [
     (
@@ -33,16 +43,57 @@ REQUESTS: list[tuple[str, dict[str, Any]]] = [
 ]
 
 
-def send_requests(host: str, port: int, api_keys: tuple[str, ...]) -> None:
-    headers = {"authorization": f"Bearer {api_keys[0]}".encode()} if api_keys else {}
-    for path, body in REQUESTS:
-        # Not urllib, which would send a request for this machine through `http_proxy`.
-        connection = HTTPConnection(host, port)
+class Tour(threading.Thread):
+    """Sends the requests to this process's server, as soon as its model has loaded."""
+
+    def __init__(self, address: str, api_keys: tuple[str, ...], then_stop: bool) -> None:
+        super().__init__(name="npast-demo", daemon=True)
+        self.failure: str | None = None
+        self.server_stopped = threading.Event()
+        self._address = address
+        self._headers = {"authorization": f"Bearer {api_keys[0]}".encode()} if api_keys else {}
+        self._then_stop = then_stop
+
+    def run(self) -> None:
+        while not self._is_ready():
+            if self.server_stopped.wait(_POLL_SECONDS):
+                return
         try:
-            connection.request("POST", path, json.dumps(body), headers)
+            self._send()
+        except (OSError, HTTPException) as error:
+            if self.server_stopped.wait(_STOPPING_SECONDS):
+                return
+            self.failure = f"the demo's requests failed: {error}"
+        if self._then_stop or self.failure:
+            signal.raise_signal(signal.SIGTERM)
+        elif not self.server_stopped.wait(_PRINTING_SECONDS):
+            click.echo(
+                f"npast: read them in the viewer, at {self._address}/npast/\n"
+                f"npast: an OpenAI client can use {self._address}/v1. Ctrl-C stops.",
+                err=True,
+            )
+
+    def _is_ready(self) -> bool:
+        try:
+            return self._ask("/health")[0] == 200
+        except (OSError, HTTPException):
+            return False
+
+    def _send(self) -> None:
+        for path, body in REQUESTS:
+            status, text = self._ask(path, json.dumps(body))
+            if status != 200:
+                raise HTTPException(f"{path} answered {text}")
+        while self._recorded() < len(REQUESTS):  # A record ends a moment after its response.
+            time.sleep(_POLL_SECONDS)
+
+    def _recorded(self) -> float:
+        families = text_string_to_metric_families(self._ask("/metrics")[1])
+        return sum(s.value for f in families if f.name == "npast_requests" for s in f.samples)
+
+    def _ask(self, path: str, body: str | None = None) -> tuple[int, str]:
+        # Not urllib, which would send a request for this machine through `http_proxy`.
+        with closing(HTTPConnection(urlsplit(self._address).netloc)) as connection:
+            connection.request("POST" if body else "GET", path, body, self._headers)
             response = connection.getresponse()
-            text = response.read().decode()
-        finally:
-            connection.close()
-        if response.status != 200:
-            raise UserError(f"the demo's request to {path} failed: {text}")
+            return response.status, response.read().decode()

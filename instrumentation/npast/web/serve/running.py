@@ -10,7 +10,6 @@ import click
 from npast.assembly import build_recorder
 from npast.errors import need_extra
 from npast.pipeline.options import Options
-from npast.pipeline.recorder import Recorder
 from npast.web.listen import Listen
 from npast.web.routes import server_registry
 from npast.web.server import Server
@@ -19,7 +18,7 @@ from npast.web.server import Server
 @contextmanager
 def serving(
     model: str, options: Options, listen: Listen, max_waiting: int = 256, **settings: Any
-) -> Iterator[tuple[Server, socket.socket, Recorder]]:
+) -> Iterator[tuple[Server, socket.socket]]:
     """A server with its model loaded, ready for `server.run([socket])`."""
     need_extra("llama", "llama_cpp", "sse_starlette", "huggingface_hub", "gguf")
     from npast.web.serve.app import create_app
@@ -34,4 +33,4 @@ def serving(
     ):
         click.echo(f"npast: {engine.describe()}", err=True)
         app = create_app(engine, registry, options, listen)
-        yield Server(app, end_requests=engine.interrupt_all), bound, recorder
+        yield Server(app, end_requests=engine.interrupt_all), bound
