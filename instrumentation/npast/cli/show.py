@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
+from npast.analysis.places import both_sides
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
 from npast.record import export_line
 from npast.store import Store
-from npast.terminal.page import text_page, token_page
+from npast.terminal.page import previous_prompt, text_page, token_page
 from npast.terminal.screen import Screen
 
 
@@ -23,7 +24,8 @@ def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> Non
 
     ID is a generation's id or the start of it, a trace id, or `last`.
     """
-    generation = Store(db).get(name)
+    store = Store(db)
+    generation = store.get(name)
     if html:
         from npast.web.viewer.share import shared_page
 
@@ -32,3 +34,5 @@ def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> Non
         print_bytes([export_line(generation)])
     else:
         print_lines((token_page if tokens else text_page)(Screen(), generation))
+        if sides := both_sides(generation, store.get):
+            print_lines(previous_prompt(Screen(), sides))

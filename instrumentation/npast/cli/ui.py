@@ -26,7 +26,7 @@ def command(db: Path, listen: Listen) -> None:
         Route("/", RedirectResponse("/npast/")),
         Route("/health", JSONResponse({"status": "ok"})),
         metrics_route(server_registry()),
-        *viewer_routes(db, listen),
+        *viewer_routes(db, listen, generates=False),
     ]
     with listen.bind() as bound:
         announce(bound)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict
 
+from npast.analysis.places import Sides
 from npast.record import Generation, Piece, Token
 from npast.terminal import verdict, words
 from npast.terminal.live import LiveView, Shown
@@ -89,3 +90,12 @@ def _text(screen: Screen, pieces: Sequence[Piece], marks: dict[int | None, str])
             text = "▪"  # Content was off: the shade still says something.
         painted.append("\n".join(screen.paint(line, style) for line in text.split("\n")))
     return ["  " + line for line in "".join(painted).split("\n")]
+
+
+def previous_prompt(screen: Screen, sides: Sides) -> Iterator[str]:
+    """This prompt and the one before it, where they part."""
+    name = f" ({words.short_id(sides.previous_id)})" if sides.previous_id else ""
+    yield f"{screen.paint('Where the prompt parts', 'bold')} from the one before it{name}"
+    shared = screen.paint(words.quote(sides.shared), "dim")
+    for label, text in (("before", sides.previous), ("now", sides.current)):
+        yield f"  {label:<6}  {shared} ▸ {screen.paint(words.quote(text), 'bold')}"

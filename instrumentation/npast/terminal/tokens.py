@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from npast.analysis.places import place_in_top
 from npast.record import Alternative, Generation, Piece, Prompt, Shift, Token
 from npast.terminal import words
 from npast.terminal.screen import SPECIAL, WARNING, Cell, Screen, clip, columns, shade
@@ -85,8 +86,8 @@ class TokenTable:
         if token.non_finite:
             return f"{line} {paint('its logits are not finite', WARNING)}"
 
-        place_in_top = _place_in_top(token)
-        rank = token.rank or (None if place_in_top is None else place_in_top + 1)
+        chosen = place_in_top(token)
+        rank = token.rank or (None if chosen is None else chosen + 1)
         shown_rank = "" if rank in (None, 1) else f"#{rank}"
         prob = words.percent(token.prob)
         line += paint(f"{prob:>6}", shade(token.prob))
@@ -95,7 +96,7 @@ class TokenTable:
         line += f" {shown_rank:>4}  "
         used = len(place) + columns(name) + len(pad) + max(len(shown_rank), 4) + 12
         room = self._screen.width - used - (_BAR_COLUMNS + 1) * self._bars
-        others = [other for index, other in enumerate(token.top) if index != place_in_top]
+        others = [other for index, other in enumerate(token.top) if index != chosen]
         return (line + self._others(others, room)).rstrip()
 
     def shift(self, shift: Shift) -> str:
@@ -118,16 +119,6 @@ class TokenTable:
             text += screen.paint(cell, "dim" if other.prob < 0.05 else "") + " " * pad
             room -= width + pad
         return text
-
-
-def _place_in_top(token: Token) -> int | None:
-    for index, other in enumerate(token.top):
-        if token.id is not None and other.id is not None:
-            if token.id == other.id:
-                return index
-        elif token.text == other.text and token.prob == other.prob:
-            return index
-    return None
 
 
 def _known(number: int | None) -> str:

@@ -2,27 +2,32 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
-from npast.analysis.compare import compare
+from npast.analysis.compare import compare, verdict
+from npast.analysis.places import both_sides
+from npast.record import Outcome
 from npast.store import NotFound, Store, StoreError, erase
 from npast.web.bodies import Refusal, json_response
 from npast.web.listen import Listen
 from npast.web.viewer.actions import action
 from npast.web.viewer.guard import Guard
+from npast.web.viewer.presenting import presented
 from npast.web.viewer.share import STATIC, shared_page
 
 MAX_PAGE = 500
 _NO_STORE = "this server keeps no store. Start it without --no-store."
 
 
-def viewer_routes(store_path: Path | None, listen: Listen) -> list[BaseRoute]:
-    """`store_path` is `None` on a server that keeps no store."""
+def viewer_routes(
+    store_path: Path | None, listen: Listen, generates: bool = True
+) -> list[BaseRoute]:
+    """`store_path` is `None` on a server that keeps no store. `generates` if it has a model."""
 
     def api(path: str, read: Callable[[Store, Request], Any]) -> Route:
         # Not async, so that it runs on a thread and holds up no stream.
@@ -52,9 +57,14 @@ def viewer_routes(store_path: Path | None, listen: Listen) -> list[BaseRoute]:
     def page(_: Request) -> Response:
         return FileResponse(STATIC / "index.html")
 
+    about = {
+        "jaeger_url": listen.jaeger_url,
+        "generates": generates,
+        "keyed": bool(listen.api_keys),
+    }
     routes = [
         *(Route(path, page) for path in ("/", "/g/{id:path}", "/compare")),
-        api("/about", lambda _store, _request: {"jaeger_url": listen.jaeger_url}),
+        api("/about", lambda _store, _request: about),
         api("/generations", _list),
         api("/generations/{id:path}", _generation),
         api("/compare", _compare),
@@ -85,19 +95,27 @@ def _list(store: Store, request: Request) -> dict[str, Any]:
         before=_number(request, "before"),
         limit=min(_number(request, "limit") or 50, MAX_PAGE),
     )
-    return {"generations": summaries, "models": store.models(), "findings": store.finding_codes()}
+    return {
+        "generations": summaries,
+        "models": store.models(),
+        "findings": store.finding_codes(),
+        "outcomes": get_args(Outcome),
+    }
 
 
 def _generation(store: Store, request: Request) -> Any:
     with_prompt = request.query_params.get("prompt") != "0"
-    return store.get(
+    generation = store.get(
         request.path_params["id"], start=_number(request, "start") or 0, prompt=with_prompt
     )
+    return presented(generation, both_sides(generation, store.get))
 
 
 def _compare(store: Store, request: Request) -> dict[str, Any]:
     a, b = (store.get(request.query_params.get(side, "")) for side in "ab")
-    return {"a": a, "b": b, "comparison": compare(a, b)}
+    found = compare(a, b)
+    verdicts = {"prompt": verdict(found.prompt, a, b), "output": verdict(found.output, a, b)}
+    return {"a": presented(a), "b": presented(b), "comparison": found, "verdicts": verdicts}
 
 
 def _share(store: Store, request: Request) -> Response:

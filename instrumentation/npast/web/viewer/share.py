@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npast.pipeline.redact import shareable
 from npast.record import Generation, to_json
+from npast.web.viewer.presenting import presented
 
 STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^(import .* from ")\./([\w/]+\.js)";$', re.MULTILINE)
@@ -33,7 +34,7 @@ def shared_page(generation: Generation) -> str:
         licence=_read("vendor/uplot.LICENSE"),
         styles="\n".join(map(_read, sheets)),
         # Without a "<", no text can close the element that holds it.
-        generation=to_json(shareable(generation)).decode().replace("<", "\\u003c"),
+        generation=to_json(presented(shareable(generation))).decode().replace("<", "\\u003c"),
         modules=json.dumps({"imports": _modules("shared.js", {})}),
     )
 

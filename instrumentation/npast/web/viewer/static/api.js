@@ -6,21 +6,28 @@ export const HOME = "/npast/";
 export const pageOf = (id) => `${HOME}g/${encodeURIComponent(id)}`;
 export const status = h("span.status", { role: "status" });
 
+const KEY = "npast.key";
+const AWAY = "The server does not answer.";
 let asking = null;
 
 /** Throws the server's own message. An error without a `status` means that it did not answer. */
 export async function request(path, query = {}, init = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
   for (;;) {
-    const key = sessionStorage.getItem("npast.key");
+    const key = localStorage.getItem(KEY);
     // A header holds bytes, one for each character.
     const bytes = String.fromCharCode(...new TextEncoder().encode(key ?? ""));
     const headers = key ? { authorization: `Bearer ${bytes}` } : {};
     const address = `${HOME}api/${path}?${new URLSearchParams(given)}`;
-    const response = await fetch(address, { ...init, headers: { ...init.headers, ...headers } });
-    if (response.ok) return response;
+    const sent = fetch(address, { ...init, headers: { ...init.headers, ...headers } });
+    const response = await sent.catch(() => Promise.reject(new Error(AWAY)));
+    if (response.ok) {
+      status.textContent = "";
+      return response;
+    }
     if (response.status !== 401) {
-      const { error } = await response.json();
+      // What is not npast's own JSON comes from a proxy in front of a server that is away.
+      const { error } = await response.json().catch(() => Promise.reject(new Error(AWAY)));
       throw Object.assign(new Error(error.message), { status: response.status });
     }
     await (asking ??= askForKey(key != null));
@@ -38,13 +45,21 @@ export async function poll(step, milliseconds) {
   for (let first = true; ; first = false) {
     try {
       if ((first || !document.hidden) && (await step()) === false) return;
-      status.textContent = "";
     } catch (error) {
       if (first) throw error;
-      status.textContent = error.status ? error.message : "The server does not answer. Retrying…";
+      status.textContent = error.status ? error.message : `${AWAY} Retrying…`;
     }
     await new Promise((resolve) => setTimeout(resolve, milliseconds));
   }
+}
+
+/** The key is kept for other tabs and later visits, until this button is pressed. */
+export function forgetKeyButton() {
+  const onclick = () => {
+    localStorage.removeItem(KEY);
+    location.reload();
+  };
+  return localStorage.getItem(KEY) != null && h("button.link", { onclick }, "Forget the key");
 }
 
 function askForKey(again) {
@@ -52,7 +67,7 @@ function askForKey(again) {
     const input = h("input", { type: "password", required: true, autocomplete: "off" });
     const onsubmit = (event) => {
       event.preventDefault();
-      sessionStorage.setItem("npast.key", input.value.trim());
+      localStorage.setItem(KEY, input.value.trim());
       dialog.remove();
       asking = null;
       resolve();
@@ -64,7 +79,9 @@ function askForKey(again) {
       h("label", {}, "The value of --api-key", input),
       h("button.button.primary", {}, "Open"),
     );
-    const dialog = h("dialog.card", { oncancel: (event) => event.preventDefault() }, form);
+    // A browser does not let a page refuse Escape twice, and there is nothing to see behind it.
+    const onclose = () => dialog.isConnected && dialog.showModal();
+    const dialog = h("dialog.card", { onclose }, form);
     document.body.append(dialog);
     dialog.showModal();
   });

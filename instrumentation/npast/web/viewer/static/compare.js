@@ -3,8 +3,9 @@
 import { pageOf, read } from "./api.js";
 import { Cursor, reveal } from "./cursor.js";
 import { fill, h } from "./dom.js";
-import { count, plural, setting } from "./format.js";
+import { setting } from "./format.js";
 import { inspectPromptToken, inspectToken } from "./inspector.js";
+import { markEnd } from "./marks.js";
 import { scale } from "./measures.js";
 import { visible } from "./spelling.js";
 import { byline, modelName, outcomeBadge } from "./summary.js";
@@ -16,18 +17,18 @@ const PARTS = {
 };
 
 export async function showComparison(main, address) {
-  const { a, b, comparison } = await read("compare", Object.fromEntries(address));
+  const { a, b, comparison, verdicts } = await read("compare", Object.fromEntries(address));
   document.title = "Compare · npast";
   const shown = [];
   const part = (name) => {
     const parting = comparison[name];
     const sides = [a, b].map((generation) => side(generation, PARTS[name], parting, shown));
-    const heading = h("summary", {}, h("h2", {}, verdict(PARTS[name].noun, parting)));
+    const heading = h("summary", {}, h("h2", {}, `The ${PARTS[name].noun} ${verdicts[name]}`));
     const open = name === "output" || parting.status !== "same";
     return h(`details.part.${name}`, { open }, heading, h("div.pair", {}, sides));
   };
   const heads = h("div.pair", {}, head("A", a), head("B", b));
-  const parts = [differences(comparison.differences), part("prompt"), part("output")];
+  const parts = [differences(comparison), comparison.doubts.map((doubt) => h("p.note", {}, doubt)), part("prompt"), part("output")];
   fill(main, h("div.comparison", {}, heads, parts));
   // Each text scrolls in its own box, and the page should stay at its top.
   for (const place of shown) reveal(place, 0);
@@ -40,37 +41,32 @@ function head(letter, generation) {
   return h("header", {}, title, h("p.byline", {}, byline(generation)));
 }
 
-function differences(found) {
-  if (found.length === 0) return h("h2", {}, "The recorded settings are the same");
+function differences({ differences: found, doubts }) {
+  const agreed = doubts.length ? "No difference in the settings is recorded" : "The settings are the same";
+  if (found.length === 0) return h("h2", {}, agreed);
   const cell = (value) => h("td", {}, value == null ? h("span.absent", {}, "not set") : visible(setting(value)));
   const row = ({ name, a, b }) => h("tr", {}, h("th", { scope: "row" }, name), cell(a), cell(b));
   const heading = h("tr", {}, ["What differs", "A", "B"].map((name) => h("th", {}, name)));
   return h("table.card.differences", {}, h("thead", {}, heading), h("tbody", {}, found.map(row)));
 }
 
-function verdict(noun, { status, index, character, unchecked }) {
-  const unseen = unchecked ? `, apart from ${plural(unchecked, "token")} that one does not show` : "";
-  if (status === "unknown") return `The ${noun} cannot be compared: one was not recorded`;
-  if (status === "same") return `The ${noun} are the same${unseen}`;
-  const where = index == null ? `character ${count(character)}` : `token ${count(index)}`;
-  return `The ${noun} part at ${where}${unseen && `, and agree until then${unseen}`}`;
-}
-
-function side(generation, { title, of, inspect }, { index }, shown) {
+function side(generation, { title, of, inspect }, { index, last_index = index }, shown) {
   const { tokens = [], text } = of(generation);
   if (tokens.length === 0 || (text && index == null)) {
-    const body = text ? h("div.text.plain", {}, visible(text)) : h("p.absent", {}, "Not recorded.");
+    const body = text ? h("div.text.plain", {}, visible(text)) : h("p.absent", {}, generation.redacted ? "Content was off." : "Not recorded.");
     return h("section.card", {}, h("div.scroll", {}, body));
   }
   const mark = (span, position) => {
     span.classList.toggle("agreed", position < index);
-    span.classList.toggle("found", position === index);
+    span.classList.toggle("found", position >= index && position <= last_index);
+    if (of(generation) === generation) markEnd(generation, span, position);
   };
   const words = new TokenText(title, tokens, mark);
   words.paint(scale("probability", tokens));
   const inspector = h("div.inspector");
-  const cursor = new Cursor((place) => place && fill(inspector, inspect(generation, words, place.position)));
-  const place = { text: words, position: Math.min(index ?? 0, tokens.length - 1) };
+  const go = (position) => cursor.jump({ text: words, position });
+  const cursor = new Cursor((place) => place && fill(inspector, inspect(generation, words, place.position, go)));
+  const place = { text: words, position: Math.min(last_index ?? 0, tokens.length - 1) };
   cursor.watch(words);
   cursor.rest(place);
   shown.push(place);

@@ -29,13 +29,15 @@ export const setting = known((value) => {
 });
 
 const DAY_AND_TIME = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium" });
-const DAY = new Intl.DateTimeFormat([], { dateStyle: "medium" });
+const THIS_YEAR = new Intl.DateTimeFormat([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+const OTHER_YEAR = new Intl.DateTimeFormat([], { dateStyle: "short", timeStyle: "short" });
 const TIME = new Intl.DateTimeFormat([], { timeStyle: "medium" });
 
 export const moment = known((ns) => DAY_AND_TIME.format(ns / 1e6));
 
-/** The time if it is today, else the day. */
+/** The time, after the day unless that is today. */
 export const briefMoment = known((ns) => {
-  const day = DAY.format(ns / 1e6);
-  return day === DAY.format(Date.now()) ? TIME.format(ns / 1e6) : day;
+  const then = new Date(ns / 1e6);
+  if (then.toDateString() === new Date().toDateString()) return TIME.format(then);
+  return (then.getFullYear() === new Date().getFullYear() ? THIS_YEAR : OTHER_YEAR).format(then);
 });

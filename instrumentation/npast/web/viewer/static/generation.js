@@ -3,14 +3,16 @@
 import { Cursor } from "./cursor.js";
 import { fill, h, refresh } from "./dom.js";
 import { count } from "./format.js";
-import { inspectPromptToken, inspectToken } from "./inspector.js";
-import { key, markPromptToken, markToken, promptKey } from "./marks.js";
+import { barLines, inspectPromptToken, inspectToken } from "./inspector.js";
+import { answerKey, markPromptToken, markToken, promptKey } from "./marks.js";
 import { ShadeSwitch } from "./measures.js";
 import { Plots } from "./plots.js";
-import { visible } from "./spelling.js";
+import { plainNodes } from "./spelling.js";
 import { byline, details, figures, findingCards, modelName, outcomeBadge } from "./summary.js";
 import { TokenText } from "./text.js";
 
+// These move through the text at once. Up and down scroll the page until a text has the focus.
+const PAGE_KEYS = ["ArrowLeft", "ArrowRight", "Home", "End"];
 const CONTENT_OFF = "Content was off, so no text or ids were recorded.";
 
 /** Where the token with this index is. An imported log may start late, so it is not `index`. */
@@ -50,8 +52,9 @@ export class GenerationView {
     this.element = this.#layout();
     addEventListener("hashchange", () => this.#followLink());
     addEventListener("keydown", (event) => {
-      const sideways = event.key === "ArrowLeft" || event.key === "ArrowRight";
-      if (sideways && event.target === document.body) this.cursor.step(this.answer, event);
+      const elsewhere = !event.target.closest(".text, input, select, textarea, dialog");
+      const text = this.cursor.pinned?.text ?? this.answer;
+      if (elsewhere && PAGE_KEYS.includes(event.key)) this.cursor.step(text, event);
       if (event.key === "Escape") this.#inspector.classList.remove("open");
     });
   }
@@ -78,6 +81,7 @@ export class GenerationView {
   update(generation) {
     const opening = !this.generation;
     const following = !opening && this.#endIsInView();
+    const settled = this.generation?.outcome === "running" && generation.outcome !== "running";
     this.generation = generation;
     document.title = `${modelName(generation)} ${generation.id} · npast`;
     refresh(this.#title, modelName(generation), outcomeBadge(generation.outcome));
@@ -89,9 +93,10 @@ export class GenerationView {
       findingCards(generation, (finding) => this.#linkTo(finding.token_index)),
     );
     this.#updatePrompt(generation);
-    this.#updateAnswer(generation);
+    this.#updateAnswer(generation, settled);
     this.plots.update(generation);
     if (!this.cursor.pinned && !this.#followLink()) this.#restOnFirstTrouble();
+    this.#inspect(this.cursor.place);
     if (following) this.#answerRest.scrollIntoView({ block: "nearest" });
   }
 
@@ -112,18 +117,26 @@ export class GenerationView {
     }
   }
 
-  #updateAnswer({ tokens, text, outcome }) {
+  /** The end of a running answer can settle what its earlier tokens left open. */
+  #updateAnswer(generation, settled) {
+    const { tokens, text, outcome, prompt, view } = generation;
     const running = outcome === "running";
-    this.answer.grow();
+    this.answer.withheld = view.withheld && { ...view.withheld, position: positionOf(tokens, view.withheld.index) };
+    this.answer.grow(settled ? 0 : undefined);
+    const most = tokens.reduce((most, token) => Math.max(most, token.top?.length ?? 0), 0);
+    this.#inspector.style.setProperty("--bars", Math.max(barLines(most), barLines(most + 1)));
     this.answer.element.classList.toggle("running", running);
     this.answer.element.hidden = tokens.length === 0;
     this.shading.update();
-    refresh(this.#answerKey, key(this.answer));
-    const nothing = running ? "Waiting for the first token…" : "No tokens were recorded.";
+    refresh(this.#answerKey, answerKey(generation, this.answer));
+    const none = prompt.processed != null || outcome === "rejected" ? "It ended before the first token." : "No tokens were recorded.";
+    const nothing = running ? "Waiting for the first token…" : none;
+    const progress = running && prompt.processed != null && prompt.count > 0;
     refresh(
       this.#answerRest,
       text && [tokens.length > 0 && h("h3", {}, "As it was sent"), plain(text)],
       !text && tokens.length === 0 && h("p.absent", {}, nothing),
+      progress && h("progress", { value: prompt.processed, max: prompt.count, "aria-label": "Prompt processed" }),
     );
   }
 
@@ -140,11 +153,21 @@ export class GenerationView {
     if (!place) return;
     const inspect = inAnswer ? inspectToken : inspectPromptToken;
     const close = () => this.#inspector.classList.remove("open");
-    fill(this.#inspector, inspect(this.generation, place.text, place.position));
-    this.#inspector.firstChild.append(
+    const go = (position) => this.cursor.jump({ text: place.text, position });
+    const parts = inspect(this.generation, place.text, place.position, go);
+    parts[0].append(
       h("a.anchor", { href: this.#fragment(place), title: "Link to this token" }, "#"),
       h("button.close", { onclick: close, "aria-label": "Close" }, "×"),
     );
+    refresh(this.#inspector, parts);
+  }
+
+  /** On a narrow screen the inspector is a sheet over the page. */
+  #uncover({ text, position }) {
+    if (getComputedStyle(this.#inspector).position !== "fixed") return;
+    const { bottom } = text.span(position).getBoundingClientRect();
+    const covered = bottom + 24 - this.#inspector.getBoundingClientRect().top;
+    if (covered > 0) scrollBy(0, covered);
   }
 
   #remember(place) {
@@ -152,6 +175,7 @@ export class GenerationView {
     // Only what the user chose is read out, and only that covers a narrow screen.
     this.#inspector.setAttribute("aria-live", "polite");
     this.#inspector.classList.add("open");
+    this.#uncover(place);
     // Browsers limit how often the address may change, and a held arrow key is faster.
     clearTimeout(this.timer);
     this.timer = setTimeout(() => history.replaceState(null, "", this.#fragment(place)), 150);
@@ -190,4 +214,4 @@ export class GenerationView {
   }
 }
 
-const plain = (text) => h("div.text.plain", {}, visible(text));
+const plain = (text) => h("div.text.plain", {}, plainNodes(text));

@@ -6,11 +6,13 @@ import { promptRemarks, tokenRemarks } from "./marks.js";
 import { latency } from "./measures.js";
 import { bytesOf, chip, visible } from "./spelling.js";
 
+const ONE_COLUMN = 10;
 const NOTHING_REVEALED = "It was sampled, but the source did not reveal it.";
 const NON_FINITE = "Its logits held NaN or infinity, so it has no probabilities.";
 const SAMPLER_ONLY = "These are the sampler's probabilities, not the model's own.";
 
-export function inspectToken(generation, text, position) {
+/** `go(position)` moves to another token of the same text. */
+export function inspectToken(generation, text, position, go) {
   const token = text.pieces[position];
   const estimated = token.time_estimated || text.pieces[position - 1]?.time_estimated;
   const waited = duration(latency(text.pieces, position));
@@ -24,19 +26,19 @@ export function inspectToken(generation, text, position) {
       ["latency", waited && `${estimated ? "≈" : ""}${waited}`],
       ["bytes", bytes(token)],
     ]),
-    distribution(token),
+    distribution(token, generation.view.chosen[position]),
+    siblings(text, position, go),
     remarks(
       tokenRemarks(generation, position),
       pieceRemarks(text, position),
       token.missing && NOTHING_REVEALED,
       token.non_finite && NON_FINITE,
-      token.merged_text && `With the missing tokens before it: ${visible(token.merged_text)}`,
       token.prob != null && generation.prob_kind === "sampler" && SAMPLER_ONLY,
     ),
   ];
 }
 
-export function inspectPromptToken(generation, text, position) {
+export function inspectPromptToken(generation, text, position, go) {
   const piece = text.pieces[position];
   return [
     heading(`Prompt token ${count(position)}`, piece),
@@ -44,25 +46,32 @@ export function inspectPromptToken(generation, text, position) {
       ["id", piece.id],
       ["bytes", bytes(piece)],
     ]),
+    siblings(text, position, go),
     remarks(pieceRemarks(text, position), promptRemarks(generation, position)),
   ];
 }
 
 /** The alternatives as bars. The chosen token has one even when it is outside them. */
-export function distribution(token) {
-  const top = token.top ?? [];
-  const chosen = chosenAmong(top, token);
-  const rows = top.map((piece, place) => bar(piece, place === chosen));
-  if (chosen < 0 && token.prob != null) rows.push(bar(token, true));
-  return rows.length > 0 && h("ol.bars", { "aria-label": "Alternatives" }, rows);
+function distribution(token, chosen) {
+  const rows = (token.top ?? []).map((piece, place) => bar(piece, place === chosen));
+  if (chosen == null && token.prob != null) rows.push(bar(token, true));
+  const list = rows.length > ONE_COLUMN ? "ol.bars.many" : "ol.bars";
+  return rows.length > 0 && h(list, { "aria-label": "Alternatives", "--rows": barLines(rows.length) }, rows);
 }
 
-function chosenAmong(top, token) {
-  // A log may name tokens by their text alone, and with content off they have only a rank.
-  const key = ["id", "text"].find((key) => token[key] != null && top[0]?.[key] != null);
-  if (key) return top.findIndex((piece) => piece[key] === token[key]);
-  if (token.rank != null) return token.rank <= top.length ? token.rank - 1 : -1;
-  return top.findIndex((piece) => piece.prob === token.prob);
+/** How many lines so many bars take. */
+export const barLines = (bars) => (bars > ONE_COLUMN ? Math.ceil(bars / 2) : bars);
+
+/** The tokens of one character, which are too small to point at in the text. */
+function siblings({ pieces, reading }, position, go) {
+  if (!reading.isSplit(position)) return null;
+  const group = reading.group(position);
+  const whole = visible(group.map((at) => reading.texts[at]).join(""));
+  const button = (at) => {
+    const attributes = { onclick: () => go(at), "aria-current": at === position && "true" };
+    return h("button", attributes, count(pieces[at].index ?? at));
+  };
+  return h("p.remarks.siblings", {}, h("span", {}, "Part of “", h("bdi", {}, whole), "”, in tokens"), group.map(button));
 }
 
 function bar(piece, chosen) {
@@ -86,12 +95,10 @@ function bytes(piece) {
   return pairs.join(" ") || undefined;
 }
 
-function pieceRemarks(text, position) {
-  const { special, hex } = text.pieces[position];
-  const whole = text.partOf(position);
+function pieceRemarks({ pieces, reading }, position) {
   return [
-    special && "A special token.",
-    whole ? `Part of “${visible(whole)}”.` : hex && "Its bytes are not valid UTF-8.",
+    pieces[position].special && "A special token.",
+    reading.isInvalid(position) && "Its bytes are not valid UTF-8.",
   ];
 }
 

@@ -9,20 +9,23 @@ export async function showGeneration(main, actions, about, first) {
   const tokens = [];
   const view = new GenerationView(tokens);
   const path = `generations/${encodeURIComponent(first.id)}`; // "last" must not move on to another.
-  let prompt = null;
+  let [prompt, chosen, speed] = [null, [], null];
 
   await poll(async () => {
     const query = { start: tokens.length, prompt: prompt?.tokens ? 0 : null };
     let generation = view.generation ? await read(path, query) : first;
-    if (tokens.length && generation.outcome !== "running") {
+    if (view.generation && generation.outcome !== "running") {
       // The end can settle what earlier tokens left open, such as their n_past.
       generation = await read(path);
-      tokens.length = 0;
+      if (generation.tokens.length < tokens.length) location.reload();
+      [tokens.length, chosen, speed] = [0, [], null];
     }
     for (const token of generation.tokens) tokens.push(token);
+    chosen = chosen.concat(generation.view.chosen);
+    speed = generation.view.tokens_per_second ?? speed;
     prompt = { tokens: prompt?.tokens, ...generation.prompt };
     if (!view.element.isConnected) fill(main, view.element);
-    view.update({ ...generation, prompt, tokens });
+    view.update({ ...generation, prompt, tokens, view: { ...generation.view, chosen, tokens_per_second: speed } });
     refresh(actions, links(generation, about.jaeger_url));
     return generation.outcome === "running";
   }, 300);

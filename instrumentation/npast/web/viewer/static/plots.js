@@ -142,7 +142,7 @@ export class Plots {
           stroke: colour("stroke"),
           fill: colour("fill"),
           width: 1.25,
-          points: { show: few, size: 4, fill: colour("stroke") },
+          points: { show: few, filter: (chart, _, all) => (all ? null : alone(chart.data[1])), size: 4, fill: colour("stroke") },
         },
       ],
       hooks: {
@@ -167,6 +167,11 @@ export class Plots {
     chart.setSelect({ width: 0, height: 0 }, false);
     this.#setZoom([Math.floor(from), Math.ceil(to)]);
   }
+}
+
+/** The values that no line reaches, since both their neighbours are unknown. */
+function alone(values) {
+  return [...values.keys()].filter((at) => values[at] != null && values[at - 1] == null && values[at + 1] == null);
 }
 
 const extent = (indexes) => [indexes[0], Math.max(indexes.at(-1), indexes[0] + 1)];

@@ -12,4 +12,8 @@ const view = new GenerationView(tokens);
 
 frame(null, storage, h("span.status", {}, "A shared generation")).append(view.element);
 for (const token of generation.tokens) tokens.push(token);
+if (generation.outcome === "running") {
+  generation.outcome = "unfinished";
+  generation.notes = [...(generation.notes ?? []), "This file was saved before the generation had ended."];
+}
 view.update({ ...generation, tokens });

@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 const HIDDEN = /[^\P{Cc}\n\t]|[\p{Bidi_Control}\u00ad\u200b\u2028\u2029\u2060\ufeff]/gu;
 const MARKED_IN_WORDS = new RegExp(`(\n|\t|${HIDDEN.source})`, "u");
 const MARKED_EVERYWHERE = new RegExp(`(\n|\t| +|${HIDDEN.source})`, "u");
+const ESCAPED = new RegExp(`(${HIDDEN.source})`, "u");
 const WHITESPACE = { "\n": "span.newline", "\t": "span.tab", " ": "span.space" };
 
 function escaped(character) {
@@ -17,12 +18,17 @@ function escaped(character) {
 /** Plain text in which no character is hidden. */
 export const visible = (text) => text.replace(HIDDEN, escaped);
 
+const escape = (character) => h("span.escape", { "data-character": character }, escaped(character));
+
+/** Like `visible`, but as nodes that `copied` can undo. */
+export const plainNodes = (text) => text.split(ESCAPED).map((part, at) => (at % 2 ? escape(part) : part));
+
 /** Nodes for `text`. Whitespace is marked by CSS, so that a copy of it is exact. */
 export function spell(text, markSpaces = text.trim() === "") {
   return text.split(markSpaces ? MARKED_EVERYWHERE : MARKED_IN_WORDS).map((part, position) => {
     if (position % 2 === 0) return part || null;
     const whitespace = WHITESPACE[part[0]];
-    return whitespace ? h(whitespace, {}, part) : h("span.escape", {}, escaped(part));
+    return whitespace ? h(whitespace, {}, part) : escape(part);
   });
 }
 
@@ -30,6 +36,7 @@ export function spell(text, markSpaces = text.trim() === "") {
 export function chip(piece) {
   if (piece.missing) return h("span.chip.unknown", {}, "missing");
   if (piece.text == null) {
+    if (piece.special) return h("span.chip.unknown", {}, "special");
     return h("span.chip.unknown", {}, piece.id == null ? "hidden" : `id ${piece.id}`);
   }
   if (piece.text === "") return h("span.chip.unknown", {}, "empty");
@@ -42,34 +49,13 @@ export function bytesOf(piece) {
   return Uint8Array.from(piece.hex.match(/../g) ?? [], (pair) => parseInt(pair, 16));
 }
 
-/**
- * Join the characters that are split over several pieces, from position `start` on.
- * Sets `joined[position]` to `{text, whole}`: what that piece completes, and what all of them spell.
- */
-export function joinSplitCharacters(pieces, start, joined) {
-  for (let first = start; first < pieces.length; first++) {
-    const texts = pieces[first].hex && decodeRun(pieces, first);
-    if (!texts) continue;
-    const whole = texts.join("");
-    texts.forEach((text, offset) => joined.set(first + offset, { text, whole }));
-    first += texts.length - 1;
+/** The text of a selection as the client got it, without what the page adds or was never sent. */
+export function copied(range) {
+  const copy = range.cloneContents();
+  for (const unsent of copy.querySelectorAll(".withheld, .end")) unsent.remove();
+  // A control character stays spelled out, since it could act on a terminal that it is pasted in.
+  for (const mark of copy.querySelectorAll("[data-character]")) {
+    if (!/[^\P{Cc}\r]/u.test(mark.dataset.character)) mark.replaceWith(mark.dataset.character);
   }
-}
-
-/** The text that each piece adds, up to the end of a character; null if that never comes. */
-function decodeRun(pieces, first) {
-  const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
-  const texts = [];
-  let pending = 0;
-  for (let position = first; pieces[position]?.hex; position++) {
-    const bytes = bytesOf(pieces[position]);
-    try {
-      texts.push(decoder.decode(bytes, { stream: true }));
-    } catch {
-      return null;
-    }
-    pending += bytes.length - bytesOf({ text: texts.at(-1) }).length;
-    if (pending === 0) return texts;
-  }
-  return null;
+  return copy.textContent;
 }

@@ -22,27 +22,22 @@ export function byline(generation) {
 }
 
 export function figures(generation) {
-  const { prompt = {}, timings = {}, runtime = {}, tokens } = generation;
+  const { prompt = {}, timings = {}, runtime = {}, tokens, view } = generation;
   const missing = tokens.filter((token) => token.missing).length;
   const peak = tokens.reduce((most, token) => Math.max(most, token.n_past ?? 0), 0);
   const figure = (value, unit) => value && [value, " ", h("small", {}, unit)];
   const cached = prompt.cached ? `, ${count(prompt.cached)} cached` : "";
   const hidden = missing ? `, ${count(missing)} missing` : "";
-  const counted = tokens.length > 0 || generation.capture !== "log";
+  const begun = prompt.processed == null && (tokens.length > 0 || generation.outcome === "ok");
   return facts("dl.figures", [
     ["Prompt", figure(count(prompt.count), `tokens${cached}`)],
-    ["Answer", counted && figure(count(tokens.length), `tokens${hidden}`)],
-    ["First token", duration(timings.prompt_ms)],
-    ["Speed", figure(speed(tokensPerSecond(generation)), "tok/s")],
+    ["Processed", figure(count(prompt.processed), prompt.count && `of ${count(prompt.count)}`)],
+    ["Answer", (view.counted || tokens.length > 0) && figure(count(tokens.length), `tokens${hidden}`)],
+    ["First token", begun && duration(timings.prompt_ms)],
+    ["Speed", figure(speed(view.tokens_per_second), "tok/s")],
     ["Context", peak > 0 && figure(count(peak), runtime.n_ctx && `of ${count(runtime.n_ctx)}`)],
     ["Ended by", STOP_CAUSES[generation.stop_cause] ?? generation.finish_reason],
   ]);
-}
-
-function tokensPerSecond({ tokens, timings }) {
-  // A running generation has no timings yet.
-  const ms = timings?.predict_ms ?? (tokens.at(-1)?.time_ns - tokens[0]?.time_ns) / 1e6;
-  return tokens.length > 1 && ms > 0 ? ((tokens.length - 1) * 1000) / ms : undefined;
 }
 
 /** Remedies mark flags and arguments with backticks. */
@@ -52,7 +47,7 @@ function prose(text) {
 
 /** `linkTo(finding)` gives the link to its token, if it has one. */
 export function findingCards(generation, linkTo) {
-  const { error, findings, notes = [], outcome } = generation;
+  const { error, findings, notes = [], outcome, view } = generation;
   const failure =
     error &&
     h(
@@ -63,12 +58,12 @@ export function findingCards(generation, linkTo) {
     );
   return [
     failure,
-    findings.map((finding) => findingCard(finding, linkTo(finding))),
+    findings.map((finding) => findingCard(finding, linkTo(finding), finding.code === "cache_miss" && view.sides)),
     notes.map((note) => h("p.note", {}, prose(note))),
   ];
 }
 
-function findingCard({ code, cause, message, remedy, excerpt }, link) {
+function findingCard({ code, cause, message, remedy, excerpt }, link, sides) {
   return h(
     "article.finding",
     {},
@@ -79,9 +74,20 @@ function findingCard({ code, cause, message, remedy, excerpt }, link) {
       cause && h("span.cause", {}, "probably caused by ", h("code", {}, cause)),
       link,
     ),
-    h("p", {}, prose(message), excerpt && [" ", h("q", {}, visible(excerpt))]),
+    h("p", {}, prose(message), excerpt && !sides && [" ", h("q", {}, visible(excerpt))]),
+    sides && bothPrompts(sides),
     h("p.remedy", {}, h("strong", {}, "Remedy "), prose(remedy)),
   );
+}
+
+/** Only the store's owner is sent these. The link is relative, since this file does no I/O. */
+function bothPrompts({ shared, previous, current, previous_id }) {
+  const side = (text) => [h("span.absent", {}, visible(shared)), h("mark", {}, visible(text))];
+  const before = previous_id ? h("a", { href: `./${encodeURIComponent(previous_id)}` }, "Before") : "Before";
+  return facts("dl.sides", [
+    [before, side(previous)],
+    ["Now", side(current)],
+  ]);
 }
 
 export function details(generation) {

@@ -4,7 +4,8 @@
 // it comes near the screen: that keeps a long generation as quick to open as a short one.
 
 import { fill, h } from "./dom.js";
-import { joinSplitCharacters, spell, visible } from "./spelling.js";
+import { Reading } from "./reading.js";
+import { copied, plainNodes, spell } from "./spelling.js";
 
 // A block ends a line, so it ends at a newline if it can, else before a word, else anywhere.
 const BREAK_AT_NEWLINE = 200;
@@ -13,10 +14,11 @@ const BREAK_ANYWHERE = 1500;
 const CHARACTERS_PER_LINE = 90;
 
 export class TokenText {
+  /** `{position, sent}` if a stop string kept the text from there on from the client. */
+  withheld = null;
   #blocks = [];
   #spans = [];
   #positions = new WeakMap();
-  #joined = new Map();
   #length = 0;
   #scale = null;
   #observer = new IntersectionObserver(
@@ -33,15 +35,14 @@ export class TokenText {
     this.pieces = pieces;
     this.decorate = decorate;
     this.element = h("div.text", { tabindex: 0, role: "group", "aria-label": label });
+    this.reading = new Reading(pieces);
+    document.addEventListener("copy", (event) => this.#copy(event));
     this.grow();
   }
 
-  /** Show the pieces that were added since the last call. */
-  grow() {
-    // The new ones may complete a character that the last few began.
-    let start = this.#length;
-    while (this.pieces[start - 1]?.hex && !this.#joined.has(start - 1)) start--;
-    joinSplitCharacters(this.pieces, start, this.#joined);
+  /** Show the pieces that were added since the last call, or all from `from` on anew. */
+  grow(from = this.#length) {
+    const start = this.reading.read(from);
     for (; this.#length < this.pieces.length; this.#length++) {
       if (this.#breaksBefore(this.#length)) this.#addBlock(this.#length);
       this.#blocks.at(-1).end = this.#length + 1;
@@ -68,11 +69,6 @@ export class TokenText {
     return this.#positions.get(element?.closest(".token"));
   }
 
-  /** The characters that this piece is a part of, if it holds only some of their bytes. */
-  partOf(position) {
-    return this.#joined.get(position)?.whole;
-  }
-
   /** The nearest token on the line above (`step` is -1) or below (1). */
   onNextLine(position, step) {
     const box = (at) => this.span(at).getClientRects()[0];
@@ -87,8 +83,17 @@ export class TokenText {
     return at;
   }
 
+  #copy(event) {
+    const selection = getSelection();
+    const range = selection.rangeCount > 0 && selection.getRangeAt(0);
+    if (!range || range.collapsed || !this.element.contains(range.commonAncestorContainer)) return;
+    event.clipboardData.setData("text/plain", copied(range));
+    event.preventDefault();
+  }
+
   #breaksBefore(position) {
     if (position === 0) return true;
+    if (this.reading.isInner(position - 1)) return false;
     const size = position - this.#blocks.at(-1).start;
     return (
       size >= BREAK_ANYWHERE ||
@@ -114,9 +119,9 @@ export class TokenText {
 
   #writePlain(block) {
     let text = "";
-    for (let at = block.start; at < block.end; at++) text += this.#text(at) || "  ";
+    for (let at = block.start; at < block.end; at++) text += this.#text(at) || this.#filler(at);
     const wrapped = (lines, line) => lines + Math.ceil((line.length || 1) / CHARACTERS_PER_LINE);
-    block.element.textContent = visible(text);
+    fill(block.element, plainNodes(text));
     block.element.style.setProperty("--lines", text.split("\n").reduce(wrapped, 0));
   }
 
@@ -125,7 +130,8 @@ export class TokenText {
       const span = (this.#spans[position] ??= block.element.appendChild(h("span")));
       this.#positions.set(span, position);
       span.className = `token ${this.#kind(position)}`;
-      fill(span, spell(this.#text(position)));
+      fill(span, this.#nodes(position));
+      if (this.reading.isInner(position)) this.#placeHandle(span, position);
       this.#paint(span, position);
     }
   }
@@ -137,18 +143,40 @@ export class TokenText {
     this.decorate(span, position);
   }
 
+  /** Tokens without a text of their own share the strip below their character. */
+  #placeHandle(span, position) {
+    const inner = this.reading.group(position).filter((at) => this.reading.isInner(at));
+    let [first, last] = [position, position];
+    while (inner.includes(first - 1)) first--;
+    while (inner.includes(last + 1)) last++;
+    span.style.setProperty("--before", position - first);
+    span.style.setProperty("--among", last - first + 1);
+  }
+
+  #nodes(position) {
+    const text = this.#text(position);
+    if (position !== this.withheld?.position || !this.withheld.sent) return spell(text);
+    const cut = text.indexOf(this.withheld.sent) + this.withheld.sent.length;
+    return [spell(text.slice(0, cut)), h("span.withheld", {}, spell(text.slice(cut)))];
+  }
+
   #text(position) {
-    const piece = this.pieces[position];
-    return piece.merged_text ?? this.#joined.get(position)?.text ?? piece.text ?? "";
+    return this.reading.texts[position];
+  }
+
+  /** Room for the mark that stands for a token whose text is unknown. */
+  #filler(position) {
+    return this.pieces[position].text == null && !this.reading.isInner(position) ? "  " : "";
   }
 
   #kind(position) {
     const piece = this.pieces[position];
+    if (this.reading.isInner(position)) return piece.missing ? "split inner missing" : "split inner";
     if (piece.missing) return "missing";
-    if (piece.merged_text) return "merged";
-    if (this.#joined.has(position)) return "split";
-    if (piece.hex) return "bytes";
+    if (piece.merged_text || this.reading.isSplit(position)) return "split";
+    if (this.reading.isInvalid(position)) return "bytes";
+    if (piece.special) return "special";
     if (!piece.text) return piece.text === "" ? "empty" : "hidden";
-    return piece.special ? "special" : "";
+    return "";
   }
 }

@@ -1,0 +1,33 @@
+"""A record as the page gets it: with a `view` of all that follows from it by some rule."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from npast.analysis.places import Sides, discarded, place_in_top, withheld
+from npast.record import Generation, Timings, to_json
+
+
+def presented(generation: Generation, sides: Sides | None = None) -> dict[str, Any]:
+    """It may hold only the newest tokens of a generation that is running."""
+    in_prompt, in_answer = ((part.start, part.stop) for part in discarded(generation))
+    view = {
+        "counted": generation.token_count is not None,
+        "tokens_per_second": generation.tokens_per_second or _current_speed(generation),
+        "chosen": list(map(place_in_top, generation.tokens)),
+        "discarded": {"prompt": in_prompt, "answer": in_answer},
+        "withheld": withheld(generation),
+        "sides": sides,
+    }
+    fields = msgspec.json.decode(to_json(generation), type=dict[str, msgspec.Raw])
+    return {**fields, "view": view}
+
+
+def _current_speed(generation: Generation) -> float | None:
+    """One that has not ended has no timings."""
+    tokens = generation.tokens
+    if not (tokens and tokens[0].time_ns and tokens[-1].time_ns):
+        return None
+    timings = Timings(predict_ms=max(tokens[-1].time_ns - tokens[0].time_ns, 0) / 1e6)
+    return replace(generation, timings=timings).tokens_per_second
