@@ -130,6 +130,11 @@ def chromium():
     return next(found, None) or missing("chromium is not installed, and some tests need it")
 
 
+def firefox():
+    found = filter(None, map(shutil.which, ("firefox-esr", "firefox")))
+    return next(found, None) or missing("firefox-esr is not installed, and some tests need it")
+
+
 def jaeger():
     package = "github.com/jaegertracing/jaeger/cmd/jaeger"
     return _cached(f"jaeger-{JAEGER}", functools.partial(_build_go, package, JAEGER_MODULE))

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -7,17 +9,53 @@ from tests.support.servers import npast_server
 
 expect.set_options(timeout=30_000)
 
+# Playwright turns off updates and telemetry. These end the rest of Firefox's own traffic.
+QUIET = {
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+    "network.captive-portal-service.enabled": False,
+    "network.dns.disablePrefetch": True,
+    "network.trr.mode": 5,
+    "browser.region.update.enabled": False,
+    "browser.region.network.url": "",
+    "browser.safebrowsing.malware.enabled": False,
+    "browser.safebrowsing.phishing.enabled": False,
+    "browser.safebrowsing.downloads.enabled": False,
+    "dom.push.connection.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
+}
+
+
+@pytest.fixture
+def browser_name():
+    """`steps.in_firefox_too` overrides this."""
+    return "chromium"
+
 
 @pytest.fixture(scope="package")
-def browser():
+def launch():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=programs.chromium())
+
+        @functools.cache
+        def launch(name):
+            if name == "chromium":
+                return playwright.chromium.launch(executable_path=programs.chromium())
+            return playwright.firefox.launch(
+                channel="moz-firefox", executable_path=programs.firefox(), firefox_user_prefs=QUIET
+            )
+
+        yield launch
+
+
+@pytest.fixture
+def browser(launch, browser_name):
+    return launch(browser_name)
 
 
 @pytest.fixture
 def page(browser):
     """A page on which any error of a script, or any request to another machine, fails the test."""
-    context, faults = browser.new_context(viewport={"width": 1280, "height": 800}), []
+    context = browser.new_context(viewport={"width": 1280, "height": 800})
+    faults = []
     page = context.new_page()
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog.message))

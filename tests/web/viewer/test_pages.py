@@ -1,4 +1,4 @@
-"""The viewer in real Chromium, on what the real model wrote."""
+"""The viewer in real browsers, on what the real model wrote."""
 
 import json
 import re
@@ -6,23 +6,14 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from npast.pipeline.redact import redact, redact_token
+from npast.pipeline.redact import redact
 from npast.record import Alternative, Failure, Finding, Piece, Prompt
 from tests.support.processes import npast
 from tests.support.records import make_generation, make_token, store_all
 from tests.support.servers import open_request
+from tests.web.viewer.steps import FRANCE, generate, in_firefox_too, visit
 
-FRANCE = {"prompt": "The capital of France is", "temperature": 0, "n_predict": 6}
 HOSTILE = "</script><img src=x onerror=alert(1)><!--<script>${alert(2)}`<b>`"
-
-
-def generate(server, **body):
-    return server.record(server.call("/completion", FRANCE | body))
-
-
-def visit(page, server, path=""):
-    page.goto(f"{server.url}/npast/{path}")
-    return page.locator(".answer .token")
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +29,7 @@ def test_the_list_updates_searches_and_filters(page, server, shifted):
     expect(rows.first).to_contain_text("SmolLM2")
     page.get_by_label("search").fill("oslo")
     expect(rows).to_have_count(1)
+    expect(rows.locator(".match mark")).to_have_text("Oslo")
     page.get_by_label("finding", exact=True).select_option("context_shift")
     expect(page.get_by_text("No generation matches.")).to_be_visible()
     page.get_by_label("search").fill("")
@@ -47,6 +39,7 @@ def test_the_list_updates_searches_and_filters(page, server, shifted):
     expect(page).to_have_url(re.compile(f"/npast/g/{shifted.id}$"))
 
 
+@in_firefox_too
 def test_hover_and_keys_show_a_token_and_move_the_plots_cursor(page, server):
     record = generate(server)
     tokens, inspector = visit(page, server, f"g/{record.trace_id}"), page.locator(".inspector")
@@ -79,6 +72,7 @@ def test_the_shade_follows_its_switch_in_light_and_dark(page, server):
     assert len(shades) == 4
 
 
+@in_firefox_too
 def test_a_finding_stands_on_top_and_jumps_to_its_token(page, server, shifted):
     tokens = visit(page, server, f"g/{shifted.id}#t3")
     expect(tokens.nth(3)).to_have_attribute("data-pinned", "")
@@ -89,6 +83,7 @@ def test_a_finding_stands_on_top_and_jumps_to_its_token(page, server, shifted):
     expect(page.locator(".prompt .token.discarded")).to_have_count(127)
 
 
+@in_firefox_too
 def test_a_running_generation_streams_in(page, server):
     body = FRANCE | {"prompt": "1, 2,", "n_predict": 100_000, "ignore_eos": True, "stream": True}
     with open_request(f"{server.url}/completion", body):
@@ -114,6 +109,7 @@ def test_kinds_of_token_can_be_told_apart(page, server):
     assert "".join(page.locator(".answer .token.split").all_text_contents()) == "🦙"
 
 
+@in_firefox_too
 def test_compare_shows_the_settings_and_both_distributions_where_they_part(page, server):
     generate(server)
     generate(server, logit_bias=[[7042, False]], min_p=0.2)
@@ -155,6 +151,7 @@ def test_hostile_text_from_the_model_stays_text_in_the_page_and_in_the_shared_fi
     expect(page.locator("main :is(img, b, script)")).to_have_count(0)
 
 
+@in_firefox_too
 def test_so_does_every_other_field_of_an_imported_record(page, ui, db):
     text = HOSTILE + "\x1b[2J\u202e"
     token = make_token(0, text=text, top=(Alternative(text=text, prob=0.5),))
@@ -178,13 +175,16 @@ def test_so_does_every_other_field_of_an_imported_record(page, ui, db):
 
 def test_with_content_off_the_plots_remain(page, ui, db):
     generation = make_generation(20)
-    store_all(db, [redact(generation, list(map(redact_token, generation.tokens)))])
+    store_all(db, [redact(generation)])
     with ui() as server:
         expect(visit(page, server, "g/last")).to_have_count(20)
         expect(page.locator(".plots canvas")).to_have_count(3)
         expect(page.get_by_text("Content was off")).to_be_visible()
+        visit(page, server, "compare?a=last&b=last")
+        expect(page.get_by_text("The answers cannot be compared: content was off")).to_be_visible()
 
 
+@in_firefox_too
 def test_an_empty_store_says_how_to_begin_and_an_unknown_id_says_so(page, ui, db):
     with ui() as server:
         page.goto(server.url)
@@ -209,15 +209,25 @@ def test_a_narrow_screen_needs_no_sideways_scrolling(page, server, shifted):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.locator(".answer .token").nth(4).click()
     expect(page.locator(".inspector")).to_be_in_viewport(ratio=1)
+    tapped = page.locator("[data-pinned]").bounding_box()
+    assert 0 < tapped["y"] + tapped["height"] < page.locator(".inspector").bounding_box()["y"]
 
 
+@in_firefox_too
 def test_the_page_asks_for_the_key(page, ui, db):
     store_all(db, [make_generation()])
     with ui("--api-key", "sésame") as server:
         visit(page, server)
         for key, heading in (("wrong", "needs its API key"), ("sésame", "was refused")):
             expect(page.locator("dialog h2")).to_contain_text(heading)
+            for _ in range(3):
+                page.keyboard.press("Escape")
+                expect(page.locator("dialog")).to_be_visible()
             page.get_by_label("The value of --api-key").fill(key)
             page.keyboard.press("Enter")
         page.locator("tbody a").click()
         expect(page.locator(".answer .token")).to_have_count(3)
+        tab = page.context.new_page()
+        visit(tab, server)
+        tab.get_by_role("button", name="Forget the key").click()
+        expect(tab.locator("dialog")).to_be_visible()

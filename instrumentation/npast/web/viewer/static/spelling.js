@@ -40,7 +40,7 @@ export function chip(piece) {
     return h("span.chip.unknown", {}, piece.id == null ? "hidden" : `id ${piece.id}`);
   }
   if (piece.text === "") return h("span.chip.unknown", {}, "empty");
-  const kind = piece.special ? ".special" : piece.hex ? ".bytes" : "";
+  const kind = piece.special ? ".special" : piece.hex ? ".escape" : "";
   return h(`span.chip${kind}`, {}, spell(piece.text, true));
 }
 
