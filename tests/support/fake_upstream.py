@@ -66,11 +66,15 @@ async def _other(request):
     if "loading" in sys.argv and request.path != "/ready":
         error = {"code": 503, "message": "Loading model", "type": "unavailable_error"}
         return _json({"error": error}, 503)
+    if request.path == "/headers":
+        return _json({name.lower(): value for name, value in request.headers.items()})
     if request.path == "/metrics":
         return web.Response(body=b"not { metrics \xff")
     if request.path == "/tokenize":
-        text = msgspec.json.decode(data)["content"]
-        return _json({"tokens": [{"id": ord(letter), "piece": letter} for letter in text]})
+        body = msgspec.json.decode(data)
+        ids = [part if isinstance(part, int) else ord(part) for part in body["content"]]
+        spelled = body.get("with_pieces")
+        return _json({"tokens": [{"id": id, "piece": chr(id)} if spelled else id for id in ids]})
     settings = {"n_ctx": 1 << 20, "params": {}}
     return _json(
         {"model_alias": "fake", "total_slots": 64, "default_generation_settings": settings}

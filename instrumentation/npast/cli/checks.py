@@ -15,7 +15,7 @@ from npast.errors import UserError
 from npast.native import gpu
 from npast.native.placement import Placement
 from npast.sinks.otel import transport
-from npast.sources.tap.ring import Ring, why_no_tap
+from npast.sources.tap.ring import NoTap, open_ring
 from npast.store import Store
 
 _SECONDS = 60
@@ -87,8 +87,10 @@ def _llama_server(name: str, offloads: dict[str, Placement]) -> Iterator[Check]:
             "llama-server", "absent" if name == "llama-server" else "failed", f"no {name}", mend
         )
         return
-    reason = why_no_tap()
-    ring = None if reason else Ring()
+    try:
+        ring, reason = open_ring(), None
+    except NoTap as error:
+        ring, reason = None, error
     worked, output = _run(program, "--version", env=ring.environment(0) if ring else None)
     if not worked:
         yield Check("llama-server", "failed", output.splitlines()[-1], "Reinstall llama.cpp.")

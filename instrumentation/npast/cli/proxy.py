@@ -28,7 +28,7 @@ def command(url: str, options: Options, listen: Listen) -> None:
     upstream = Upstream(parse_url(url), next(iter(listen.api_keys), None))
     registry = server_registry()
     with listen.bind() as bound, closing(build_recorder(options, registry)) as recorder:
-        if upstream.url.replace("//localhost", "//127.0.0.1") == address_of(bound):
+        if str(upstream.url).replace("//localhost", "//127.0.0.1") == address_of(bound):
             raise UserError(f"{upstream.url} is this proxy's own address. Choose another --port.")
         announce(bound)
         Server(Proxy(upstream, recorder, registry, options, listen).app).run([bound])

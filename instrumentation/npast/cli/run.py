@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import click
@@ -32,36 +32,49 @@ def run_server(words: tuple[str, ...], tap: bool, options: Options, listen: List
     from npast.sources.http.upstream import Upstream, parse_url
     from npast.web.proxy.app import Proxy
     from npast.web.proxy.child import child, exit_code, private_port
-    from npast.web.proxy.command_line import read_command
+    from npast.web.proxy.command_line import default_port, read_command
+    from npast.web.proxy.server_tools import allows_open_tools, refuse_open_tools
     from npast.web.proxy.tapped import TappedProxy, open_tap
     from npast.web.routes import server_registry
     from npast.web.server import Server, announce
 
-    wanted, context = read_command(words), click.get_current_context()
-    for name, value in (("host", wanted.host), ("port", wanted.port)):
-        if value is not None and context.get_parameter_source(name) is ParameterSource.DEFAULT:
-            listen = replace(listen, **{name: value})  # type: ignore[arg-type]
+    wanted = read_command(words)
+    hosts = wanted.hosts if wanted.hosts and not _was_given("host") else (listen.host,)
+    port = listen.port
+    if not _was_given("port"):
+        port = default_port(words) or port if wanted.port is None else wanted.port
     guard = not wanted.api_keys  # A server with keys refuses requests in its own words.
-    listen = replace(listen, api_keys=listen.api_keys + wanted.api_keys)
+    keys, names = listen.api_keys + wanted.api_keys, listen.allowed_hosts + hosts
+    listen = replace(listen, port=port, api_keys=keys, allowed_hosts=names)
+    listens = [replace(listen, host=host) for host in hosts]
+    refuse_open_tools(words, listens)
     ring, variables = open_tap(options.top_k) if tap else (None, {})
     registry = server_registry()
 
-    with listen.bind() as bound, closing(build_recorder(options, registry)) as recorder:
-        port = private_port()
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(each.bind()) for each in listens]
+        recorder = stack.enter_context(closing(build_recorder(options, registry)))
+        private = private_port()
         key = next(iter(wanted.api_keys), None)
-        upstream = Upstream(parse_url(f"127.0.0.1:{port}"), key, wanted.prefix)
-        parts = upstream, recorder, registry, options, listen, guard
+        upstream = Upstream(parse_url(f"127.0.0.1:{private}"), key, wanted.prefix)
+        parts = upstream, recorder, registry, options, listens[0], guard
         proxy = TappedProxy(ring, *parts) if ring else Proxy(*parts)
-        proxy.engine_stopped = False
+        proxy.owns_engine, proxy.open_tools = True, allows_open_tools(words)
         server = Server(proxy.app, end_requests=None, own_signals=False, **wanted.tls)
-        line = [*wanted.words, "--host", "127.0.0.1", "--port", str(port)]
-        with child(line, wanted.environment | variables) as process:
+        line = [*wanted.words, "--host", "127.0.0.1", "--port", str(private)]
+        process = stack.enter_context(child(line, wanted.environment | variables, proxy.stop))
 
-            def stop_with_child() -> None:
-                process.wait()
-                proxy.engine_stopped = server.should_exit = True
+        def stop_with_child() -> None:
+            process.wait()
+            proxy.engine_ended()
+            server.should_exit = True
 
-            threading.Thread(target=stop_with_child, daemon=True).start()
+        threading.Thread(target=stop_with_child, daemon=True).start()
+        for bound in sockets:
             announce(bound, secure=bool(wanted.tls))
-            server.run([bound])
+        server.run(sockets)
     sys.exit(exit_code(process))
+
+
+def _was_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT

@@ -1,20 +1,23 @@
 /* Preloaded into llama-server, this reports what passes between the server and libllama.
  *
  * Each wrapper calls the real function with the same arguments and returns its result. It only
- * measures: sources/tap/ makes sense of the frames, and frames.py there has their layouts.
+ * measures: sources/tap/ makes sense of the frames, and protocol/frames.py has their layouts.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
 
+#include "placement.h"
 #include "row.h"
+#include "tap_batches.h"
+#include "tap_real.h"
 #include "tap_ring.h"
 
-enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED };
+enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED };
+enum { MAX_TOKENISED = 1 << 20 }; /* Or one vast request would fill the ring. */
 
 /* llama.h's llama_batch. Builds before late 2024 have three more fields, which pass through. */
 typedef struct {
@@ -25,49 +28,21 @@ typedef struct {
     int32_t older_fields[3];
 } llama_batch;
 
-/* ---- Finding the real functions ---- */
-
-static void *find(const char *name) {
-    void *found = dlsym(RTLD_NEXT, name), *library;
-    /* A program that opened libllama privately still calls the wrappers. */
-    if (!found && ((library = dlopen("libllama.so.0", RTLD_LAZY | RTLD_NOLOAD)) ||
-                   (library = dlopen("libllama.so", RTLD_LAZY | RTLD_NOLOAD))))
-        found = dlsym(library, name);
-    return found;
-}
-
-#define FOUND(name)                                                                                \
-    ({                                                                                             \
-        static void *cached;                                                                       \
-        void *address = __atomic_load_n(&cached, __ATOMIC_RELAXED);                                \
-        if (!address) __atomic_store_n(&cached, address = find(name), __ATOMIC_RELAXED);           \
-        address;                                                                                   \
-    })
-#define REAL(function) ((__typeof__(&function))FOUND(#function))
 #define ASK(type, name, object) ((type(*)(const void *))FOUND(name))(object)
 #define WRAP __attribute__((visibility("default")))
 
 /* ---- State ---- */
 
-typedef struct {
-    int32_t seq, pos;
-} place;
-
-/* Where each row of a batch belongs. A context's entry is for the batch that it last ran. */
-typedef struct {
-    const void *owner;
-    place *places;
-    int32_t count, capacity;
-} rows;
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static rows tables[64];
 static int top_k;
 static const void *target; /* The first context to sample. Later ones only draft. */
 static int32_t n_vocab;
-static bool described;
+static bool described, spelled;
+static uint32_t step;  /* Batches so far. */
+static bool prompted; /* Since the last batch. */
 static struct {
     const void *chain;
+    uint32_t seed;
     int32_t *ids, count, capacity;
 } prompt;
 static __thread struct {
@@ -81,41 +56,11 @@ static bool enter(void) { return ring.shared && pthread_mutex_lock(&lock) == 0; 
 static void leave(void) { pthread_mutex_unlock(&lock); }
 static void detach(void) { ring.shared = NULL; }
 
-static bool reserve(void *array, int32_t *capacity, int32_t count, size_t size) {
-    if (count <= *capacity) return true;
-    void *old, *grown;
-    memcpy(&old, array, sizeof old);
-    if (count > 1 << 26 || !(grown = realloc(old, 2 * size * count))) return false;
-    memcpy(array, &grown, sizeof grown);
-    *capacity = 2 * count;
-    return true;
-}
-
-static rows *rows_of(const void *owner, bool create) {
-    rows *unused = NULL;
-    for (rows *table = tables; table < tables + sizeof tables / sizeof *tables; table++) {
-        if (table->owner == owner) return table;
-        if (!table->owner && !unused) unused = table;
-    }
-    if (!create || !unused) return NULL;
-    unused->owner = owner;
-    unused->count = 0;
-    return unused;
-}
-
-static void set_place(const void *owner, int32_t index, place where) {
-    rows *table = rows_of(owner, true);
-    if (!table || index < 0 || index > table->count) return;
-    if (!reserve(&table->places, &table->capacity, index + 1, sizeof where)) return;
-    table->places[index] = where;
-    table->count += index == table->count;
-}
-
 static void forget(const void *owner) {
     if (!owner || !enter()) return;
     rows *table = rows_of(owner, false);
     if (table) table->owner = NULL;
-    if (owner == target) target = NULL, described = false;
+    if (owner == target) target = NULL, described = spelled = false;
     leave();
 }
 
@@ -124,11 +69,11 @@ __attribute__((constructor)) static void attach(void) {
         "llama_get_logits_ith", "llama_get_model",      "llama_model_get_vocab",
         "llama_model_n_layer",  "llama_sampler_accept", "llama_sampler_name",
         "llama_token_to_piece", "llama_vocab_bos",      "llama_vocab_get_add_bos",
-        "llama_vocab_is_eog",   "llama_vocab_n_tokens", "llama_vocab_is_control",
-        "llama_supports_gpu_offload"};
+        "llama_vocab_is_eog",   "llama_vocab_n_tokens", "llama_vocab_is_control"};
     const char *path = getenv("NPAST_TAP_RING"), *k = getenv("NPAST_TAP_TOP_K");
     for (size_t i = 0; i < sizeof needed / sizeof *needed; i++)
-        if (!dlsym(RTLD_NEXT, needed[i])) return; /* Such as a script that starts the server. */
+        if (!find_next(needed[i])) return; /* Such as a script that starts the server. */
+    linked = true;
     if (!path || !k || !ring_attach(path)) return;
     top_k = atoi(k) < 0 ? 0 : atoi(k) > NPAST_MAX_TOP ? NPAST_MAX_TOP : atoi(k);
     pthread_atfork(NULL, NULL, detach);
@@ -136,22 +81,15 @@ __attribute__((constructor)) static void attach(void) {
 
 /* ---- Reports ---- */
 
-static void describe(const void *model, const void *vocab) {
-    /* Not part of llama.h, and absent from older builds. */
-    uint32_t (*offloaded)(const void *) = FOUND("_ZNK11llama_model12n_gpu_layersEv");
-    int32_t facts[] = {n_vocab,
-                       ASK(int32_t, "llama_model_n_layer", model),
-                       offloaded ? (int32_t)offloaded(model) : -1,
-                       ((bool (*)(void))FOUND("llama_supports_gpu_offload"))(),
-                       ASK(int32_t, "llama_vocab_bos", vocab),
-                       ASK(bool, "llama_vocab_get_add_bos", vocab)};
+static void report_vocabulary(const void *vocab) {
     int32_t (*spell)(const void *, int32_t, char *, int32_t, int32_t, bool) =
         FOUND("llama_token_to_piece");
     bool (*is_control)(const void *, int32_t) = FOUND("llama_vocab_is_control");
     bool (*is_end)(const void *, int32_t) = FOUND("llama_vocab_is_eog");
-    frame_begin(MODEL);
-    frame_add(facts, sizeof facts);
-    for (int32_t id = 0; id < n_vocab; id++) {
+    int32_t count = ASK(int32_t, "llama_vocab_n_tokens", vocab);
+    frame_begin(VOCABULARY);
+    frame_add(&count, sizeof count);
+    for (int32_t id = 0; id < count; id++) {
         char piece[1 << 12];
         int32_t size = spell(vocab, id, piece, sizeof piece, 0, true);
         size = size < 0 ? 0 : size;
@@ -159,52 +97,81 @@ static void describe(const void *model, const void *vocab) {
         frame_add(&head, sizeof head);
         frame_add(piece, size);
     }
-    described = frame_end();
+    spelled = frame_end();
 }
 
-static void report_ids(int kind, uint64_t source, const int32_t *ids, int32_t count) {
+static void report_model(const void *context) {
+    const void *model = ASK(const void *, "llama_get_model", context);
+    const void *vocab = ASK(const void *, "llama_model_get_vocab", model);
+    n_vocab = ASK(int32_t, "llama_vocab_n_tokens", vocab);
+    int32_t facts[] = {n_vocab, ASK(int32_t, "llama_model_n_layer", model),
+                       ASK(int32_t, "llama_vocab_bos", vocab),
+                       ASK(bool, "llama_vocab_get_add_bos", vocab)};
+    npast_placement placement;
+    npast_place(model, find_next, &placement);
+    if (!spelled) report_vocabulary(vocab);
+    frame_begin(MODEL);
+    frame_add(facts, sizeof facts);
+    frame_add(&placement, sizeof placement);
+    described = frame_end() && spelled;
+}
+
+static void report(int kind, const void *head, size_t size, const int32_t *ids, int32_t count) {
     frame_begin(kind);
-    frame_add(&source, sizeof source);
+    frame_add(head, size);
     frame_add(ids, count * sizeof *ids);
     frame_end();
 }
 
 /* The server shows each new request's sampler its whole prompt, cached part and all. */
 static void end_prompt(void) {
-    if (prompt.count) report_ids(PROMPT, (uintptr_t)prompt.chain, prompt.ids, prompt.count);
+    if (!prompt.count) return;
+    uint64_t head[] = {(uintptr_t)prompt.chain, prompt.seed};
+    report(PROMPT, head, sizeof head, prompt.ids, prompt.count);
     prompt.count = 0;
+    prompted = true;
 }
 
-static void report_decode(const void *context) {
-    const rows *table = rows_of(context, false);
-    uint64_t source = (uintptr_t)context;
+static void add_to_prompt(const void *chain, int32_t id) {
+    if (!prompt.count) {
+        uint32_t (*seed_of)(const void *) = FOUND("llama_sampler_get_seed");
+        prompt.chain = chain;
+        prompt.seed = seed_of ? seed_of(chain) : UINT32_MAX;
+    }
+    if (reserve(&prompt.ids, &prompt.capacity, prompt.count + 1, sizeof id))
+        prompt.ids[prompt.count++] = id;
+}
+
+/* A plain step of generation is not reported: its tokens say all. Returns whether this one was. */
+static bool report_batch(const rows *table) {
+    uint64_t context = (uintptr_t)table->owner;
     end_prompt();
+    step++;
+    if (!prompted && !has_long_stretch(table)) return false;
+    prompted = false;
     frame_begin(DECODE);
-    frame_add(&source, sizeof source);
-    for (int32_t start = 0, end = 0; table && start < table->count; start = end) {
-        while (end < table->count && table->places[end].seq == table->places[start].seq) end++;
+    frame_add(&context, sizeof context);
+    for (int32_t start = 0, end; start < table->count; start = end) {
+        end = stretch_end(table, start);
         int32_t stretch[] = {table->places[start].seq, table->places[start].pos, end - start};
         frame_add(stretch, sizeof stretch);
+        for (int32_t i = start; i < end; i++) frame_add(&table->places[i].id, sizeof(int32_t));
     }
     frame_end();
+    return true;
 }
 
 static void report_token(const void *chain, int32_t id) {
     const rows *table = rows_of(row.context, false);
     int32_t index = table && row.index < 0 ? table->count + row.index : row.index;
     if (!table || index < 0 || index >= table->count || (target && target != row.context)) return;
-    if (!described) {
-        const void *model = ASK(const void *, "llama_get_model", target = row.context);
-        const void *vocab = ASK(const void *, "llama_model_get_vocab", model);
-        n_vocab = ASK(int32_t, "llama_vocab_n_tokens", vocab);
-        describe(model, vocab);
-    }
+    if (!described) report_model(target = row.context);
     if (id < 0 || id >= n_vocab) return;
     uint64_t sources[] = {(uintptr_t)chain, (uintptr_t)target};
+    int32_t facts[] = {table->places[index].seq, table->places[index].pos, id, step};
     frame_begin(TOKEN);
     frame_add(sources, sizeof sources);
-    frame_add(&table->places[index], sizeof(place));
-    frame_add(&id, sizeof id);
+    frame_add(facts, sizeof facts);
     if (row.logits) {
         npast_row measured = {0};
         npast_measure(row.logits, n_vocab, id, top_k, &measured);
@@ -218,41 +185,52 @@ static bool is_chain(const void *sampler) {
     return name && strcmp(name, "chain") == 0;
 }
 
-/* Whether to follow this context's next batch. If so, the lock is held and its rows are empty. */
-static bool begin_decode(const void *context) {
+/* The emptied rows of this context, with the lock held; or null if its batches are not followed. */
+static rows *begin_batch(const void *context) {
     row.context = NULL;
-    if (!enter()) return false;
+    if (!enter()) return NULL;
     rows *table = !target || context == target ? rows_of(context, true) : NULL;
     if (table) table->count = 0;
     else leave();
-    return table != NULL;
+    return table;
+}
+
+static int32_t end_batch(bool reported, int32_t result) {
+    if (reported && enter()) report(DECODED, &result, sizeof result, NULL, 0), leave();
+    return result;
 }
 
 /* ---- Batches, in both generations of the API ---- */
 
 WRAP int32_t llama_decode(void *context, llama_batch batch) {
-    if (begin_decode(context)) {
-        for (int32_t i = 0; batch.pos && batch.seq_id && i < batch.n_tokens; i++)
-            set_place(context, i, (place){batch.seq_id[i][0], batch.pos[i]});
-        report_decode(context);
+    rows *table = begin_batch(context);
+    bool reported = false;
+    if (table) {
+        for (int32_t i = 0; batch.pos && batch.seq_id && i < batch.n_tokens; i++) {
+            int32_t id = batch.token ? batch.token[i] : -1;
+            set_place(table, i, (place){batch.seq_id[i][0], batch.pos[i], id});
+        }
+        reported = report_batch(table);
         leave();
     }
-    return REAL(llama_decode)(context, batch);
+    return end_batch(reported, REAL(llama_decode)(context, batch));
 }
 
 WRAP int32_t llama_process(void *context, int type, void *batch) {
-    if (begin_decode(context)) {
-        const rows *table = rows_of(batch, false);
-        for (int32_t i = 0; table && i < table->count; i++) set_place(context, i, table->places[i]);
-        report_decode(context);
+    rows *table = begin_batch(context);
+    bool reported = false;
+    if (table) {
+        const rows *filled = rows_of(batch, false);
+        for (int32_t i = 0; filled && i < filled->count; i++) set_place(table, i, filled->places[i]);
+        reported = report_batch(table);
         leave();
     }
-    return REAL(llama_process)(context, type, batch);
+    return end_batch(reported, REAL(llama_process)(context, type, batch));
 }
 
 WRAP int32_t llama_batch_ext_add_token(void *batch, int32_t seq, int32_t id) {
     int32_t index = REAL(llama_batch_ext_add_token)(batch, seq, id);
-    if (enter()) set_place(batch, index, (place){seq, -1}), leave();
+    if (enter()) set_place(rows_of(batch, true), index, (place){seq, -1, id}), leave();
     return index;
 }
 
@@ -271,7 +249,7 @@ WRAP void llama_batch_ext_free(void *batch) { forget(batch), REAL(llama_batch_ex
 WRAP void llama_free(void *context) { forget(context), REAL(llama_free)(context); }
 
 WRAP void llama_memory_seq_add(void *memory, int32_t seq, int32_t from, int32_t to, int32_t by) {
-    if (enter()) report_ids(SHIFT, seq, (int32_t[]){from, by}, 2), leave();
+    if (enter()) report(SHIFT, NULL, 0, (int32_t[]){seq, from, by}, 3), leave();
     REAL(llama_memory_seq_add)(memory, seq, from, to, by);
 }
 
@@ -295,8 +273,7 @@ WRAP void llama_sampler_accept(void *sampler, int32_t id) {
     if (is_chain(sampler) && enter()) {
         if (row.context || sampler != prompt.chain) end_prompt();
         if (row.context) report_token(sampler, id);
-        else if (reserve(&prompt.ids, &prompt.capacity, prompt.count + 1, sizeof id))
-            prompt.chain = sampler, prompt.ids[prompt.count++] = id;
+        else add_to_prompt(sampler, id);
         row.context = NULL;
         leave();
     }
@@ -309,17 +286,18 @@ WRAP void llama_sampler_reset(void *sampler) {
 }
 
 WRAP void llama_sampler_free(void *sampler) {
+    uint64_t chain = (uintptr_t)sampler;
     if (is_chain(sampler) && enter())
-        end_prompt(), report_ids(FREED, (uintptr_t)sampler, NULL, 0), leave();
+        end_prompt(), report(FREED, &chain, sizeof chain, NULL, 0), leave();
     REAL(llama_sampler_free)(sampler);
 }
 
 /* ---- Whose prompt it is: the thread that serves a connection also tokenises its request ---- */
 
 WRAP int getpeername(int socket, __SOCKADDR_ARG address, socklen_t *restrict size) {
-    int failed = REAL(getpeername)(socket, address, size);
+    int failed = ((__typeof__(&getpeername))FOUND("getpeername"))(socket, address, size);
     const struct sockaddr_in *peer = address.__sockaddr_in__;
-    if (!failed && *size == sizeof *peer && peer->sin_family == AF_INET)
+    if (ring.shared && !failed && *size == sizeof *peer && peer->sin_family == AF_INET)
         peer_port = ntohs(peer->sin_port);
     return failed;
 }
@@ -327,6 +305,11 @@ WRAP int getpeername(int socket, __SOCKADDR_ARG address, socklen_t *restrict siz
 WRAP int32_t llama_tokenize(const void *vocab, const char *text, int32_t size, int32_t *ids,
                             int32_t room, bool add_special, bool parse_special) {
     int32_t count = REAL(llama_tokenize)(vocab, text, size, ids, room, add_special, parse_special);
-    if (count > 0 && peer_port && enter()) report_ids(TOKENISED, peer_port, ids, count), leave();
+    if (count >= 0 && peer_port && enter()) {
+        uint32_t head[] = {peer_port, add_special};
+        if (!spelled) report_vocabulary(vocab); /* A refused prompt is never sampled from. */
+        report(TOKENISED, head, sizeof head, ids, count < MAX_TOKENISED ? count : MAX_TOKENISED);
+        leave();
+    }
     return count;
 }

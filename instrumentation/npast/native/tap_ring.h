@@ -14,6 +14,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Raise it, here and in protocol/frames.py, with any change to a frame's layout. */
+enum { FRAME_VERSION = 1 };
+
 typedef struct {
     uint64_t written, read; /* Bytes since the start. Only the reader changes `read`. */
     uint64_t dropped;       /* Frames. */
@@ -23,9 +26,9 @@ typedef struct {
 
 typedef struct {
     uint32_t size; /* Of what follows this header. */
-    uint16_t kind;
+    uint8_t kind, version;
     uint16_t after_loss; /* Frames were dropped just before this one. */
-    int64_t time_ns;
+    int64_t time_ns;     /* On the monotonic clock. */
 } frame_header;
 
 static struct {
@@ -61,8 +64,9 @@ static void ring_copy(uint64_t at, const void *bytes, size_t size) {
 
 static void frame_begin(int kind) {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    ring.open = (frame_header){0, kind, ring.lost, now.tv_sec * 1000000000LL + now.tv_nsec};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t time_ns = now.tv_sec * 1000000000LL + now.tv_nsec;
+    ring.open = (frame_header){0, kind, FRAME_VERSION, ring.lost, time_ns};
     ring.end = ring.shared->written + sizeof ring.open;
     ring.limit = __atomic_load_n(&ring.shared->read, __ATOMIC_ACQUIRE) + ring.capacity;
 }

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from opentelemetry import context, propagate
 
 from npast.pipeline import health
+from npast.pipeline.clock import epoch_ns
 from npast.pipeline.delivery import Delivery
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import Finished, Grew, Message, Replayed, Started, snapshot, weight
@@ -34,8 +35,7 @@ class Recording:
         # For a source that puts off work on its tokens: this appends those that it still owes.
         self.deferred: Callable[[], None] | None = None
         self._recorder = recorder
-        # The wall clock can step, so it is read once, and all later times count from there.
-        self.epoch_ns = time.time_ns() - time.monotonic_ns()
+        self.epoch_ns = epoch_ns()
         # Reentrant, because the collector can finalise an abandoned stream inside a tick.
         self._lock = threading.RLock()
         self._finished = False

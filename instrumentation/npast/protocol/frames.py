@@ -1,27 +1,48 @@
-"""The frames that native/tap.c writes."""
+"""The frames that native/tap.c writes. Times are on the monotonic clock; ids are 32-bit."""
 
 import struct
 from array import array
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 from npast.record import Piece, piece_text
 
-_HEADER = struct.Struct("=IHHq")
-_SOURCE = struct.Struct("=Q")
-_FACTS = struct.Struct("=6i")
-_TOKEN = struct.Struct("=QQiii")
+VERSION = 1
+MAX_TOKENISED = 1 << 20
+HEADER = struct.Struct("=IBBHq")  # The body's size, kind, version, whether after a loss, time.
+_STRETCH = struct.Struct("=3i")
+_TOKEN = struct.Struct("=QQ4i")
 _MEASURES = struct.Struct("=iiiff")
+_CANDIDATE = struct.Struct("=if")
+_NO_SEED = 0xFFFF_FFFF
+
+
+class Kind(IntEnum):
+    MODEL = 1
+    TOKENISED = 2
+    PROMPT = 3
+    DECODE = 4
+    TOKEN = 5
+    SHIFT = 6
+    FREED = 7
+    VOCABULARY = 8
+    DECODED = 9
 
 
 class Loss(NamedTuple):
     """Frames were dropped here, or one could not be read."""
 
 
+class OtherVersion(NamedTuple):
+    """The tap was compiled from other sources than this file's."""
+
+
 class Vocabulary(dict[int, Piece]):
     """Pieces are made as they are used, since most never are."""
 
     def __init__(self, data: bytes = b"", size: int = 0) -> None:
+        self.size = size
         self._data = data
         self._starts = array("L")
         self.ends: set[int] = set()
@@ -46,28 +67,43 @@ class Vocabulary(dict[int, Piece]):
 class Model(NamedTuple):
     n_vocab: int
     n_layers: int
-    gpu_layers: int  # As asked for; -1 if the build does not say.
-    gpu_build: int
     bos_id: int
     add_bos: int
-    vocabulary: Vocabulary
+    placement: tuple[int, ...]  # As in native/placement.h.
 
 
 class Tokenised(NamedTuple):
     port: int  # Of the connection whose request held the text.
-    ids: bytes  # As 32-bit integers.
+    opens_prompt: bool  # As opposed to a later part of one, a stop string and the like.
+    ids: bytes  # The first `MAX_TOKENISED`.
 
 
 class Prompted(NamedTuple):
     time_ns: int
     chain: int  # The address of the request's sampler.
+    seed: int | None
+    ids: bytes
+
+
+class Stretch(NamedTuple):
+    """The rows of one sequence in a batch."""
+
+    seq: int
+    first: int  # A position.
     ids: bytes
 
 
 class Decode(NamedTuple):
+    """A batch goes in. Plain steps of generation are not reported."""
+
     time_ns: int
     context: int
-    stretches: list[tuple[int, int, int]]  # A sequence, its first position, and how many.
+    stretches: list[Stretch]
+
+
+class Decoded(NamedTuple):
+    time_ns: int
+    succeeded: bool
 
 
 class Sampled(NamedTuple):
@@ -77,8 +113,10 @@ class Sampled(NamedTuple):
     seq: int
     pos: int  # Of the row that it was sampled from.
     id: int
-    # Whether the row was finite, the chosen one's rank and probability, and the entropy.
-    measures: tuple[int, int, float, float] | None
+    step: int  # The number of that row's batch.
+    # Whether the row was finite, how many are in `top`, the chosen one's rank and probability,
+    # and the entropy.
+    measures: tuple[int, int, int, float, float] | None
     top: list[tuple[int, float]]
 
 
@@ -92,51 +130,81 @@ class Freed(NamedTuple):
     chain: int
 
 
-Frame = Loss | Model | Tokenised | Prompted | Decode | Sampled | Shifted | Freed
+Frame = (Loss | OtherVersion | Model | Vocabulary) | (
+    Tokenised | Prompted | Decode | Decoded | Sampled | Shifted | Freed
+)
 
 
 def read_frames(data: bytes) -> Iterator[Frame]:
     """Whatever the bytes, this does not raise."""
     at = 0
     while at < len(data):
-        try:
-            size, kind, after_loss, time_ns = _HEADER.unpack_from(data, at)
-        except struct.error:
+        if len(data) - at < HEADER.size:
             yield Loss()
             return
-        body = data[at + _HEADER.size : at + _HEADER.size + size]
-        at += _HEADER.size + size
+        size, kind, version, after_loss, time_ns = HEADER.unpack_from(data, at)
+        if version != VERSION:
+            yield OtherVersion()
+            return
+        body = data[at + HEADER.size : at + HEADER.size + size]
+        at += HEADER.size + size
         if after_loss:
             yield Loss()
         try:
-            yield _read(kind, time_ns, body) if len(body) == size else Loss()
-        except (struct.error, IndexError):
+            yield _READERS[kind](time_ns, body) if len(body) == size else Loss()
+        except (struct.error, LookupError, ValueError):
             yield Loss()
 
 
-def _read(kind: int, time_ns: int, body: bytes) -> Frame:
-    if kind == 5:
-        chain, context, seq, pos, id = _TOKEN.unpack_from(body)
-        if len(body) == _TOKEN.size:
-            return Sampled(time_ns, chain, context, seq, pos, id, None, [])
-        finite, _, rank, prob, entropy = _MEASURES.unpack_from(body, _TOKEN.size)
-        top = list(struct.iter_unpack("=if", body[_TOKEN.size + _MEASURES.size :]))
-        return Sampled(time_ns, chain, context, seq, pos, id, (finite, rank, prob, entropy), top)
-    if kind == 1:
-        facts: tuple[int, int, int, int, int, int] = _FACTS.unpack_from(body)
-        return Model(*facts, Vocabulary(body[_FACTS.size :], facts[0]))
-    (source,), rest = _SOURCE.unpack_from(body), body[_SOURCE.size :]
-    if len(rest) % 4:
-        return Loss()
-    match kind:
-        case 2:
-            return Tokenised(source, rest)
-        case 3:
-            return Prompted(time_ns, source, rest)
-        case 4:
-            return Decode(time_ns, source, list(struct.iter_unpack("=3i", rest)))
-        case 6:
-            return Shifted(source, *struct.unpack("=2i", rest))
-        case 7:
-            return Freed(source)
-    return Loss()
+def _ids(data: bytes) -> bytes:
+    if len(data) % 4:
+        raise ValueError
+    return data
+
+
+def _token(time_ns: int, body: bytes) -> Sampled:
+    place: Any = _TOKEN.unpack_from(body)
+    if len(body) == _TOKEN.size:
+        return Sampled._make((time_ns, *place, None, []))
+    top = list(_CANDIDATE.iter_unpack(body[_TOKEN.size + _MEASURES.size :]))
+    return Sampled._make((time_ns, *place, _MEASURES.unpack_from(body, _TOKEN.size), top))
+
+
+def _model(_: int, body: bytes) -> Model:
+    n_vocab, n_layers, bos_id, add_bos, *placement = struct.unpack("=9i", body)
+    return Model(n_vocab, n_layers, bos_id, add_bos, tuple(placement))
+
+
+def _tokenised(_: int, body: bytes) -> Tokenised:
+    port, opens_prompt = struct.unpack_from("=II", body)
+    return Tokenised(port, bool(opens_prompt), _ids(body[8:]))
+
+
+def _prompted(time_ns: int, body: bytes) -> Prompted:
+    chain, seed = struct.unpack_from("=QQ", body)
+    return Prompted(time_ns, chain, seed if seed < _NO_SEED else None, _ids(body[16:]))
+
+
+def _decode(time_ns: int, body: bytes) -> Decode:
+    (context,), at = struct.unpack_from("=Q", body), 8
+    stretches = []
+    while at < len(body):
+        seq, first, count = _STRETCH.unpack_from(body, at)
+        start, at = at + _STRETCH.size, at + _STRETCH.size + 4 * count
+        if count < 1 or at > len(body):
+            raise ValueError
+        stretches.append(Stretch(seq, first, body[start:at]))
+    return Decode(time_ns, context, stretches)
+
+
+_READERS: dict[int, Callable[[int, bytes], Frame]] = {
+    Kind.MODEL: _model,
+    Kind.TOKENISED: _tokenised,
+    Kind.PROMPT: _prompted,
+    Kind.DECODE: _decode,
+    Kind.TOKEN: _token,
+    Kind.SHIFT: lambda _, body: Shifted(*struct.unpack("=3i", body)),
+    Kind.FREED: lambda _, body: Freed(*struct.unpack("=Q", body)),
+    Kind.VOCABULARY: lambda _, body: Vocabulary(body[4:], *struct.unpack_from("=i", body)),
+    Kind.DECODED: lambda time_ns, body: Decoded(time_ns, struct.unpack("=i", body) == (0,)),
+}

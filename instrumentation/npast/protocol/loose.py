@@ -1,11 +1,14 @@
 """Take values from JSON that may have any shape. What has the wrong type counts as absent."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 Json = dict[str, Any]
 _LARGEST = 2**31
+_LARGE_BYTES = 200_000
+_LONG_LIST = 200
 
 
 def decode(data: bytes | str) -> Any:
@@ -14,6 +17,29 @@ def decode(data: bytes | str) -> Any:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
+
+
+def decode_lazily(data: bytes | msgspec.Raw) -> Any:
+    """As `decode`, but the objects of a long list stay raw, for `each_mapping` to read.
+
+    Decoding a vast response in one call would hold the GIL, and so every stream, for a second.
+    """
+    opening = bytes(memoryview(data)[:2])
+    if len(data) < _LARGE_BYTES or opening not in (b'{"', b"[{"):
+        return decode(bytes(data))
+    try:
+        parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+        if isinstance(parts, dict):
+            return {name: decode_lazily(part) for name, part in parts.items()}
+        return parts if len(parts) > _LONG_LIST else list(map(decode_lazily, parts))
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def each_mapping(value: object) -> Iterator[Json]:
+    for item in value if isinstance(value, list) else ():
+        if isinstance(found := decode(bytes(item)) if type(item) is msgspec.Raw else item, dict):
+            yield found
 
 
 def mapping(value: object) -> Json:

@@ -53,13 +53,21 @@ class Listen:
                 f"cannot listen on {self.host}:{self.port}: {reason}. "
                 "Choose another with --host or --port."
             ) from None
-        if not self.api_keys and not ipaddress.ip_address(server.getsockname()[0]).is_loopback:
+        if not self.api_keys and not is_loopback(server.getsockname()[0]):
             log.warning(
                 "npast: listening on %s without --api-key: anyone who can reach it can read "
                 "the recorded prompts",
                 self.host,
             )
         return server
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _bind_file(path: Path) -> socket.socket:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from npast.errors import UserError
+from npast.web.connection import Connection
 from npast.web.listen import address_of
 
 GRACE_SECONDS = 5
@@ -38,6 +40,7 @@ class Server(uvicorn.Server):
             # A proxied response has the upstream's own.
             server_header=False,
             date_header=False,
+            http=Connection,
             ws="none",
             timeout_graceful_shutdown=GRACE_SECONDS + 2,
             **settings,
@@ -51,6 +54,8 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         # A full collection would otherwise walk every imported module, and stall all streams.
         gc.freeze()
+        # A chunk needs the GIL several times, and by default each wait for it can take 5 ms.
+        sys.setswitchinterval(0.001)
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -61,9 +61,11 @@ def test_events_do_not_depend_on_how_the_stream_was_cut(parts, data):
     stream = b"".join(parts)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)))))
     events = sse.Events()
-    found = [e for a, b in itertools.pairwise([0, *cuts, None]) for e in events.feed(stream[a:b])]
-    assert found == sse.Events().feed(stream)
-    assert b"".join(found) + events.rest() == stream
+    found = [events.feed(stream[a:b]) for a, b in itertools.pairwise([0, *cuts, None])]
+    assert all(part.endswith((b"\n\n", b"\n\r\n")) for part in found if part)
+    rest = events.rest()
+    assert b"".join(found) + rest == stream
+    assert b"\n\n" not in rest
 
 
 @given(st.lists(OBJECTS | OBJECTS.map(lambda body: body | {"content": "x"}) | JSON, max_size=4))

@@ -36,7 +36,6 @@ int32_t llama_vocab_bos(void *vocab) { return 1; }
 bool llama_vocab_get_add_bos(void *vocab) { return false; }
 bool llama_vocab_is_eog(void *vocab, int32_t id) { return id == 2; }
 bool llama_vocab_is_control(void *vocab, int32_t id) { return id == 2; }
-bool llama_supports_gpu_offload(void) { return true; }
 int32_t llama_batch_ext_add_token(void *batch, int32_t seq, int32_t id) { return id; }
 bool llama_batch_ext_set_pos(void *batch, int32_t index, const int32_t *pos) { return true; }
 int32_t llama_process(void *context, int type, void *batch) { return 0; }

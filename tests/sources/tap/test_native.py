@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -84,7 +85,7 @@ def test_with_nobody_reading_it_drops_and_counts_and_the_engine_goes_on(built):
         [cut] = runs_in(ring.take(), runs)
         generate(10)
         [whole] = runs_in(ring.take(), runs)
-    assert health.dropped()["tap", "frames"] > 39_000
+    assert health.dropped()["tap", "frames"] > 19_000
     assert [token.id for token in cut.tokens] == list(range(len(cut.tokens)))
     assert (cut.superseded, len(whole.tokens)) == (True, 11)
 
@@ -111,3 +112,35 @@ def test_the_real_server_runs_clean(built, model_path):
     [run] = runs_in(ring.take(), Runs())
     assert ([token.id for token in run.tokens], len(run.shifts)) == (reply["tokens"], 1)
     assert (server.returncode, "Sanitizer" in server.output) == (0, False)
+
+
+@pytest.mark.parametrize("caller", ["libclient.so", "libllama-renamed.so"])
+def test_a_program_that_opens_libllama_privately_runs_as_it_would_without_the_tap(tmp_path, caller):
+    """As node-llama-cpp does. Calls within such a library still reach the tap's wrappers."""
+    engine, client = Path(__file__).with_name("engine.c"), tmp_path / "client.c"
+    client.write_text(
+        "int llama_batch_ext_add_token(void *, int, int);"
+        "int add(int id) { return llama_batch_ext_add_token(0, 0, id); }"
+    )
+    shared = "cc", "-O2", "-shared", "-fPIC"
+    for arguments in (
+        ["-DLIBRARY", engine, client, "-o", "libllama-renamed.so"],
+        [client, "-L.", "-lllama-renamed", f"-Wl,-rpath,{tmp_path}", "-o", "libclient.so"],
+    ):
+        subprocess.run([*shared, *arguments], cwd=tmp_path, check=True)
+    program = f"import ctypes; print(ctypes.CDLL({str(tmp_path / caller)!r}).add(42))"
+    ring = Ring()
+    environment = os.environ | ring.environment(5)
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert (done.returncode, done.stdout, ring.attached) == (0, b"42\n", False)
+
+
+def test_the_real_engine_opened_privately_gives_the_same_answer(model_path):
+    program = (
+        "import ctypes, sys; ctypes.RTLD_GLOBAL = ctypes.RTLD_LOCAL; from llama_cpp import Llama;"
+        "llama = Llama(sys.argv[1], n_threads=1, n_threads_batch=1, verbose=False);"
+        "print(llama('1, 2, 3,', max_tokens=3, temperature=0)['choices'][0]['text'])"
+    )
+    environment = os.environ | Ring().environment(5)
+    command = [sys.executable, "-c", program, model_path]
+    assert subprocess.check_output(command, env=environment) == b" 4,\n"

@@ -23,10 +23,10 @@ def proxy(model_path, tmp_path_factory):
     """Starts llama-server, as `upstream`, and `npast proxy` in front of it."""
 
     @contextmanager
-    def proxy(*arguments, own=()):
+    def proxy(*arguments, own=(), model=model_path):
         db = tmp_path_factory.mktemp("proxy") / "npast.db"
         with (
-            real.llama_server(model_path, *arguments) as upstream,
+            real.llama_server(model, *arguments) as upstream,
             npast_server("proxy", upstream.url, *own, db=db) as server,
         ):
             server.upstream = upstream

@@ -13,6 +13,7 @@ from tests.web.proxy import requests
 from tests.web.proxy.requests import CHAT, HIDING, ROUTES, SAME, USER
 
 LONG = SAME | {"prompt": "1, 2, 3,", "n_predict": 900, "stream": True}
+FIELDS = ["content", "generation_settings/n_probs", "stop_type", "no/such"]
 MORE = {
     "tool call": (CHAT, requests.TOOL_CALL),
     "tool call stream": (CHAT, requests.TOOL_CALL | {"stream": True}),
@@ -20,6 +21,11 @@ MORE = {
     "reasoning stream": (CHAT, requests.REASONING | {"stream": True}),
     "own logprobs": (CHAT, SAME | {"messages": USER, "max_tokens": 3, "logprobs": True}),
     "own timings": (CHAT, ROUTES[f"{CHAT} stream"][1] | {"timings_per_token": True}),
+    "response fields": ("/completion", ROUTES["/completion"][1] | {"response_fields": FIELDS}),
+    "response fields stream": (
+        "/completion",
+        ROUTES["/completion stream"][1] | {"response_fields": FIELDS[1:]},
+    ),
     "usage": (CHAT, ROUTES[f"{CHAT} stream"][1] | {"stream_options": {"include_usage": True}}),
 }
 ALL = ROUTES | HIDING | MORE
@@ -189,7 +195,9 @@ def test_a_disconnect_cancels_the_upstream_request(proxied, stream):
         eventually(busy)
         assert not stream or connection.recv(10)  # Chunks come as they are made.
     eventually(lambda: not busy(), interval=2)  # It looks for a disconnect after a quiet second.
-    assert '"n_decoded":900' not in call(f"{proxied.upstream.url}/slots").text
+    slots = call(f"{proxied.upstream.url}/slots").text
+    [decoded] = map(int, re.findall(r'"n_predict":900,.*?"n_decoded":(\d+)', slots)[:1])
+    assert 0 < decoded < 900
     eventually(lambda: proxied.metric("npast_requests_total", outcome="cancelled") == cancelled + 1)
 
 
@@ -230,7 +238,9 @@ def test_metrics_add_the_upstreams_own(proxied):
 
 
 def test_no_label_comes_from_a_request(proxied):
+    before = proxied.metric("npast_requests_total", model="SmolLM2-135M-Instruct-Q8_0")
     proxied.record(proxied.call(CHAT, ROUTES[CHAT][1] | {"model": "made-up"}))
+    assert proxied.metric("npast_requests_total", model="SmolLM2-135M-Instruct-Q8_0") > before
     assert "made-up" not in proxied.call("/metrics").text
 
 
@@ -249,7 +259,9 @@ def test_a_clients_key_opens_the_server_to_the_prompts_recovery(proxy):
             server.call(*ROUTES[CHAT], headers={"authorization": "Bearer sesame"})
         )
         assert "Say hello." in record.prompt_text
-        assert "the viewer does not: add --api-key" in server.process.output
+        for key, status in (("", 401), ("wrong", 401), ("sesame", 200)):
+            headers = {"authorization": f"Bearer {key}"} if key else {}
+            assert server.call("/npast/api/generations", headers=headers).status == status
 
 
 def test_it_starts_before_its_upstream(db):

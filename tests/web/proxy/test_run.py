@@ -1,5 +1,6 @@
 """`npast run` as a stand-in for the server's own command."""
 
+import resource
 import signal
 import socket
 import ssl
@@ -10,10 +11,12 @@ import urllib.request
 import psutil
 import pytest
 
+from npast.web.proxy.command_line import default_port
 from tests.support import llama_server as real
 from tests.support import programs
+from tests.support.fast_model import PLAIN_WORDS, fast_model
 from tests.support.processes import NPAST, eventually, free_port, npast, running
-from tests.support.servers import Server, npast_server, open_request
+from tests.support.servers import Server, call, npast_server, open_request
 from tests.web.proxy.requests import ROUTES
 
 LONG = {"prompt": "1, 2, 3,", "n_predict": 1500, "temperature": 0, "stream": True}
@@ -78,11 +81,53 @@ def test_a_signal_reaches_the_server_and_its_exit_code_comes_back(run, number, c
     assert [len(generation.tokens) for generation in server.store.generations()] == [6]
 
 
-def test_killing_npast_leaves_no_child(run):
-    with run() as server:
-        engine = engine_of(server)
+@pytest.mark.parametrize("script", [(), ("sh", "-c", '"$@"; exit', "sh")])
+def test_killing_npast_leaves_no_child(db, script):
+    with npast_server("run", "--", *script, *real.command(fast_model()), db=db) as server:
+        processes = psutil.Process(server.process.pid).children(recursive=True)
+        assert len(processes) == 1 + bool(script)
         server.process.kill()
-        eventually(lambda: gone(engine))
+        eventually(lambda: all(map(gone, processes)))
+
+
+def test_a_stop_in_mid_stream_has_a_limit_and_is_not_the_clients_cancel(run):
+    endless = LONG | {"n_predict": 200_000, "ignore_eos": True, "logit_bias": PLAIN_WORDS}
+    with (
+        run("-c", 262_144, "-np", 1, "-fa", "on", model=fast_model()) as server,
+        open_request(f"{server.url}/completion", endless),
+    ):
+        eventually(lambda: server.metric("npast_predicted_tokens_total") > 5)
+        server.process.terminate()
+        server.process.wait(60)
+    [record] = server.store.generations()
+    assert (record.outcome, record.end_ns is not None) == ("interrupted", True)
+
+
+def test_without_shared_memory_it_captures_over_http(db):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8_000_000, 8_000_000))
+
+    command = real.command(fast_model())
+    with npast_server("run", "--", *command, db=db, preexec_fn=limit_files) as server:
+        body = {"prompt": "x", "n_predict": 2, "logit_bias": PLAIN_WORDS}
+        assert server.record(server.call("/completion", body)).capture == "http"
+    assert "shared memory cannot be made" in server.process.output
+
+
+def test_it_listens_on_each_of_a_list_of_hosts():
+    port = free_port()
+    command = real.command(fast_model(), "--host", "127.0.0.2, 127.0.0.3", "--port", port)
+    with running([*NPAST, "run", "--", *command], f"http://127.0.0.2:{port}/health"):
+        assert call(f"http://127.0.0.3:{port}/health").status == 200
+
+
+def test_the_default_port_is_the_servers_own(tmp_path):
+    newer = tmp_path / "llama-server"
+    newer.write_text("#!/bin/sh\necho '--port PORT    port to listen (default: 9931)'")
+    newer.chmod(0o755)
+    assert default_port([str(newer), "-m", "x"]) == 9931
+    assert default_port([str(programs.llama_server())]) in (8080, 9931)
+    assert default_port(["sh", str(newer)]) is None
 
 
 def test_a_crash_of_the_engine_keeps_every_token_up_to_it(run):

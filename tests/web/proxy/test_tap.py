@@ -38,14 +38,15 @@ def shown(record):
     return spell(token for token in record.tokens if not token.special)
 
 
-def assert_complete(record):
-    assert (record.capture, record.outcome, record.notes) == ("engine", "ok", [])
+def assert_complete(record, twins=False):
+    twin = twins and any("told apart" in note for note in record.notes)
+    assert (record.capture, record.outcome, record.notes[twin:]) == ("engine", "ok", [])
     assert record.prompt.count == len(record.prompt.tokens)
     assert record.prompt.cached is not None
     for index, token in enumerate(record.tokens):
         assert (token.index, token.n_past) == (index, record.prompt.count + index)
-        assert None not in (token.id, token.text, token.prob, token.rank, token.entropy)
-        assert len(token.top) == 5
+        assert None not in (token.id, token.text)
+        assert twin or (None not in (token.prob, token.rank, token.entropy) and len(token.top) == 5)
         assert record.start_ns < token.time_ns <= record.end_ns
 
 
@@ -191,7 +192,7 @@ def test_identical_requests_at_once_each_get_their_own_tokens(run):
     with run("-np", 4) as server, ThreadPoolExecutor(8) as pool:
         for response in list(pool.map(ask, range(32))):
             record, last = server.record(response), (response.events or [response.json])[-1]
-            assert_complete(record)
+            assert_complete(record, twins=True)
             assert (len(record.tokens), record.slot) == (last["tokens_predicted"], last["id_slot"])
             sent = [id for part in response.events or [last] for id in part["tokens"]]
             assert [t.id for t in record.tokens if t.id in sent] == sent
@@ -247,15 +248,16 @@ def test_200_mixed_requests_on_4_slots_some_cancelled_each_get_their_own_tokens(
 
     for (trace_id, words, _, _, cancel), text in zip(plans, texts, strict=True):
         record = records[trace_id]
-        assert not record.tokens or words in record.prompt_text, words
+        assert words in record.prompt_text, words
         if cancel:
             assert squeezed(shown(record)).startswith(squeezed(text))
         else:
-            assert_complete(record)
+            assert_complete(record, twins=words == "A story")
             assert squeezed(shown(record)) == squeezed(text)
     assert sum(r.outcome == "cancelled" and bool(r.tokens) for r in records.values()) > 10
-    times = [token.time_ns for record in records.values() for token in record.tokens]
-    assert len(times) == len(set(times)) == counted
+    tokens = [token for record in records.values() for token in record.tokens]
+    times = [token.time_ns for token in tokens if token.time_ns and not token.time_estimated]
+    assert (len(tokens), len(times)) == (counted, len(set(times)))
 
 
 def test_tokens_are_counted_while_a_request_that_is_not_streamed_runs(tapped):

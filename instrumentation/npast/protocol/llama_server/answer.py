@@ -14,6 +14,9 @@ class Answer:
     def __init__(self, generation: Generation) -> None:
         self.generation = generation
         self.count: int | None = None  # Of all its tokens, once the server has said so.
+        self.prompt_count: int | None = None  # These two as the server reports them.
+        self.cached: int | None = None
+        self.withholds_text = False  # The client asked for a response without it.
         self.begun = False
         self.final = False
         self.error: Failure | None = None
@@ -23,7 +26,13 @@ class Answer:
     @property
     def texts(self) -> list[str]:
         """Its reasoning, its content and its tool calls' arguments, as far as it has them."""
-        return ["".join(parts) for parts in self._texts.values()]
+        return list(self.texts_by_kind.values())
+
+    @property
+    def texts_by_kind(self) -> dict[str, str]:
+        for parts in self._texts.values():
+            parts[:] = ["".join(parts)]  # So that the next call joins only what is new.
+        return {kind: parts[0] for kind, parts in self._texts.items()}
 
     def add(self, update: Update) -> None:
         generation, prompt = self.generation, self.generation.prompt
@@ -40,9 +49,9 @@ class Answer:
         self.begun = self.begun or bool(self._texts or update.entries or update.final)
         generation.response_id = generation.response_id or update.response_id
         if update.prompt_count is not None:
-            prompt.count = update.prompt_count
+            prompt.count = self.prompt_count = update.prompt_count
         if update.cached is not None:
-            prompt.cached = update.cached
+            prompt.cached = self.cached = update.cached
         if update.prompt_ms is not None:
             generation.timings.prompt_ms = update.prompt_ms
         if update.final:
@@ -64,6 +73,14 @@ class Answer:
             settings = mapping(self.details.get("generation_settings"))
             read_reported_settings(settings, generation.settings)
             generation.runtime.n_ctx = natural(settings.get("n_ctx")) or generation.runtime.n_ctx
+
+    def infer_admission(self) -> None:
+        """The server does not say when it began, but it does say how long the prompt took."""
+        generation = self.generation
+        first_ns = generation.tokens[0].time_ns if generation.tokens else None
+        if first_ns and generation.start_ns and generation.timings.prompt_ms is not None:
+            began_ns = first_ns - int(generation.timings.prompt_ms * 1e6)
+            generation.admitted_ns = max(began_ns, generation.start_ns)
 
     def explain_ending(self) -> None:
         """Say which limit was reached, once the tokens are complete."""

@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from npast.protocol.loose import Json, mapping, mappings, natural, octets, real
+from npast.protocol.loose import Json, each_mapping, mapping, mappings, natural, octets, real
 from npast.record import MAX_TOP_K
 
 _OLD_BYTE = re.compile(r"byte: \\x([0-9a-fA-F]{2})")
@@ -44,7 +44,7 @@ def read_logprobs(logprobs: Json) -> list[Entry]:
     """A choice's `logprobs`: a list of entries or, in OpenAI's completions, lists side by side."""
     columns = [logprobs.get(name) for name in ("tokens", "token_logprobs", "top_logprobs")]
     if not all(isinstance(column, list) for column in columns):
-        return list(map(read_entry, mappings(logprobs.get("content"))))
+        return list(map(read_entry, each_mapping(logprobs.get("content"))))
     entries = []
     for token, logprob, top in zip(*columns, strict=False):
         listed = [{"token": text, "logprob": value} for text, value in mapping(top).items()]

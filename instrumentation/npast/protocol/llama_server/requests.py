@@ -45,6 +45,8 @@ def answers_per_prompt(body: Json) -> int:
 class Additions:
     probs: int = 0
     timings: bool = False
+    # The client's `response_fields`. The server is asked for all, and npast picks these.
+    fields: tuple[str, ...] = ()
 
     @classmethod
     def wanted(cls, route: str, body: Json, top_k: int) -> "Additions":
@@ -55,10 +57,11 @@ class Additions:
         asked = body.get("n_probs") or body.get("logprobs")
         timings = body.get("stream") is True and not body.get("timings_per_token")
         # The server's own routes put a running count on each chunk anyway.
-        return cls(0 if asked else max(top_k, 1), timings and route.startswith("/v1/"))
+        timings = timings and route.startswith("/v1/")
+        return cls(0 if asked else max(top_k, 1), timings, response_fields(route, body))
 
     def __bool__(self) -> bool:
-        return bool(self.probs or self.timings)
+        return bool(self.probs or self.timings or self.fields)
 
     def add_to(self, data: bytes) -> bytes:
         """The other values keep their bytes. Their order counts too: it shapes a grammar."""
@@ -67,6 +70,8 @@ class Additions:
             fields["n_probs"] = self.probs
         if self.timings:
             fields["timings_per_token"] = True
+        if self.fields:
+            del fields["response_fields"]
         return msgspec.json.encode(fields)
 
     def remove_from(self, response: Any) -> None:
@@ -92,6 +97,29 @@ class Additions:
                     settings["timings_per_token"] = False
             if "__verbose" in body:
                 self.remove_from(body["__verbose"])
+            if self.fields and body.get("stop") is True:
+                picked = _pick(body, self.fields)
+                body.clear()
+                body.update(picked)
+
+
+def response_fields(route: str, body: Json) -> tuple[str, ...]:
+    """The paths that a client wants of the last chunk; empty for all of it."""
+    paths = body.get("response_fields") if route in ("/completion", "/infill") else None
+    valid = isinstance(paths, list) and all(isinstance(path, str) for path in paths)
+    return tuple(paths or ()) if valid else ()
+
+
+def _pick(body: Json, paths: tuple[str, ...]) -> Json:
+    picked = {}
+    for path in paths:
+        *parents, name = path.split("/")
+        holder = body
+        for parent in parents:
+            holder = mapping(holder.get(parent))
+        if name in holder:
+            picked[path] = holder[name]
+    return picked
 
 
 def read_request(data: bytes) -> Json:

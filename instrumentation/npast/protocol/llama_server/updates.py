@@ -5,7 +5,16 @@ from typing import Any
 from msgspec import Struct
 
 from npast.protocol.llama_server.entries import Entry, read_entry, read_logprobs
-from npast.protocol.loose import Json, first_natural, mapping, mappings, natural, real, string
+from npast.protocol.loose import (
+    Json,
+    each_mapping,
+    first_natural,
+    mapping,
+    mappings,
+    natural,
+    real,
+    string,
+)
 from npast.record import Failure, FinishReason, StopCause
 
 # No engine writes more in one answer, and each token that a count implies takes memory.
@@ -69,7 +78,7 @@ def read_updates(body: Any) -> list[Update]:
 
 def _native(body: Json) -> Update:
     update = Update(index=natural(body.get("index")) or 0, texts={"content": body["content"]})
-    update.entries = list(map(read_entry, mappings(body.get("completion_probabilities"))))
+    update.entries = list(map(read_entry, each_mapping(body.get("completion_probabilities"))))
     update.final = body.get("stop") is not False
     ids = body.get("tokens")
     if not (update.entries or update.final) and isinstance(ids, list) and len(ids) == 1:
@@ -181,3 +190,5 @@ def _add_counts(update: Update, body: Json, sampled: object, asked: object) -> N
         update.cached = update.prompt_count - fresh
     update.prompt_ms = real(timings.get("prompt_ms"))
     update.predict_ms = real(timings.get("predicted_ms"))
+    if natural(asked) == 0:  # It samples nothing, and reports the figures of the slot's last task.
+        update.count, update.cached, update.prompt_ms, update.predict_ms = 0, 0, None, None

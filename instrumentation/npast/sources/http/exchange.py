@@ -1,22 +1,35 @@
 """One traced request: its answers, their recordings, and how each ended."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from npast.pipeline import health
 from npast.pipeline.recorder import Recorder, Recording
-from npast.protocol.llama_server import requests
+from npast.protocol.llama_server import requests, sse
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.requests import Additions
 from npast.protocol.llama_server.updates import Update, read_updates
-from npast.protocol.loose import Json, string
+from npast.protocol.loose import Json, decode, decode_lazily, mappings, string
 from npast.protocol.settings import read_settings
 from npast.record import Failure, Generation, Outcome, Settings
 from npast.sources.http.upstream import Facts, Upstream
+
+# Work on more than this goes to a thread, so that it holds up no other stream.
+_MANY_BYTES, _MANY_TOKENS = 100_000, 500
+
+
+class Request(NamedTuple):
+    recorder: Recorder
+    upstream: Upstream
+    route: str
+    body: Json
+    headers: Mapping[str, str]
 
 
 class Exchange:
@@ -25,31 +38,27 @@ class Exchange:
     additions = Additions()
     port_listener: Callable[[int], None] | None = None  # Told where the request leaves from.
 
-    def __init__(
-        self,
-        recorder: Recorder,
-        upstream: Upstream,
-        route: str,
-        body: Json,
-        headers: Mapping[str, str],
-    ) -> None:
-        self.route = route
-        self.body = body
-        self.headers = headers
-        self.model = string(body.get("model"))  # Only to ask a router about: it is no label.
-        self.prompts = requests.prompts(route, body)
-        self.per_prompt = requests.answers_per_prompt(body)
-        self.answers: list[Answer] = []
-        self.recordings: list[Recording] = []
+    def __init__(self, request: Request) -> None:
+        self._recorder, self._upstream, self.route, self.body, self.headers = request
+        self.model = string(self.body.get("model"))  # Only to ask a router about: it is no label.
+        self.prompts = requests.prompts(self.route, self.body)
+        self.per_prompt = requests.answers_per_prompt(self.body)
         self.ending: tuple[Outcome, Failure | None] = ("cancelled", None)
-        self.facts = upstream.known(self.model)
-        self._recorder = recorder
-        self._upstream = upstream
+        self.facts = self._upstream.known(self.model)
+        self._fields = requests.response_fields(self.route, self.body)
         self._last = 0
-        # A request for more answers than the server would give costs one record.
         count = len(self.prompts) * self.per_prompt
-        for _ in range(count if count <= requests.MAX_ANSWERS else 1):
-            self._begin_answer()
+        self.answers = [
+            self._answer() for _ in range(count if count <= requests.MAX_ANSWERS else 1)
+        ]
+        # The others are recorded once the server takes them up, so a refusal costs one record.
+        first = self.answers[0]
+        self._recordings: dict[Answer, Recording] = {
+            first: self._recorder.start(first.generation, self.headers)
+        }
+        self.epoch_ns = self._recordings[first].epoch_ns
+        for answer in self.answers:
+            answer.generation.start_ns = first.generation.start_ns
         self._learning = asyncio.create_task(self._learn())
 
     @property
@@ -57,12 +66,109 @@ class Exchange:
         return self.answers[0].generation.trace_id
 
     def admit(self) -> None:
-        for recording in self.recordings:
-            recording.admit()
+        """As far as the proxy can tell, a slot is free for it."""
+        self._recordings[self.answers[0]].admit()
 
-    def read(self, part: Any) -> None:
-        """A response, or one chunk of it."""
-        now = time.time_ns()
+    def passed(self, events: bytes) -> bytes:
+        """Record whole events of a stream, and give what the client should get of them."""
+        passed = sse.PAYLOAD.sub(self._passed_field, events)
+        self.record_begun()
+        return passed
+
+    async def passed_whole(self, data: bytes) -> bytes:
+        """The same for a response that is not streamed."""
+        if len(data) < _MANY_BYTES:
+            return self._passed(data, decode(data))
+        return await asyncio.to_thread(lambda: self._passed(data, decode_lazily(data)))
+
+    def record_begun(self) -> None:
+        first = self.answers[0].generation
+        for answer in self.answers[1:]:
+            taken_up = answer.begun or answer.generation.admitted_ns or answer.generation.tokens
+            if taken_up and answer not in self._recordings:
+                headers = self.headers
+                if first.trace_id and not first.parent_span_id:
+                    # It joins the first one's trace, whose id the client gets.
+                    parent = f"00-{first.trace_id}-{first.span_id}-0{first.sampled:d}"
+                    headers = {"traceparent": parent}
+                self._recordings[answer] = self._recorder.start(answer.generation, headers)
+
+    def close(self, outcome: Outcome, error: Failure | None) -> None:
+        """The response is over. `outcome` is for those answers that the server did not finish."""
+        self.ending = outcome, error
+        with health.guard("proxy"):
+            self._closed()
+        for answer in self.answers:
+            answer.generation.end_ns = answer.generation.end_ns or self._now_ns()
+
+    async def finish(self) -> None:
+        """Complete the records, after `close`."""
+        try:
+            with health.guard("proxy"):
+                await self._learning
+                if self.facts.name is None and any(answer.begun for answer in self.answers):
+                    # A router has only now loaded the model.
+                    self._adopt(await self._upstream.facts(self.headers, self.model))
+                await self._complete()
+        finally:
+            self.record_begun()
+            for answer, recording in self._recordings.items():
+                recording.finish(*self._ending_of(answer))
+
+    def _ending_of(self, answer: Answer) -> tuple[Outcome, Failure | None]:
+        if answer.final:
+            return "ok", None
+        if answer.error:
+            refused = self.ending[0] == "rejected" or answer.generation.prompt.original_count
+            return "rejected" if refused else "error", answer.error
+        return self.ending
+
+    def _updated(self, index: int, update: Update, time_ns: int) -> None:
+        """The answer at `index` has taken this update."""
+
+    def _closed(self) -> None:
+        """`ending` is now set."""
+
+    async def _complete(self) -> None:
+        """Bring the records to their final state."""
+
+    async def _learn(self) -> None:
+        """Runs beside the request, and never delays it."""
+        self._adopt(await self._upstream.facts(self.headers, self.model))
+
+    @staticmethod
+    async def _apart(answer: Answer, work: Callable[[], None]) -> None:
+        """Do work that takes time for each token of this answer."""
+        if max(answer.count or 0, len(answer.generation.tokens)) > _MANY_TOKENS:
+            await asyncio.to_thread(work)
+        else:
+            work()
+
+    def _now_ns(self) -> int:
+        return self.epoch_ns + time.monotonic_ns()
+
+    def _passed_field(self, field: re.Match[bytes]) -> bytes:
+        name, value = field.groups()
+        passed = self._passed(value, decode(value), failure=name == b"error")
+        return field[0] if passed is value else field[0].removesuffix(value) + passed
+
+    def _passed(self, data: bytes, part: Any, failure: bool = False) -> bytes:
+        if part is None:
+            return data
+        try:
+            self._read({"error": part} if failure else part)
+        except Exception as error:
+            health.failed("proxy", error)
+        if not self.additions:
+            return data
+        self.additions.remove_from(part)
+        return msgspec.json.encode(part)
+
+    def _read(self, part: Any) -> None:
+        now = self._now_ns()
+        if self._fields and not self.additions.fields:
+            # The server left out what the client did not ask for.
+            part = [{"content": ""} | b for b in mappings(part if type(part) is list else [part])]
         for update in read_updates(part):
             if update.error:
                 for answer in self.answers:
@@ -73,46 +179,9 @@ class Exchange:
             if self._last < len(self.answers):
                 answer = self.answers[self._last]
                 answer.add(update)
-                if answer.begun:
-                    self.recordings[self._last].admit()
                 if update.final:
                     answer.generation.end_ns = now
                 self._updated(self._last, update, now)
-
-    async def end(self, outcome: Outcome, error: Failure | None = None) -> None:
-        """`outcome` is for those answers that the server did not finish."""
-        self.ending = outcome, error
-        for answer in self.answers:
-            answer.generation.end_ns = answer.generation.end_ns or time.time_ns()
-        try:
-            with health.guard("proxy"):
-                await self._learning
-                if self.facts.name is None and any(answer.begun for answer in self.answers):
-                    # A router has only now loaded the model.
-                    self._adopt(await self._upstream.facts(self.headers, self.model))
-                await self._complete()
-        finally:
-            for index in range(len(self.answers)):
-                self.finish(index)
-
-    def finish(self, index: int) -> None:
-        answer, (outcome, error) = self.answers[index], self.ending
-        if answer.final:
-            outcome, error = "ok", None
-        elif answer.error:
-            refused = outcome == "rejected" or answer.generation.prompt.original_count
-            outcome, error = "rejected" if refused else "error", answer.error
-        self.recordings[index].finish(outcome, error)
-
-    def _updated(self, index: int, update: Update, time_ns: int) -> None:
-        """The answer at `index` has taken this update."""
-
-    async def _complete(self) -> None:
-        """The response is over: bring the records to their final state."""
-
-    async def _learn(self) -> None:
-        """Runs beside the request, and never delays it."""
-        self._adopt(await self._upstream.facts(self.headers, self.model))
 
     def _adopt(self, facts: Facts) -> None:
         if facts is not self.facts and facts.name:
@@ -129,18 +198,12 @@ class Exchange:
             read_settings(self.facts.defaults | {"stream": False}, generation.settings)
             read_settings(self.body, generation.settings, "llama-server")
 
-    def _begin_answer(self) -> None:
+    def _answer(self) -> Answer:
+        operation = requests.operation(self.route)
         generation = Generation(
-            capture="http",
-            engine="llama-server",
-            operation=requests.operation(self.route),
-            route=self.route,
+            capture="http", engine="llama-server", operation=operation, route=self.route
         )
         self._describe(generation)
-        headers = self.headers
-        if self.answers and not self.answers[0].generation.parent_span_id and self.trace_id:
-            # Further answers join the first one's trace, whose id the client gets.
-            first = self.answers[0].generation
-            headers = {"traceparent": f"00-{first.trace_id}-{first.span_id}-0{first.sampled:d}"}
-        self.answers.append(Answer(generation))
-        self.recordings.append(self._recorder.start(generation, headers))
+        answer = Answer(generation)
+        answer.withholds_text = bool(self._fields) and "content" not in self._fields
+        return answer

@@ -1,30 +1,27 @@
-"""The connection to llama-server, and what npast asks of it on its own account."""
+"""What npast asks of llama-server on its own account."""
 
 import asyncio
-import socket
 import time
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlencode
 
 import aiohttp
+import msgspec
 from prometheus_client import Metric
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from npast.errors import UserError
 from npast.protocol.loose import Json, decode, mapping, mappings, natural, octets, string
-from npast.record import Piece, Runtime, model_name, piece_text
+from npast.record import NO_PIECES, Piece, Pieces, Runtime, model_name, piece_text
 
-FAILURES = (aiohttp.ClientError, OSError, TimeoutError)
 _ASK_SECONDS = 10
 _SCRAPE_SECONDS = 2
 _FRESH_SECONDS = 2
-
-# If set, it is told the local port of this task's connection.
-port_listener: ContextVar[Callable[[int], None] | None] = ContextVar("port_listener", default=None)
+_PIECES_A_QUESTION = 2000
 
 Headers = Mapping[str, str]
 
@@ -58,7 +55,7 @@ class Upstream:
     """`prefix` is the server's `--api-prefix`, and `key` opens it to npast's own questions."""
 
     def __init__(self, url: URL, key: str | None = None, prefix: str = "") -> None:
-        self.url = str(url).rstrip("/")
+        self.url = url
         self.prefix = prefix
         self.router = False
         self.wants_key = False
@@ -67,17 +64,14 @@ class Upstream:
 
     async def __aenter__(self) -> None:
         # A new connection each time: the server can close a used one without an answer.
-        connector = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_open_socket)
-        self.session = aiohttp.ClientSession(
+        connector = aiohttp.TCPConnector(limit=0, force_close=True)
+        self._session = aiohttp.ClientSession(
             connector=connector,
-            auto_decompress=False,
             cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_ASK_SECONDS),
         )
 
     async def __aexit__(self, *_: object) -> None:
-        await self.session.close()
+        await self._session.close()
 
     async def ask(self, path: str, headers: Headers, body: Json | None = None) -> Json:
         """With a client's credentials if it gave any. Empty if the server does not answer."""
@@ -107,7 +101,25 @@ class Upstream:
         self._facts[self._key(model)] = facts
         return facts
 
-    async def tokenize(self, content: Any, headers: Headers, model: str | None) -> list[Piece]:
+    async def prompt_tokens(
+        self, content: Any, headers: Headers, model: str | None, known: dict[int, Piece]
+    ) -> Pieces:
+        """Only ids that `known` lacks are spelled, and added to it: most of a chat is not new."""
+        body = {"content": content, "add_special": True, "model": model}
+        try:
+            ids = array("i", (await self.ask("/tokenize", headers, body)).get("tokens", ()))
+        except (TypeError, OverflowError):
+            return NO_PIECES
+        new = list(set(ids).difference(known))
+        for start in range(0, len(new), _PIECES_A_QUESTION):
+            for piece in await self._pieces(
+                new[start : start + _PIECES_A_QUESTION], headers, model
+            ):
+                if piece.id is not None:
+                    known.setdefault(piece.id, piece)
+        return Pieces(ids, known) if ids and all(id in known for id in new) else NO_PIECES
+
+    async def _pieces(self, content: Any, headers: Headers, model: str | None) -> list[Piece]:
         body = {"content": content, "add_special": True, "with_pieces": True, "model": model}
         pieces = []
         for token in mappings((await self.ask("/tokenize", headers, body)).get("tokens")):
@@ -132,8 +144,8 @@ class Upstream:
     ) -> Facts:
         listed, end, empty = await asyncio.gather(
             self.ask("/v1/models", headers),
-            self.tokenize(string(props.get("eos_token")) or "", headers, model),
-            self.tokenize("", headers, model),  # It shows whether BOS is added.
+            self._pieces(string(props.get("eos_token")) or "", headers, model),
+            self._pieces("", headers, model),  # It shows whether BOS is added.
         )
         meta = {} if self.router else mapping([*mappings(listed.get("data")), {}][0].get("meta"))
         path = string(props.get("model_alias")) or string(props.get("model_path")) or ""
@@ -156,23 +168,15 @@ class Upstream:
     async def _fetch(self, path: str, headers: Headers, body: Json | None, seconds: float) -> bytes:
         given = {name: headers[name] for name in ("authorization", "x-api-key") if name in headers}
         try:
-            async with self.session.request(
+            async with self._session.request(
                 "GET" if body is None else "POST",
-                self.url + self.prefix + path,
-                json=body,
-                headers=given or self._credentials,
+                str(self.url).rstrip("/") + self.prefix + path,
+                data=body and msgspec.json.encode(body),
+                headers=(given or self._credentials) | {"content-type": "application/json"},
                 timeout=aiohttp.ClientTimeout(total=seconds),
                 allow_redirects=False,
             ) as response:
                 self.wants_key |= response.status == 401
                 return await response.read() if response.status == 200 else b""
-        except (*FAILURES, ValueError):
+        except (aiohttp.ClientError, OSError, ValueError):
             return b""
-
-
-def _open_socket(address: tuple[Any, ...]) -> socket.socket:
-    opened = socket.socket(*address[:3])
-    if listener := port_listener.get():
-        opened.bind((address[4][0], 0))  # Only for a server on this machine.
-        listener(opened.getsockname()[1])
-    return opened

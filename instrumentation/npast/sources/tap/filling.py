@@ -1,69 +1,141 @@
-"""Copy a run into its answer's record."""
+"""Copy what the tap saw into an answer's record."""
 
 from array import array
 
-from npast.native import gpu
+from msgspec.structs import replace
+
+from npast.native.placement import Placement, placed
 from npast.pipeline import health
 from npast.protocol import frames
-from npast.protocol.llama_server.answer import Answer
+from npast.protocol.llama_server.refused import START_ONLY, kept_tokens
 from npast.record import Generation, Pieces, Token
+from npast.sources.tap.claims import Claim
 from npast.sources.tap.runs import Run
+from npast.sources.tap.sharing import shared_run
 
-_UNSEEN = "The tap's report of {} tokens was lost, so they are marked missing."
+_UNSEEN = "The tap has no report of {} of its tokens, so they are marked missing."
 _NO_LOGITS = "The back end did the sampling and kept the logits, so there are no probabilities."
+_TWINS = (
+    "It could not be told apart from an identical request that ran at the same time, so it keeps "
+    "only what their runs share."
+)
+_MEDIA = (
+    "Its prompt holds images or audio. The prompt's tokens leave them out, n_past is left out, "
+    "and the times of the phases are the server's."
+)
 
 
 def describe(generation: Generation, model: frames.Model | None) -> None:
-    runtime = generation.runtime
-    runtime.gpus = gpu.names()
+    placement = Placement(*model.placement) if model else Placement()
+    runtime = generation.runtime = placed(generation.runtime, placement)
     if model is not None:
         runtime.n_vocab, runtime.n_layers = model.n_vocab, model.n_layers + 1
         runtime.bos_id = model.bos_id if model.bos_id >= 0 else None
-        runtime.add_bos, runtime.gpu_build = bool(model.add_bos), bool(model.gpu_build)
-        if not model.gpu_build:
-            runtime.gpu_layers = 0
-        elif model.gpu_layers >= 0:
-            runtime.gpu_layers = min(model.gpu_layers, runtime.n_layers)
+        runtime.add_bos = bool(model.add_bos)
 
 
-def follow(generation: Generation, run: Run, vocabulary: frames.Vocabulary) -> None:
-    """Add what is certain to be part of the answer."""
-    if not run.tokens:
+def follow(claim: Claim, vocabulary: frames.Vocabulary) -> None:
+    """Add what has become certain."""
+    generation, prompt = claim.answer.generation, claim.answer.generation.prompt
+    if claim.run and claim.run.tokens:
+        _add_run(claim, claim.run, vocabulary)
         return
-    prompt = generation.prompt
-    if not prompt.tokens:
-        prompt.tokens = Pieces(array("i", run.prompt), vocabulary)
-        prompt.count = prompt.count or len(prompt.tokens)
-        prompt.cached = run.cached if prompt.cached is None else prompt.cached
-        generation.admitted_ns = max(run.began_ns or 0, generation.start_ns or 0)
-    generation.slot = run.slot
-    generation.shifts += run.shifts[len(generation.shifts) :]
-    generation.tokens += run.tokens[len(generation.tokens) : run.certain]
+    ids = claim.run.prompt if claim.run else claim.prompt
+    if ids and vocabulary.size and (claim.run or not prompt.tokens):
+        _set_prompt(generation, ids, vocabulary)
+    if claim.has_a_run and not generation.admitted_ns:
+        _admit(claim, claim.run or claim.candidates[-1])
+    if claim.prefill:
+        _begin(claim, claim.prefill.batches)
+        generation.slot, prompt.processed = claim.prefill.seq, claim.prefill.processed
 
 
-def complete(answer: Answer, run: Run | None, vocabulary: frames.Vocabulary) -> None:
+def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
+    answer, run = claim.answer, claim.run
     generation, tokens = answer.generation, answer.generation.tokens
-    if run is not None:
-        follow(generation, run, vocabulary)
+    among_twins = run is None and bool(claim.candidates)
+    if among_twins:
+        generation.notes.append(_TWINS)
+        run = shared_run(claim.candidates) if claim.has_a_run else None
+    if run and run.tokens:
+        _add_run(claim, run, vocabulary)
         # Accepted drafts can run past the end of the answer.
-        limit = answer.count or generation.settings.max_tokens
-        for token in run.tokens[len(tokens) : limit]:
+        for token in run.tokens[len(tokens) : answer.count or generation.settings.max_tokens]:
             if answer.count is None and tokens[-1].id in vocabulary.ends:
                 break
-            tokens.append(token)
-    if tokens:
+            tokens += _on_its_clock([token], run, claim)
+        if run.has_media:
+            generation.notes.append(_MEDIA)
+    if run and run.seed is not None:
+        generation.settings.seed = run.seed
+    if tokens and run and not among_twins:
         generation.end_ns = max(generation.end_ns or 0, tokens[-1].time_ns or 0)
-        generation.timings.prompt_ms = generation.timings.predict_ms = None  # The tap's clock says.
+        if run.batches and not run.has_media:  # The tap's clock says.
+            generation.timings.prompt_ms = generation.timings.predict_ms = None
         if any(token.prob is None and not token.non_finite for token in tokens):
             generation.notes.append(_NO_LOGITS)
+
     if (unseen := (answer.count or 0) - len(tokens)) > 0:
-        health.drop("tap", "tokens", unseen)
-        generation.notes.append(_UNSEEN.format(unseen))
-        generation.text = "\n".join(answer.texts) or None
-        tokens += [
-            Token(index=index, missing=True) for index in range(len(tokens), answer.count or 0)
-        ]
+        if not among_twins:
+            health.drop("tap", "tokens", unseen)
+            generation.notes.append(_UNSEEN.format(unseen))
+        tokens += [Token(index=at, missing=True) for at in range(len(tokens), answer.count or 0)]
     elif answer.final and tokens and tokens[-1].id in vocabulary.ends:
         generation.finish_reason = generation.finish_reason or "stop"
         generation.stop_cause = "end_token"
+    if unseen > 0 or (among_twins and answer.count is None):
+        generation.text = "\n".join(answer.texts) or None
+    if answer.begun:
+        generation.prompt.processed = None
+    if not (run and run.batches) or run.has_media:
+        answer.infer_admission()
     answer.explain_ending()
+
+
+def _add_run(claim: Claim, run: Run, vocabulary: frames.Vocabulary) -> None:
+    generation, tokens = claim.answer.generation, claim.answer.generation.tokens
+    if not tokens:
+        prompt, reported = generation.prompt, claim.answer.prompt_count
+        _set_prompt(generation, run.prompt or claim.prompt or b"", vocabulary)
+        prompt.processed = None
+        _admit(claim, run)
+        if run.has_media:
+            prompt.count = reported
+        else:
+            _begin(claim, run.batches)
+    if run.slot is not None:
+        generation.slot = run.slot
+    generation.shifts += run.shifts[len(generation.shifts) :]
+    tokens += _on_its_clock(run.tokens[len(tokens) : run.certain], run, claim)
+
+
+def _set_prompt(generation: Generation, ids: bytes, vocabulary: frames.Vocabulary) -> None:
+    prompt, count = generation.prompt, len(ids) // 4
+    kept = kept_tokens(generation.runtime.n_ctx) if generation.runtime.n_ctx else count
+    prompt.tokens = Pieces(array("i", ids[: 4 * kept]), vocabulary)
+    if count > kept:
+        generation.notes.append(START_ONLY)
+    elif count:
+        prompt.count = count
+
+
+def _admit(claim: Claim, run: Run) -> None:
+    """The latest that the engine can have begun, until its batches or its response say more."""
+    generation = claim.answer.generation
+    generation.admitted_ns = generation.admitted_ns or claim.connection.epoch_ns + run.prompted_ns
+
+
+def _begin(claim: Claim, batches: list[tuple[int, int]]) -> None:
+    """Batches from before it was sent were those of an earlier try, whose cache it took over."""
+    generation, connection = claim.answer.generation, claim.connection
+    if own := [batch for batch in batches if batch[0] >= connection.sent_ns]:
+        generation.admitted_ns = connection.epoch_ns + own[0][0]
+        if claim.answer.cached is None:
+            generation.prompt.cached = own[0][1]
+
+
+def _on_its_clock(tokens: list[Token], run: Run, claim: Claim) -> list[Token]:
+    """The two differ only if the wall clock stepped while the request waited."""
+    if not (step_ns := claim.connection.epoch_ns - run.epoch_ns):
+        return tokens
+    return [replace(token, time_ns=(token.time_ns or 0) + step_ns) for token in tokens]

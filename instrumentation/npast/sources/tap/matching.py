@@ -1,110 +1,127 @@
 """Decide which run belongs to which answer. The engine does not know of requests.
 
 The tap shows which connection's thread tokenised each prompt, and that settles all but identical
-prompts in flight together. Those wait until the responses tell them apart. A run is never given
-away on a guess, unless the candidates have the same tokens.
+prompts in flight together. For those, a run is ruled out by the order of events, the slot, the
+count or the bytes of the response. A run is given away only when it is the last one left.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
-from npast.protocol.llama_server.answer import Answer
+from npast.sources.tap.claims import Claim
+from npast.sources.tap.evidence import Agreement, Spellings, agreement, has_its_counts, spell_out
 from npast.sources.tap.runs import Run
 
-# What a chat parser, or the JSON encoder, may add to or take from the model's text.
-_LOOSE = re.compile(r"[\s\ufffd]+")
+
+class Matcher:
+    def __init__(self) -> None:
+        self.free: dict[Run, list[Claim]] = {}  # With the claims that have its prompt.
+        self._contested: set[Claim] = set()
+        self._unprovable: set[Claim] = set()
+        self._spelled: dict[Run, tuple[int, Spellings]] = {}
+        # Routes on which some response was exactly this run's text.
+        self._verbatim: defaultdict[Run, set[str | None]] = defaultdict(set)
+
+    def add(self, run: Run, claims: Iterable[Claim]) -> None:
+        """A request is tokenised before its run begins, so no claimant can come later."""
+        seeking = [c for c in claims if c.run is None and not (c.recorded and c.has_a_run)]
+        waiting = [claim for claim in seeking if claim.was_open_for(run)]
+        own = [claim for claim in waiting if claim.has_prompt_of(run)]
+        if not any(claim.prompt is not None for claim in own):
+            own += [claim for claim in waiting if claim.connection.assembled]
+        self.free[run] = own or [claim for claim in waiting if claim.may_have_prompt_of(run)]
+        if len(self.free[run]) > 1:
+            self._contested.update(self.free[run])
+
+    def give_up(self, run: Run) -> None:
+        """Nobody will learn whose it is, so what is left to its claimants proves nothing."""
+        self._unprovable.update(self.free[run])
+        self._discard(run)
+
+    def _discard(self, run: Run) -> None:
+        del self.free[run]
+        self._spelled.pop(run, None)
+        self._verbatim.pop(run, None)
+
+    def forget(self, claim: Claim) -> None:
+        self._contested.discard(claim)
+        self._unprovable.discard(claim)
+        for claims in self.free.values():
+            if claim in claims:
+                claims.remove(claim)
+
+    def match(self) -> None:
+        """Set `run`, or else `candidates`, on every claim. Read the responses first, and then all
+        frames: a token's frame precedes its chunk."""
+        options: defaultdict[Claim, list[Run]] = defaultdict(list)
+        for run, claims in self.free.items():
+            for claim in claims:
+                options[claim].append(run)
+        self._rule_out(options)
+        while self._bind_certain(options):
+            pass
+
+    def _rule_out(self, options: dict[Claim, list[Run]]) -> None:
+        agreements: dict[Claim, dict[Run, Agreement]] = {}
+        for claim, runs in options.items():
+            # A lone request needs no evidence, and a parser may have changed its text at will.
+            if claim in self._contested or len(runs) > 1:
+                agreements[claim] = {run: self._agreement(claim, run) for run in runs}
+            claim.candidates = runs
+        for claim, found in agreements.items():
+            route = claim.answer.generation.route
+            # The same tokens give the same response, so a run that was heard whole is not this.
+            claim.candidates = [
+                run
+                for run, how in found.items()
+                if how is not Agreement.NO
+                and not (how is Agreement.POSSIBLE and self._differs_from_heard(claim, run, route))
+            ]
+
+    def _differs_from_heard(self, claim: Claim, run: Run, route: str | None) -> bool:
+        answer = claim.answer
+        return answer.final and not answer.withholds_text and route in self._verbatim.get(run, ())
+
+    def _agreement(self, claim: Claim, run: Run) -> Agreement:
+        answer = claim.answer
+        if not (claim.was_open_for(run) and has_its_counts(answer, run)):
+            return Agreement.NO
+        if not answer.begun or run.cut:
+            return Agreement.POSSIBLE
+        count = min(answer.count or len(run.tokens), len(run.tokens))
+        if self._spelled.get(run, (None,))[0] != count:
+            self._spelled[run] = count, spell_out(run.tokens[:count])
+        found = agreement(answer, self._spelled[run][1])
+        if found is Agreement.VERBATIM:
+            self._verbatim[run].add(answer.generation.route)
+        return found
+
+    def _bind_certain(self, options: dict[Claim, list[Run]]) -> bool:
+        rivals: defaultdict[Run, set[Claim]] = defaultdict(set)
+        for claim in options:
+            claim.candidates = [run for run in claim.candidates if run in self.free]
+            # One whose response fits no run has one all the same.
+            for run in claim.candidates or (options[claim] if claim.answer.begun else ()):
+                rivals[run].add(claim)
+        bound = False
+        for claim in list(options):
+            runs = claim.candidates = [run for run in claim.candidates if run in self.free]
+            if claim in self._unprovable:
+                continue
+            claim.has_a_run = bool(runs) and (claim.answer.begun or _are_enough(runs, rivals))
+            if claim.has_a_run and len(runs) == 1:
+                claim.run, bound = runs[0], True
+                self._discard(runs[0])
+                self.forget(claim)
+                del options[claim]
+        return bound
 
 
-@dataclass(eq=False)
-class Seeker:
-    """An answer in search of its run."""
-
-    answer: Answer
-    sent_ns: int
-    prompts: set[int] = field(default_factory=set)  # Hashes of all that its request had tokenised.
-    ended_ns: int | None = None
-    run: Run | None = None
-
-    @property
-    def released(self) -> bool:
-        """The server is done with it. A busy one can overlook a closed connection for minutes."""
-        return self.answer.final or self.answer.error is not None
-
-    def could_own(self, run: Run) -> bool:
-        too_late = self.released and self.ended_ns is not None and run.prompted_ns > self.ended_ns
-        return run.prompted_ns >= self.sent_ns and not too_late
-
-
-def claimants(seekers: Sequence[Seeker], runs: Iterable[Run]) -> dict[Run, list[Seeker]]:
-    by_prompt: defaultdict[int, list[Seeker]] = defaultdict(list)
-    for seeker in seekers:
-        for prompt in seeker.prompts:
-            by_prompt[prompt].append(seeker)
-    # A prompt that was put together from parts, as an infill's is, could be anyone's.
-    return {
-        run: [s for s in by_prompt.get(hash(run.prompt), ()) if s.could_own(run)]
-        or [s for s in seekers if s.could_own(run)]
-        for run in runs
-    }
-
-
-def matches(claims: dict[Run, list[Seeker]], now_ns: int) -> Iterator[tuple[Seeker, Run]]:
-    """The pairs that are certain now. Read all frames first: a token's precedes its chunk."""
-    options: defaultdict[Seeker, list[Run]] = defaultdict(list)
-    for run, seekers in claims.items():
-        for seeker in seekers:
-            options[seeker].append(run)
-    taken: set[Run] = set()
-    texts: dict[Run, tuple[str, str]] = {}
-    # Those with the most evidence choose first.
-    for seeker in sorted(options, key=lambda s: (s.answer.count is None, not s.answer.final)):
-        runs = [run for run in options[seeker] if run not in taken]
-        runs = [run for run in runs if hash(run.prompt) in seeker.prompts] or runs
-        rivals = {rival for run in runs for rival in claims[run] if rival.run is None} - {seeker}
-        if seeker.answer.begun and (rivals or len(runs) > 1):
-            runs = _likeliest(seeker.answer, [run for run in runs if run.tokens], texts)
-        if chosen := _choose(seeker, runs, rivals, now_ns):
-            taken.add(chosen)
-            yield seeker, chosen
-
-
-def _choose(seeker: Seeker, runs: list[Run], rivals: set[Seeker], now_ns: int) -> Run | None:
-    answer, ended_ns = seeker.answer, seeker.ended_ns
-    if len(runs) == 1 and (answer.begun or not rivals):
-        return runs[0]
-    if not (runs and answer.begun and ended_ns and all(run.is_over(now_ns) for run in runs)):
-        return None
-    # They agree in all that the client got. One that was cut short lets the others choose first.
-    if answer.final or all(rival.ended_ns and not rival.answer.final for rival in rivals):
-        return min(runs, key=lambda run: abs(ended_ns - (run.tokens[-1].time_ns or 0)))
-    return None
-
-
-def _likeliest(answer: Answer, runs: list[Run], texts: dict[Run, tuple[str, str]]) -> list[Run]:
-    said = [_LOOSE.sub("", text) for text in answer.texts]
-    generation = answer.generation
-
-    def agreement(run: Run) -> tuple[int, ...]:
-        if run not in texts:
-            texts[run] = _spellings(run)
-        return (
-            sum(any(text in spelling for spelling in texts[run]) for text in said),
-            answer.count is None or run.certain <= answer.count <= len(run.tokens),
-            generation.slot in (None, run.slot),
-            generation.prompt.cached in (None, run.cached),
-        )
-
-    scores = {run: agreement(run) for run in runs}
-    best = max(scores.values(), default=None)
-    return [run for run in runs if scores[run] == best]
-
-
-def _spellings(run: Run) -> tuple[str, str]:
-    """With and without special tokens, since a response may show them or not."""
-    shown = b"".join([token.data for token in run.tokens])
-    hidden = b"".join([token.data for token in run.tokens if not token.special])
-    return _LOOSE.sub("", shown.decode(errors="ignore")), _LOOSE.sub(
-        "", hidden.decode(errors="ignore")
-    )
+def _are_enough(runs: list[Run], rivals: dict[Run, set[Claim]]) -> bool:
+    """Every run is somebody's, so with as many runs as claimants, each claimant has one."""
+    claimants: set[Claim] = set()
+    for run in runs:
+        if len(rivals[run]) > len(runs):
+            return False
+        claimants |= rivals[run]
+    return len(claimants) <= len(runs)

@@ -1,108 +1,122 @@
-"""From the tap's bytes to finished answers."""
+"""From the tap's bytes to answers whose tokens are decided. Times are on the monotonic clock."""
 
-from collections import deque
 from collections.abc import Callable
+from copy import copy
 
 from npast.pipeline import health
 from npast.protocol import frames
-from npast.protocol.llama_server.answer import Answer
-from npast.record import Generation
-from npast.sources.tap import filling, matching
-from npast.sources.tap.matching import Seeker
-from npast.sources.tap.runs import Run, Runs
+from npast.sources.tap import filling
+from npast.sources.tap.claims import Claim, Connection
+from npast.sources.tap.matching import Matcher
+from npast.sources.tap.prefills import Prefill
+from npast.sources.tap.runs import Runs
 
-_AMBIGUOUS = (
-    "It was cancelled before it could be told apart from an identical request, so it is given "
-    "none of their tokens."
-)
-_LINGER_NS = 3_000_000_000
-_GHOST_NS = 600_000_000_000
-_GHOSTS = 1024
+_IDLE_NS = 2_000_000_000
+_MAX_RECORDED = 1024
 
 
 class TapReader:
     def __init__(self) -> None:
         self.runs = Runs()
-        self._free: dict[Run, None] = {}
-        self._seekers: dict[Seeker, Callable[[], None]] = {}
-        # Cancelled, and recorded without a run. One may still begin, and must go to nobody else.
-        self._ghosts: deque[Seeker] = deque(maxlen=_GHOSTS)
-        self._ports: dict[int, set[int]] = {}
-        self._busy_ns = 0  # When the engine last reported anything.
+        self.other_version = False
+        self._matcher = Matcher()
+        self._open: dict[Claim, Callable[[Claim], None]] = {}
+        # Recorded without a run of their own. They may yet own one, which must go to nobody else.
+        self._recorded: dict[Claim, None] = {}
+        self._ports: dict[int, Connection] = {}
+        self._heard_ns = 0  # When the engine last reported anything.
         self._served_ns = 0  # When the latest request that it has begun on was sent.
 
-    def expect(self, seeker: Seeker, done: Callable[[], None]) -> None:
-        """`done` is called when its record is complete, some time after its `ended_ns` is set."""
-        self._seekers[seeker] = done
+    def expect(self, claim: Claim, decided: Callable[[Claim], None]) -> None:
+        """Some time after its connection has ended, `decided` gets a copy that stays as it is."""
+        self._open[claim] = decided
 
-    def listen(self, port: int, prompts: set[int]) -> None:
-        """Add to `prompts` what the server tokenises for the connection from this port."""
-        self._ports[port] = prompts
+    def listen(self, port: int, connection: Connection) -> None:
+        """What the server tokenises for the connection from this port is that request's."""
+        self._ports[port] = connection
 
     def read(self, data: bytes, now_ns: int) -> None:
+        if data:
+            self._heard_ns = now_ns
         for frame in frames.read_frames(data):
-            self._busy_ns = now_ns
-            if isinstance(frame, frames.Tokenised):
+            if type(frame) is frames.Tokenised:
                 if frame.port in self._ports:
-                    self._ports[frame.port].add(hash(frame.ids))
+                    self._ports[frame.port].add(frame)
+            elif type(frame) is frames.OtherVersion:
+                self.other_version = True
             elif run := self.runs.add(frame):
-                self._free[run] = None
+                self._matcher.add(run, (*self._open, *self._recorded))
 
     def settle(self, now_ns: int, engine_gone: bool = False) -> None:
-        """Match runs, pass their tokens on, and complete what has ended."""
+        """Match runs, pass their tokens on, and decide what has ended."""
+        self._matcher.match()
+        for prefill in self.runs.prefills.open:
+            self._attribute(prefill)
         if engine_gone:
             self.runs.add(frames.Loss())
-        while self._ghosts and self._ghosts[0].sent_ns < now_ns - _GHOST_NS:
-            self._ghosts.popleft()
-        claims = self._match(now_ns) if self._free else {}
-        for seeker in list(self._seekers):
-            if seeker.run is not None:
-                filling.follow(seeker.answer.generation, seeker.run, self.runs.vocabulary)
-            if seeker.ended_ns and self._is_complete(seeker, claims, now_ns, engine_gone):
-                filling.complete(seeker.answer, seeker.run, self.runs.vocabulary)
-                self._seekers.pop(seeker)()
-                if seeker.run is None and not seeker.released:
-                    silent = Answer(Generation(capture="engine"))
-                    self._ghosts.append(Seeker(silent, seeker.sent_ns, seeker.prompts, now_ns))
-        live = {id(seeker.prompts) for seeker in self._seekers}
-        self._ports = {
-            port: prompts for port, prompts in self._ports.items() if id(prompts) in live
-        }
+        idle = not self.runs.prefills.in_flight and now_ns > self._heard_ns + _IDLE_NS
+        for claim in list(self._open):
+            if claim.run or claim.prefill:
+                self._served_ns = max(self._served_ns, claim.connection.sent_ns)
+            filling.follow(claim, self.runs.vocabulary)
+            if claim.connection.ended_ns and (engine_gone or self._is_decided(claim, now_ns, idle)):
+                claim.recorded = True
+                if claim.run is None:
+                    self._recorded[claim] = None
+                self._open.pop(claim)(copy(claim))
+        self._clear_out(now_ns, idle)
 
-    def _match(self, now_ns: int) -> dict[Run, list[Seeker]]:
-        """Returns the runs that are still free, each with those who could own it."""
-        unbound = [seeker for seeker in (*self._seekers, *self._ghosts) if seeker.run is None]
-        claims = matching.claimants(unbound, self._free)
-        lost = []
-        for seeker, run in matching.matches(claims, now_ns):
-            seeker.run = run
-            self._served_ns = max(self._served_ns, seeker.sent_ns)
-            del self._free[run], claims[run]
-            lost += [run] * (seeker not in self._seekers)
-        claims = {run: [s for s in seekers if s.run is None] for run, seekers in claims.items()}
-        for run, seekers in claims.items():
-            if run.is_over(now_ns) and not any(seeker in self._seekers for seeker in seekers):
-                del self._free[run]
-                lost.append(run)
-        if lost:
-            health.drop("tap", "unmatched_answers", len(lost))
-        return claims
+    def _attribute(self, prefill: Prefill) -> None:
+        """Say whose prompt this is, if only one request can have sent its latest batch."""
+        batch_ns = prefill.batches[-1][0]
+        fitting = [
+            claim
+            for claim in self._open
+            if claim.connection.sent_ns <= batch_ns
+            and not (claim.run and claim.run.tokens)
+            and prefill.fits(claim.prompt or b"")
+        ]
+        owners = [claim for claim in fitting if claim.prefill is prefill]
+        if owners and (owners[0].connection.ended_ns or batch_ns) >= batch_ns:
+            return
+        # A client that gave up may have sent the same prompt again, which takes the cache over.
+        others = [c for c in fitting if c.prefill is None or not c.prefill.fits(c.prompt or b"")]
+        others = [claim for claim in others if not claim.connection.ended_ns] or (
+            [] if owners else others
+        )
+        if others or not owners:
+            for claim in self._open:
+                claim.prefill = None if claim.prefill is prefill else claim.prefill
+        if len({(claim.connection, claim.prompt_index) for claim in others}) == 1:
+            others[0].prefill = prefill  # Of a prompt's n answers, the first processes it.
 
-    def _is_complete(
-        self, seeker: Seeker, claims: dict[Run, list[Seeker]], now_ns: int, engine_gone: bool
-    ) -> bool:
-        if seeker.run is not None:
-            return seeker.released or seeker.run.is_over(now_ns)
-        # It may still be in the server's queue, until that is idle or has passed it over.
-        queued = self._served_ns < seeker.sent_ns and now_ns < self._busy_ns + _LINGER_NS
-        lingering = not engine_gone and (queued or now_ns < (seeker.ended_ns or 0) + _LINGER_NS)
-        possible = {run: seekers for run, seekers in claims.items() if seeker in seekers}
-        if not possible:
-            return seeker.released or not lingering
-        # Its rivals' responses may yet leave only one run for it.
-        rivals_open = any(s.ended_ns is None for seekers in possible.values() for s in seekers)
-        if lingering or rivals_open or not all(run.is_over(now_ns) for run in possible):
+    def _is_decided(self, claim: Claim, now_ns: int, idle: bool) -> bool:
+        if claim.run is not None:
+            return claim.released or self.runs.is_over(claim.run, now_ns)
+        if not all(self.runs.is_over(run, now_ns) for run in claim.candidates):
             return False
-        if not seeker.released:
-            seeker.answer.generation.notes.append(_AMBIGUOUS)
-        return True
+        if claim.released:
+            return True
+        if now_ns < (claim.connection.ended_ns or 0) + _IDLE_NS:
+            return False
+        if claim.prefill:
+            last_ns = claim.prefill.batches[-1][0]
+            return claim.prefill not in self.runs.prefills.in_flight and now_ns > last_ns + _IDLE_NS
+        # It may still be in the server's queue, until that is idle or has passed it over.
+        return idle or self._served_ns >= claim.connection.sent_ns
+
+    def _clear_out(self, now_ns: int, idle: bool) -> None:
+        for run, claims in list(self._matcher.free.items()):
+            if all(claim.recorded for claim in claims) and self.runs.is_over(run, now_ns):
+                self._matcher.give_up(run)
+                if not any(claim.has_a_run for claim in claims):
+                    health.drop("tap", "unmatched_answers")
+        contending = {claim for claims in self._matcher.free.values() for claim in claims}
+        for claim in list(self._recorded):
+            # An idle server has nothing left in its queue.
+            spent = claim not in contending and (claim.released or claim.answer.begun or idle)
+            if spent or claim.run or len(self._recorded) > _MAX_RECORDED:
+                del self._recorded[claim]
+                self._matcher.forget(claim)
+        live = {claim.connection for claim in (*self._open, *self._recorded)}
+        self._ports = {port: found for port, found in self._ports.items() if found in live}

@@ -23,6 +23,19 @@ def why_no_tap() -> str | None:
     return None if library() else "npast was installed without a C compiler, so it has no tap"
 
 
+class NoTap(Exception):
+    """Its message says why the tap cannot be used."""
+
+
+def open_ring() -> "Ring":
+    if reason := why_no_tap():
+        raise NoTap(reason)
+    try:
+        return Ring()
+    except OSError as error:
+        raise NoTap(f"the tap's shared memory cannot be made: {error.strerror}") from None
+
+
 class Ring:
     """It is read with system calls, which also order the reads on any processor."""
 

@@ -2,40 +2,48 @@
 
 from dataclasses import dataclass, field
 
+from npast.pipeline.clock import epoch_ns
 from npast.protocol import frames
 from npast.record import Shift, Token, alternative, sampled_token
+from npast.sources.tap.prefills import Prefills
 
 _QUIET_NS = 1_000_000_000
+_QUIET_STEPS = 8
 
 
 @dataclass(eq=False)
 class Run:
+    """Its own times are on the monotonic clock, and its tokens' count from `epoch_ns`."""
+
     prompt: bytes  # Ids, as 32-bit integers.
     prompted_ns: int
+    seed: int | None = None
+    epoch_ns: int = field(default_factory=epoch_ns)
     slot: int | None = None
-    cached: int | None = None
-    began_ns: int | None = None  # When its prompt's first batch went in.
+    batches: list[tuple[int, int]] = field(default_factory=list)  # Each one's time and position.
+    # With n > 1, the prompt is decoded for the first answer alone, and the others share its row.
+    decoded: bool = False
+    has_media: bool = False  # The cache holds more than its prompt's ids.
     tokens: list[Token] = field(default_factory=list)
     # With drafts, one step samples several tokens, and the answer may end before the last.
     certain: int = 0
     shifts: list[Shift] = field(default_factory=list)
     superseded: bool = False  # No more tokens will be seen.
-    step: int = -1
+    cut: bool = False  # Frames were lost, so there may have been more.
+    step: int | None = None
+    last_pos: int = 0
 
-    def is_over(self, now_ns: int) -> bool:
-        """The server does not announce an end, so silence has to do."""
-        times = [token.time_ns or 0 for token in self.tokens[-2:]] or [self.prompted_ns]
-        return self.superseded or now_ns - times[-1] > max(_QUIET_NS, 5 * (times[-1] - times[0]))
+    def sampled_ns(self, index: int) -> int:
+        return (self.tokens[index].time_ns or 0) - self.epoch_ns
 
 
 class Runs:
     def __init__(self) -> None:
         self.model: frames.Model | None = None
         self.vocabulary = frames.Vocabulary()
+        self.prefills = Prefills()
         self._by_chain: dict[int, Run] = {}
         self._by_seq: dict[int, Run] = {}
-        # For a context's sequence, since its last token: the first position, the time, the next.
-        self._decoded: dict[tuple[int, int], tuple[int, int, int]] = {}
         self._shifted: dict[int, frames.Shifted] = {}
         self._step = 0
 
@@ -44,66 +52,88 @@ class Runs:
         match frame:
             case frames.Sampled():
                 self._sampled(frame)
-            case frames.Decode(time_ns, context, stretches):
-                self._step += 1
-                for seq, first, count in stretches:
-                    earlier = self._decoded.get((context, seq))
-                    start = earlier[:2] if earlier and earlier[2] == first else (first, time_ns)
-                    self._decoded[context, seq] = (*start, first + count)
-            case frames.Prompted(time_ns, chain, ids):
-                self._by_chain[chain] = Run(ids, time_ns)
+            case frames.Decode():
+                self.prefills.begin(frame)
+                for run in self._by_chain.values():
+                    run.decoded = True
+            case frames.Decoded():
+                self.prefills.end(frame)
+            case frames.Prompted(time_ns, chain, seed, ids):
+                self._by_chain[chain] = Run(ids, time_ns, seed)
                 return self._by_chain[chain]
             case frames.Shifted():
                 self._shifted[frame.seq] = frame
             case frames.Freed(chain):
                 self._by_chain.pop(chain, None)
             case frames.Model():
-                self.model, self.vocabulary = frame, frame.vocabulary
+                self.model = frame
+            case frames.Vocabulary():
+                self.vocabulary = frame
             case frames.Loss():
                 # A lost frame may have begun another run, so what follows could be anyone's.
                 for run in (*self._by_chain.values(), *self._by_seq.values()):
-                    run.superseded = True
-                for table in (self._by_chain, self._by_seq, self._decoded, self._shifted):
+                    run.superseded = run.cut = True
+                for table in (self._by_chain, self._by_seq, self._shifted):
                     table.clear()
+                self.prefills = Prefills()
         return None
 
+    def is_over(self, run: Run, now_ns: int) -> bool:
+        """The server does not announce an end, so silence has to do."""
+        if run.superseded:
+            return True
+        # A long batch of some other prompt holds up every answer.
+        passed_over = run.step is not None and self._step - run.step > _QUIET_STEPS
+        if self.prefills.in_flight and not passed_over:
+            return False
+        last_ns = run.sampled_ns(-1) if run.tokens else run.prompted_ns
+        gap_ns = last_ns - run.sampled_ns(-2) if len(run.tokens) > 1 else 0
+        if not passed_over:
+            last_ns = max(last_ns, self.prefills.ended_ns - _QUIET_NS // 2)
+        return now_ns - last_ns > max(_QUIET_NS, 5 * gap_ns)
+
     def _sampled(self, frame: frames.Sampled) -> None:
-        decoded = self._decoded.pop((frame.context, frame.seq), None)
+        self._step = frame.step
         shifted = self._shifted.pop(frame.seq, None)
         # After rolling drafts back, the server goes on with a copy of the sampler.
         run = self._by_chain.get(frame.chain) or self._by_seq.get(frame.seq)
         if run is None:
             return
-        # With n > 1, every answer's first token comes from the first one's row and sequence.
-        if decoded or frame.seq not in self._by_seq:
-            if (earlier := self._by_seq.get(frame.seq, run)) is not run:
-                earlier.superseded = True
-            self._by_seq[frame.seq], run.slot = run, frame.seq
-        tokens, n_past = run.tokens, frame.pos + 1
+        tokens = run.tokens
+        batches = []
+        if tokens or run.decoded:
+            batches = self.prefills.take(frame.context, frame.seq)
+            self._seat(run, frame.seq)
         if not tokens:
-            run.cached, run.began_ns = decoded[:2] if decoded else (None, run.prompted_ns)
-        elif shifted and shifted.by < 0 and n_past == (tokens[-1].n_past or 0) + 1 + shifted.by:
-            kept, discarded = shifted.start + shifted.by, -shifted.by
-            run.shifts.append(
-                Shift(
-                    token_index=len(tokens), kept=kept, discarded=discarded, time_ns=frame.time_ns
-                )
-            )
-        elif (repeated := (tokens[-1].n_past or 0) + 1 - n_past) > 0:
+            run.batches, run.has_media = batches, frame.pos + 1 != len(run.prompt) // 4
+        elif shifted and shifted.by < 0 and frame.pos == run.last_pos + 1 + shifted.by:
+            shift = Shift(token_index=len(tokens), time_ns=run.epoch_ns + frame.time_ns)
+            shift.kept, shift.discarded = shifted.start + shifted.by, -shifted.by
+            run.shifts.append(shift)
+        elif (repeated := run.last_pos + 1 - frame.pos) > 0:
             # Rolled back and sampled again. What was already passed on stays.
             if len(tokens) - repeated < run.certain:
-                run.step = self._step
+                run.step = frame.step
                 return
             del tokens[-repeated:]
-        tokens.append(self._token(frame, len(tokens)))
-        if run.step != self._step:
-            run.step, run.certain = self._step, len(tokens)
+        tokens.append(self._token(frame, run))
+        run.last_pos = frame.pos
+        if run.step != frame.step:
+            run.step, run.certain = frame.step, len(tokens)
 
-    def _token(self, frame: frames.Sampled, index: int) -> Token:
+    def _seat(self, run: Run, seq: int) -> None:
+        if (earlier := self._by_seq.get(seq, run)) is not run:
+            earlier.superseded = True
+        self._by_seq[seq], run.slot = run, seq
+
+    def _token(self, frame: frames.Sampled, run: Run) -> Token:
         pieces = self.vocabulary
-        token = sampled_token(pieces[frame.id], index, frame.pos + 1, frame.time_ns)
+        time_ns = run.epoch_ns + frame.time_ns
+        token = sampled_token(pieces[frame.id], len(run.tokens), frame.pos + 1, time_ns)
+        if run.has_media:
+            token.n_past = None
         if frame.measures and frame.measures[0]:
-            _, token.rank, token.prob, token.entropy = frame.measures
+            token.rank, token.prob, token.entropy = frame.measures[2:]
             token.top = tuple([alternative(pieces[id], prob) for id, prob in frame.top])
         elif frame.measures:
             token.non_finite = True

@@ -1,8 +1,7 @@
 """The proxy as an ASGI application: npast's own routes, then everything of the server's."""
 
 import asyncio
-import re
-from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -15,21 +14,19 @@ from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.pipeline.recorder import Recorder
 from npast.protocol.llama_server.requests import ROUTES, read_request
-from npast.protocol.loose import Json
-from npast.record import Failure, Outcome
+from npast.sources.http import exchange as traced
 from npast.sources.http.exchange import Exchange
 from npast.sources.http.over_http import HttpExchange
-from npast.sources.http.upstream import Upstream, port_listener
+from npast.sources.http.upstream import Upstream
 from npast.web.bodies import Refusal, read_body
-from npast.web.listen import Listen
+from npast.web.listen import Listen, is_loopback
+from npast.web.proxy import access
 from npast.web.proxy.forward import Ending, forward, while_connected
 from npast.web.routes import own_routes
 
 MAX_BODY_BYTES = 100_000_000  # Room for images and audio.
 MAX_REQUESTS = 1024
 _LAST_WORK_SECONDS = 5
-# As on llama-server itself, these need no key: the web UI's files, health and the models' names.
-_PUBLIC = re.compile(r"/|(/v1)?/(health|models)|(/[\w@-][\w@.-]*)*/[\w.-]+\.[a-z0-9]+")
 
 
 class Proxy:
@@ -46,26 +43,32 @@ class Proxy:
     ) -> None:
         self.upstream = upstream
         self.recorder = recorder
-        self.engine_stopped: bool | None = None  # Known only of a server that npast started.
+        self.owns_engine = False
+        self.open_tools = False  # The user lets the network use the server's tools without a key.
+        self._stopping = False
         self._listen = listen
         self._guard = guard
         self._active: dict[Exchange, None] = {}
         self._requests = 0
         self._tasks: set[asyncio.Task[None]] = set()
         routes = own_routes(registry, options, listen, self._upstream_metrics)
-        self.app = Router(routes, redirect_slashes=False, default=self._pass, lifespan=self._life)
+        router = Router(routes, redirect_slashes=False, default=self._pass, lifespan=self._life)
+        self.app = access.ServersKey(router, upstream) if not listen.api_keys else router
 
-    def new_exchange(self, route: str, body: Json, headers: Mapping[str, str]) -> Exchange:
-        return HttpExchange(self.recorder, self.upstream, route, body, headers)
+    def new_exchange(self, request: traced.Request) -> Exchange:
+        return HttpExchange(request)
+
+    def stop(self) -> None:
+        """From now on, an answer that is left unfinished is not its client's doing."""
+        self._stopping = True
+
+    def engine_ended(self) -> None:
+        self.stop()
 
     async def attend(self) -> None:
         """Runs for as long as the proxy does."""
         # Known before the first request, the model labels its metrics from the start.
         while not (name := (await self.upstream.facts({})).name):
-            if self.upstream.wants_key and not self._listen.api_keys:
-                health.warn_once(
-                    "key", "llama-server needs a key, but the viewer does not: add --api-key"
-                )
             if self.upstream.router or self.upstream.wants_key:
                 return
             await asyncio.sleep(0.2)
@@ -96,7 +99,7 @@ class Proxy:
             if request.method == "POST" and path in ROUTES:
                 await self._trace(request, ROUTES[path], data, send)
             else:
-                await while_connected(request, forward(self.upstream, request, data, send))
+                await while_connected(request, forward(self.upstream.url, request, data, send))
         except Refusal as refusal:
             await refusal.response()(scope, receive, send)
         except (ClientDisconnect, asyncio.CancelledError):  # The second is the server stopping.
@@ -105,9 +108,11 @@ class Proxy:
             self._requests -= 1
 
     def _check(self, request: Request, path: str) -> None:
-        reading = request.method in ("GET", "HEAD") and _PUBLIC.fullmatch(path)
-        if self._guard and not (reading or request.method == "OPTIONS"):
+        if self._guard and access.needs_key(request.method, path):
             self._listen.check(request.headers)
+        keyed = self._listen.api_keys or self.upstream.wants_key
+        if is_loopback(self.upstream.url.host or "") and not (keyed or self.open_tools):
+            access.keep_tools_local(request)
         if self._requests > MAX_REQUESTS:
             raise Refusal(429, f"{MAX_REQUESTS} requests are already open")
 
@@ -117,34 +122,33 @@ class Proxy:
         except RecursionError:
             raise Refusal(400, "the body is nested too deeply") from None
         with health.guard("proxy"):
-            exchange = self.new_exchange(route, body, request.headers)
+            asked = traced.Request(self.recorder, self.upstream, route, body, request.headers)
+            exchange = self.new_exchange(asked)
             data = exchange.additions.add_to(data) if exchange.additions else data
         if exchange is None:
-            await while_connected(request, forward(self.upstream, request, data, send))
+            await while_connected(request, forward(self.upstream.url, request, data, send))
             return
         self._active[exchange] = None
         self._admit()
-        ending: Ending = ("cancelled", None)
+        ending: Ending = ("interrupted", None)  # Unless this task is left to end.
         try:
-            ending = await while_connected(request, self._forward(request, data, send, exchange))
+            forwarding = forward(self.upstream.url, request, data, send, exchange)
+            ending = await while_connected(request, forwarding)
         finally:
             del self._active[exchange]
             self._admit()
+            stopped = self._stopping and ending[0] == "cancelled"
+            exchange.close("interrupted" if stopped else ending[0], ending[1])
             # Apart from the request, so that the client's connection is free at once.
-            self._spawn(self._end(exchange, *ending))
+            self._spawn(self._finish(exchange))
 
-    async def _end(self, exchange: Exchange, outcome: Outcome, error: Failure | None) -> None:
-        if outcome == "error" and self.engine_stopped is not None:
+    async def _finish(self, exchange: Exchange) -> None:
+        outcome, error = exchange.ending
+        if outcome == "error" and self.owns_engine and not exchange.answers[0].error:
             # Its sockets close a moment before its exit can be seen.
-            await asyncio.sleep(0 if self.engine_stopped else 0.5)
-            outcome = "interrupted" if self.engine_stopped else outcome
-        await exchange.end(outcome, error)
-
-    async def _forward(
-        self, request: Request, data: bytes, send: Send, exchange: Exchange
-    ) -> Ending:
-        port_listener.set(exchange.port_listener)
-        return await forward(self.upstream, request, data, send, exchange)
+            await asyncio.sleep(0 if self._stopping else 0.5)
+            exchange.ending = "interrupted" if self._stopping else outcome, error
+        await exchange.finish()
 
     def _admit(self) -> None:
         """The server does not say who is waiting, but it fills its slots in order of arrival."""

@@ -1,18 +1,22 @@
 """Run the user's server as a child that gets npast's signals and cannot outlive it."""
 
-import ctypes
 import os
 import signal
 import socket
 import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from npast.errors import UserError
 
-_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_PR_SET_PDEATHSIG = 1
+_STOPS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_FORWARDED = (*_STOPS, "SIGUSR1", "SIGUSR2")
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
+# A server that is told to stop waits for its clients to hang up, however long that takes.
+STOP_SECONDS = 10
+# Waits in the background for a line, which comes unless npast dies first.
+_WATCHDOG = 'exec 3<&0; (read _ <&3 || kill -s KILL -- "-$1") &'
 
 
 def private_port() -> int:
@@ -22,33 +26,59 @@ def private_port() -> int:
 
 
 @contextmanager
-def child(words: list[str], environment: dict[str, str]) -> Iterator["subprocess.Popen[bytes]"]:
-    """Call it on the main thread, before any other starts."""
-    posix, prctl = os.name == "posix", ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+def child(
+    words: list[str], environment: dict[str, str], told_to_stop: Callable[[], None]
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Call it on the main thread."""
+    posix = os.name == "posix"
     try:
-        process = subprocess.Popen(
-            words,
-            env=environment,
-            # Or Ctrl-C would reach it twice, and the server takes a second one to mean "at once".
-            start_new_session=posix,
-            preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
-        )
+        # Or Ctrl-C would reach it twice, and the server takes a second one to mean "at once".
+        process = subprocess.Popen(words, env=environment, start_new_session=posix)
     except OSError as error:
         raise UserError(f"cannot run {words[0]}: {error.strerror}") from None
 
-    def send(number: int, _frame: object = None) -> None:
+    def send(number: int) -> None:
         with suppress(OSError):
             # The whole group, as a terminal would: the command may be a script around the server.
             os.killpg(process.pid, number) if posix else process.terminate()
 
+    def forward(number: int, _frame: object) -> None:
+        if signal.Signals(number).name in _STOPS:
+            told_to_stop()
+            deadline = threading.Timer(STOP_SECONDS, send, [_KILL])
+            deadline.daemon = True
+            deadline.start()
+        send(number)
+
     for name in _FORWARDED:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), send)
+            signal.signal(getattr(signal, name), forward)
+    with _watchdog(process.pid) if posix else nullcontext():
+        try:
+            yield process
+        finally:
+            send(_KILL)
+            process.wait()
+
+
+@contextmanager
+def _watchdog(group: int) -> Iterator[None]:
+    """Kill the whole group if npast is killed. The kernel can do that only for a direct child."""
+    reading, writing = os.pipe()
+    subprocess.run(
+        ["/bin/sh", "-c", _WATCHDOG, "npast-watchdog", str(group)],
+        stdin=reading,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    os.close(reading)
     try:
-        yield process
+        yield
     finally:
-        send(getattr(signal, "SIGKILL", signal.SIGTERM))
-        process.wait()
+        with suppress(OSError):
+            os.write(writing, b"\n")
+        os.close(writing)
 
 
 def exit_code(process: "subprocess.Popen[bytes]") -> int:

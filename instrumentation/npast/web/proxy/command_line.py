@@ -1,6 +1,8 @@
 """Split a llama-server command line into what the proxy takes over and what the server keeps."""
 
 import os
+import re
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,11 +27,26 @@ _READ = {
 class ServerCommand:
     words: list[str]  # Without an address.
     environment: dict[str, str]
-    host: str | None
+    hosts: tuple[str, ...]
     port: int | None
     tls: dict[str, str]  # As uvicorn names them.
     api_keys: tuple[str, ...]
     prefix: str
+
+
+def default_port(words: Sequence[str]) -> int | None:
+    """Builds differ in it, so the server is asked. A script around one is not run twice."""
+    length = {"llama-server": 1, "llama": 2}.get(Path(words[0]).stem)
+    if length is None:
+        return None
+    try:
+        done = subprocess.run(
+            [*words[:length], "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.search(rb"^--port\b.*\(default: (\d{1,5})\)", done.stdout, re.MULTILINE)
+    return int(found[1]) if found else None
 
 
 def read_command(words: Sequence[str]) -> ServerCommand:
@@ -64,7 +81,9 @@ def read_command(words: Sequence[str]) -> ServerCommand:
     return ServerCommand(
         words=kept,
         environment={name: v for name, v in os.environ.items() if name not in _TAKEN.values()},
-        host=last.get("--host"),
+        hosts=tuple(
+            filter(None, (host.strip("[] ") for host in last.get("--host", "").split(",")))
+        ),
         port=None if port is None else int(port),
         tls={name: path for name, path in tls.items() if path},
         api_keys=tuple(key for key in keys if key.strip() and not key.startswith("#")),

@@ -1,29 +1,28 @@
 """Pass a request to the server and its response back, as it comes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
-from typing import Any
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import closing
 
-import aiohttp
 import msgspec
 from starlette.requests import Request
 from starlette.types import Send
 from yarl import URL
 
-from npast.pipeline import health
 from npast.protocol.llama_server import sse
-from npast.protocol.loose import decode
 from npast.record import Failure, Outcome
+from npast.sources.http import relay
 from npast.sources.http.exchange import Exchange
-from npast.sources.http.upstream import FAILURES, Upstream
+from npast.sources.http.relay import Header, Reply
 from npast.web.bodies import Refusal, disconnected
+from npast.web.connection import Outlet
+from npast.web.proxy import access
 from npast.web.routes import TRACE_HEADER
 
 Ending = tuple[Outcome, Failure | None]
 
 _MAX_READ_BYTES = 100_000_000
-_HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
-_NOT_FORWARDED = _HOP_BY_HOP | {b"host", b"expect", b"proxy-authorization"}
 
 
 async def while_connected(request: Request, work: Awaitable[Ending]) -> Ending:
@@ -38,99 +37,101 @@ async def while_connected(request: Request, work: Awaitable[Ending]) -> Ending:
 
 
 async def forward(
-    upstream: Upstream, request: Request, data: bytes, send: Send, exchange: Exchange | None = None
+    upstream: URL, request: Request, data: bytes, send: Send, exchange: Exchange | None = None
 ) -> Ending:
     """The outcome is for an answer that the response leaves unfinished."""
     scope = request.scope
     target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-    dropped = _NOT_FORWARDED | {b"content-length"} | ({b"accept-encoding"} if exchange else set())
-    own = [(TRACE_HEADER, exchange.trace_id)] if exchange and exchange.trace_id else []
+    headers = access.request_headers(request, upstream)
+    if exchange:
+        headers = [header for header in headers if header[0] != b"accept-encoding"]
+    own = {TRACE_HEADER: exchange.trace_id} if exchange and exchange.trace_id else {}
+    listener = exchange.port_listener if exchange else None
+    response = _Response(request, send, own)
     try:
-        response = await upstream.session.request(
-            request.method,
-            URL(upstream.url + "/" + target.decode("latin-1").removeprefix("/"), encoded=True),
-            headers=[
-                (n.decode(), v.decode(errors="replace"))
-                for n, v in scope["headers"]
-                if n not in dropped
-            ],
-            data=data or None,
-            allow_redirects=False,
-        )
-    except FAILURES as error:
-        refusal = Refusal(502, f"llama-server at {upstream.url} does not answer: {_reason(error)}")
-        await refusal.response(dict(own))(scope, request.receive, send)
-        return "error", Failure(type=refusal.type, message=str(refusal))
-
-    async with response:
-        headers = [(n.lower(), v) for n, v in response.raw_headers if n.lower() not in _HOP_BY_HOP]
-        headers += [(name.encode(), value.encode()) for name, value in own]
-        streamed = response.content_type == "text/event-stream"
-        if exchange and not exchange.additions and (response.content_length or 0) > _MAX_READ_BYTES:
-            exchange = None  # The client asked for a vast list of probabilities, and just gets it.
-        try:
-            if exchange and not streamed:
-                body = _passed(exchange, await response.read())
-                headers = [header for header in headers if header[0] != b"content-length"]
-                await _start(send, response, [*headers, (b"content-length", b"%d" % len(body))])
-                await send({"type": "http.response.body", "body": body})
-            else:
-                await _start(send, response, headers)
-                parts = response.content.iter_any()
-                async for part in _events(exchange, parts) if exchange else parts:
-                    await send({"type": "http.response.body", "body": part, "more_body": True})
-                await send({"type": "http.response.body"})
-        except FAILURES as error:
-            refusal = Refusal(502, f"llama-server went away in mid-response: {_reason(error)}")
-            if streamed:
-                event = b"event: error\n" * (
-                    exchange is not None and exchange.route == "/v1/messages"
-                )
-                event += b"data: %b\n\n" % msgspec.json.encode(refusal.body)
-                await send({"type": "http.response.body", "body": event})
-            elif exchange:
-                await refusal.response(dict(own))(scope, request.receive, send)
-            return "error", Failure(type=refusal.type, message=str(refusal))
-    if response.status >= 400:
-        return "rejected" if response.status < 500 else "error", Failure(type=str(response.status))
-    if streamed:
+        reply = await relay.request(upstream, request.method, target, headers, data, listener)
+        with closing(reply):
+            await reply.head()
+            await response.pass_on(reply, exchange)
+    except OSError as error:
+        return await response.fail(upstream, error, exchange)
+    if reply.status >= 400:
+        return "rejected" if reply.status < 500 else "error", Failure(type=str(reply.status))
+    if response.streamed:
         return "error", Failure(type="upstream_error", message="the stream ended before the answer")
     return "ok", None
 
 
-async def _start(send: Send, response: aiohttp.ClientResponse, headers: list[Any]) -> None:
-    await send({"type": "http.response.start", "status": response.status, "headers": headers})
+class _Response:
+    def __init__(self, request: Request, send: Send, own: dict[str, str]) -> None:
+        self.streamed = False
+        self._request = request
+        self._send = send
+        self._own = own
+        self._answered = self._started = False
+
+    async def pass_on(self, reply: Reply, exchange: Exchange | None) -> None:
+        self._answered = True
+        self.streamed = reply.header(b"content-type").startswith(b"text/event-stream")
+        headers = access.response_headers(reply.headers)
+        # A client that asked for a vast list of probabilities just gets it.
+        vast = int(reply.header(b"content-length") or 0) > _MAX_READ_BYTES
+        if exchange is None or (vast and not exchange.additions):
+            await self._start(reply.status, headers)
+            await self._stream(reply, lambda part: part)
+            await self._end(b"")
+        elif self.streamed:
+            await self._start(reply.status, [h for h in headers if h[0] != b"content-length"])
+            # Only whole events go out, so that an error can follow them.
+            events = sse.Events()
+            await self._stream(reply, lambda part: exchange.passed(events.feed(part)))
+            await self._end(events.rest())
+        else:
+            parts = []
+            while part := await reply.read():
+                parts.append(part)
+            body = await exchange.passed_whole(b"".join(parts))
+            headers = [header for header in headers if header[0] != b"content-length"]
+            await self._start(reply.status, [*headers, (b"content-length", b"%d" % len(body))])
+            await self._end(body)
+
+    async def fail(self, upstream: URL, error: OSError, exchange: Exchange | None) -> Ending:
+        address = str(upstream).rstrip("/")
+        what = "went away in mid-response" if self._answered else f"at {address} does not answer"
+        refusal = Refusal(502, f"llama-server {what}: {_reason(error)}")
+        if not self._started:
+            request = self._request
+            await refusal.response(self._own)(request.scope, request.receive, self._send)
+        elif self.streamed:
+            name = b"event: error\n" if exchange and exchange.route == "/v1/messages" else b""
+            await self._end(name + b"data: %b\n\n" % msgspec.json.encode(refusal.body))
+        return "error", Failure(type=refusal.type, message=str(refusal))
+
+    async def _start(self, status: int, headers: list[Header]) -> None:
+        self._started = True
+        headers = headers + [(name.encode(), value.encode()) for name, value in self._own.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _stream(self, reply: Reply, passed: Callable[[bytes], bytes]) -> None:
+        outlet = Outlet.of(self._request.scope)
+
+        def shortcut(part: bytes) -> bool:
+            if ready := outlet.ready:
+                outlet.write(passed(part))
+            return ready
+
+        reply.shortcut = shortcut
+        while part := await reply.read():
+            message = {"type": "http.response.body", "body": passed(part), "more_body": True}
+            await self._send(message)
+
+    async def _end(self, body: bytes) -> None:
+        await self._send({"type": "http.response.body", "body": body})
 
 
-def _reason(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return str(error.os_error.strerror or error.os_error)
-    return "it timed out" if isinstance(error, TimeoutError) else "the connection was closed"
-
-
-async def _events(exchange: Exchange, parts: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Only whole events go out, so that an error can follow them."""
-    events = sse.Events()
-    async for part in parts:
-        passed = []
-        for event in events.feed(part):
-            if field := sse.payload(event):
-                value = _passed(exchange, field[2], failure=field[1] == b"error")
-                event = event[: field.start(2)] + value + event[field.end(2) :]
-            passed.append(event)
-        if passed:
-            yield b"".join(passed)
-    if rest := events.rest():
-        yield rest
-
-
-def _passed(exchange: Exchange, data: bytes, failure: bool = False) -> bytes:
-    """Record a response or a chunk, and give what the client should get of it."""
-    if (part := decode(data)) is None:
-        return data
-    with health.guard("proxy"):
-        exchange.read({"error": part} if failure else part)
-    if not exchange.additions:
-        return data
-    exchange.additions.remove_from(part)
-    return msgspec.json.encode(part)
+def _reason(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "it timed out"
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return error.strerror or str(error)

@@ -1,0 +1,138 @@
+"""One request to the server, with its bytes as the client sent them, and the reply as it comes.
+
+A general client library would normalise the target and the headers, and wake a task for every
+chunk, which costs several times as much as passing the chunk on.
+"""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from typing import cast
+
+import httptools
+from yarl import URL
+
+Header = tuple[bytes, bytes]
+
+_CONNECT_SECONDS = 10
+_HIGH_WATER_BYTES = 256 * 1024
+
+
+class Reply(asyncio.Protocol):
+    """`head` and `read` raise `ConnectionError` if the server goes away."""
+
+    def __init__(self, method: str) -> None:
+        self.status = 0
+        self.headers: list[Header] = []  # With names in lower case.
+        # Offered each part while `read` waits. If it returns true, `read` does not get that part.
+        self.shortcut: Callable[[bytes], bool] | None = None
+        self._method = method
+        self._parser = httptools.HttpResponseParser(self)
+        self._parts: list[bytes] = []
+        self._size = 0
+        self._complete = self._lost = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def header(self, name: bytes) -> bytes:
+        return next((value for found, value in self.headers if found == name), b"")
+
+    async def head(self) -> None:
+        while not self.status:
+            await self._wait()
+
+    async def read(self) -> bytes:
+        """The next part of the body; empty at its end."""
+        while not (self._parts or self._complete):
+            await self._wait()
+        data, self._parts, self._size = b"".join(self._parts), [], 0
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+        return data
+
+    def close(self) -> None:
+        """This is also how the server learns to stop."""
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        framed = self.header(b"content-length") or self.header(b"transfer-encoding")
+        self._complete |= bool(self.status) and not framed and exc is None
+        self._lost = True
+        self._wake()
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.close()
+        if not self._parts:
+            return
+        if self.shortcut and self._waiter and self.shortcut(b"".join(self._parts)):
+            self._parts, self._size = [], 0
+            return
+        if self._size > _HIGH_WATER_BYTES and not self._transport.is_closing():
+            self._transport.pause_reading()
+        self._wake()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:
+            self.headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        if self._parser.get_status_code() < 200:  # Another head follows.
+            self.headers.clear()
+            return
+        self.status, self._complete = self._parser.get_status_code(), self._method == "HEAD"
+        self._wake()
+
+    def on_body(self, body: bytes) -> None:
+        self._parts.append(body)
+        self._size += len(body)
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self._complete = True
+            self._wake()
+
+    async def _wait(self) -> None:
+        if self._lost:
+            raise ConnectionError("the connection was closed")
+        self._waiter = asyncio.get_running_loop().create_future()
+        await self._waiter
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter and not waiter.done():
+            waiter.set_result(None)
+
+
+async def request(
+    url: URL,
+    method: str,
+    target: bytes,
+    headers: list[Header],
+    body: bytes,
+    port_listener: Callable[[int], None] | None = None,
+) -> Reply:
+    """On a new connection, since the server can close a used one without an answer.
+
+    `port_listener` is told the local port before anything is sent. Raises `OSError`.
+    """
+    async with asyncio.timeout(_CONNECT_SECONDS):
+        transport, reply = await asyncio.get_running_loop().create_connection(
+            lambda: Reply(method),
+            url.raw_host or "",
+            url.port or 0,
+            ssl=True if url.scheme == "https" else None,
+            proto=socket.IPPROTO_TCP,
+        )
+    if port_listener:
+        port_listener(transport.get_extra_info("sockname")[1])
+    lines = [b"%b %b HTTP/1.1" % (method.encode(), url.raw_path.rstrip("/").encode() + target)]
+    lines += [b"%b: %b" % header for header in headers] + [b"connection: close"]
+    if body or method in ("POST", "PUT", "PATCH"):
+        lines.append(b"content-length: %d" % len(body))
+    transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", body])
+    return reply

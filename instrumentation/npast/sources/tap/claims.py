@@ -1,0 +1,78 @@
+"""What is known of a request while its tokens are looked for."""
+
+from dataclasses import dataclass, field
+
+from npast.protocol import frames
+from npast.protocol.llama_server.answer import Answer
+from npast.sources.tap.prefills import Prefill
+from npast.sources.tap.runs import Run
+
+_TAIL = 4 * 8
+
+
+@dataclass(eq=False)
+class Connection:
+    """One request, and what the server tokenised for it. Times are on the monotonic clock."""
+
+    sent_ns: int
+    epoch_ns: int = 0
+    # Its prompts' ids, in order. Those that it sent as text are `None` until they are tokenised.
+    prompts: list[bytes | None] = field(default_factory=lambda: [None])
+    # The server tokenises the prompt in parts and puts them together, as for infill.
+    assembled: bool = False
+    longest_part: bytes = b""
+    ended_ns: int | None = None
+
+    def add(self, frame: frames.Tokenised) -> None:
+        if self.assembled:
+            return
+        if frame.opens_prompt and None in self.prompts:
+            self.prompts[self.prompts.index(None)] = frame.ids
+        else:  # A model that can take images has its text tokenised this way too.
+            self.longest_part = max(self.longest_part, frame.ids, key=len)
+
+
+@dataclass(eq=False)
+class Claim:
+    """One answer's claim to a run."""
+
+    answer: Answer
+    connection: Connection
+    prompt_index: int = 0
+    prefill: Prefill | None = None
+    run: Run | None = None  # Once it is certain.
+    # If it never becomes certain: the runs that it could be, and whether one of them must be.
+    candidates: list[Run] = field(default_factory=list)
+    has_a_run: bool = False
+    recorded: bool = False
+
+    @property
+    def prompt(self) -> bytes | None:
+        return self.connection.prompts[self.prompt_index]
+
+    @property
+    def released(self) -> bool:
+        """The server is done with it. A busy one can overlook a closed connection for minutes."""
+        return self.answer.final or self.answer.error is not None
+
+    def was_open_for(self, run: Run) -> bool:
+        """A request precedes its run, and the run's tokens precede the response's end."""
+        ended_ns = self.connection.ended_ns
+        if self.released and ended_ns is not None:
+            count = min(self.answer.count or 1, run.certain)
+            if (run.sampled_ns(count - 1) if count else run.prompted_ns) > ended_ns:
+                return False
+        return run.prompted_ns >= self.connection.sent_ns
+
+    def has_prompt_of(self, run: Run) -> bool:
+        if self.prompt is not None:
+            return run.prompt[: 4 * frames.MAX_TOKENISED] == self.prompt[: 4 * frames.MAX_TOKENISED]
+        part = self.connection.longest_part
+        return bool(part) and part in run.prompt
+
+    def may_have_prompt_of(self, run: Run) -> bool:
+        """For a run that no request has the prompt of."""
+        if self.prompt is None:
+            return True
+        # An older server cuts the middle out of a prompt that does not fit.
+        return len(self.prompt) > len(run.prompt) and self.prompt.endswith(run.prompt[-_TAIL:])

@@ -1,0 +1,71 @@
+"""Let in no client that the bare server would refuse, though all reach it from this machine."""
+
+import re
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+from yarl import URL
+
+from npast.sources.http.relay import Header
+from npast.sources.http.upstream import Upstream
+from npast.web.bodies import Refusal
+from npast.web.listen import is_loopback
+
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+_NOT_FORWARDED = _HOP_BY_HOP | {b"content-length", b"expect", b"http2-settings"}
+_NOT_FORWARDED |= {b"proxy-authorization"}
+# As on llama-server itself, these need no key: the web UI's files, health and the models' names.
+_PUBLIC = re.compile(r"/|(/v1)?/(health|models)|(/[\w@-][\w@.-]*)*/[\w.-]+\.[a-z0-9]+")
+_TOOL_ROUTES = {"tools", "cors-proxy"}
+
+
+def needs_key(method: str, path: str) -> bool:
+    return method != "OPTIONS" and not (method in ("GET", "HEAD") and _PUBLIC.fullmatch(path))
+
+
+def keep_tools_local(request: Request) -> None:
+    """For a server on loopback without a key. Its tools run commands, and it offers them only
+    because it believes that the network cannot reach it."""
+    host, port = request.scope["server"]
+    from_network = port is not None and not is_loopback(host)
+    if from_network and _TOOL_ROUTES.intersection(request.scope["path"].split("/")):
+        raise Refusal(403, "llama-server's tools are not offered to the network without --api-key")
+
+
+class ServersKey:
+    """The server may want a key that npast was not told, as from a script or its own settings.
+    The viewer shows that server's prompts, so it takes only keys that the server takes."""
+
+    def __init__(self, app: ASGIApp, upstream: Upstream) -> None:
+        self._app = app
+        self._upstream = upstream
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app, upstream = self._app, self._upstream
+        guarded = upstream.wants_key and scope.get("path", "").startswith("/npast/api/")
+        if guarded and not await upstream.ask("/props", Headers(scope=scope)):
+            app = Refusal(401, "this needs llama-server's API key, and that server up").response()
+        await app(scope, receive, send)
+
+
+def request_headers(request: Request, upstream: URL) -> list[Header]:
+    """On a loopback connection the server checks `Host` against DNS rebinding, so from loopback to
+    loopback it must see the client's. Anywhere else it is addressed by its own name, and an
+    `Origin` that matched the client's `Host` matches that."""
+    headers = [header for header in request.scope["headers"] if header[0] not in _NOT_FORWARDED]
+    given = dict(reversed(headers)).get(b"host")
+    if given and is_loopback(request.scope["server"][0]) and is_loopback(upstream.host or ""):
+        return headers
+    own = (upstream.host_port_subcomponent or "").encode()
+    readdressed = [(b"host", own)]
+    for name, value in headers:
+        if name == b"origin" and given and value.partition(b"://")[2].lower() == given.lower():
+            readdressed.append((name, b"%b://%b" % (upstream.scheme.encode(), own)))
+        elif name != b"host":
+            readdressed.append((name, value))
+    return readdressed
+
+
+def response_headers(headers: list[Header]) -> list[Header]:
+    return [header for header in headers if header[0] not in _HOP_BY_HOP]
