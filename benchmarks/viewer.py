@@ -13,6 +13,7 @@ from benchmarks.table import Row
 from benchmarks.tracing import scratch
 from npast.record import Finding, Generation, Prompt
 from tests.support import programs
+from tests.support.processes import npast
 from tests.support.records import make_generation, store_all
 from tests.support.servers import Server, npast_server
 
@@ -22,6 +23,7 @@ QUERIES = (
     {"search": "the"},
     {"search": "e"},
     {"search": "order 77777."},
+    {"search": "order 1"},
     {"search": "no such words"},
     {"search": "the", "finding": "empty_reply"},
     {"model": "model-3", "outcome": "error"},
@@ -77,6 +79,12 @@ def _slowest_query(server: Server) -> tuple[float, str]:
     return max(took)
 
 
+def _command_seconds(*arguments: object) -> float:
+    start = time.perf_counter()
+    npast(*arguments, check=True)
+    return time.perf_counter() - start
+
+
 def rows() -> Iterator[Row]:
     with scratch() as folder, npast_server("ui", db=folder / "npast.db") as server:
         store_all(server.db, [long := make_generation(TOKENS)])
@@ -84,6 +92,13 @@ def rows() -> Iterator[Row]:
         yield Row(f"Viewer, {TOKENS:,} tokens, until usable", samples, "ms", at_most=1000)
         assert store_all(server.db, _generations()).count() == GENERATIONS + 1
         slowest = [_slowest_query(server) for _ in range(ROUNDS)]
+        stats = [_command_seconds("stats", "--by", "day", "--db", server.db) for _ in range(ROUNDS)]
+        megabytes = server.db.stat().st_size / 1e6
+        deletes = [_command_seconds("delete", "last", "-y", "--db", server.db) for _ in range(3)]
+    yield Row(f"`npast stats --by day`, {GENERATIONS:,} stored", stats, "s", at_most=1)
+    yield Row(
+        f"`npast delete` of one, {GENERATIONS:,} stored", deletes, "s", detail=f"{megabytes:.0f} MB"
+    )
     yield Row(
         f"Slowest of {len(QUERIES)} lists and searches, {GENERATIONS:,} stored",
         [milliseconds for milliseconds, _ in slowest],

@@ -150,11 +150,12 @@ def test_requests_are_stored_while_the_upgrade_goes_on(db, monkeypatch):
 def test_a_damaged_row_does_not_hold_up_the_upgrade(db):
     store = unpack("store-1-turns", db)
     with closing(sqlite3.connect(db)) as file, file:
-        file.execute("UPDATE prompts SET data = x'00' WHERE seq = 5")
+        file.execute("UPDATE chunks SET data = x'00' WHERE seq = 5")
     convert(db, left=1)
     damage = []
     assert len(list(store.generations(on_damage=damage.append))) == len(TURNS)
     assert len(damage) == 1
+    assert store.totals()[0].requests == len(TURNS) + 1
 
 
 @pytest.mark.parametrize("name", ["store-1-turns", "store-2"])

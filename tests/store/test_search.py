@@ -66,6 +66,13 @@ def test_text_is_found_across_every_border_in_the_turns_that_have_it(db, form, c
             assert store.summaries(search=term)[0].match.text == term
 
 
+def test_a_term_that_was_common_only_long_ago_is_found_in_full(db, monkeypatch):
+    monkeypatch.setattr(search, "COMMON_PARTS", 2)
+    monkeypatch.setattr(search, "_PATIENCE_ROWS", 3)
+    store = store_all(db, [asking(f"{'old' if n < 4 else 'new'} {n}", id=str(n)) for n in range(9)])
+    assert found(store, "old") == list("3210")
+
+
 def test_a_long_term_must_match_in_its_middle_too(db):
     (turn,) = agents.session(1, 1)
     store, term = store_all(db, [turn]), turn.prompt_text[200:5000]

@@ -3,12 +3,12 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal, TypedDict
 
 from msgspec.structs import replace
 
-from npast.store.database import bindable, number
+from npast.store.database import DAMAGE, bindable, number
 from npast.store.loading import load
 from npast.store.search import Search
 from npast.store.summary import Summary, decode_summary, summarise
@@ -65,8 +65,8 @@ class Listing:
             self.values |= values
         self.where = " AND ".join(conditions) or "1"
         self._unconverted = number(db, "SELECT 1 FROM generations WHERE format = 1 LIMIT 1")
-        worked_out = lru_cache(1)(lambda seq: summarise(load(db, seq, prompt=False), None))
-        db.create_function("worked_out", 2, lambda seq, name: getattr(worked_out(seq), name))
+        worked_out = lru_cache(1)(partial(_worked_out, db))
+        db.create_function("worked_out", 2, lambda seq, name: getattr(worked_out(seq), name, None))
 
     def column(self, name: str) -> str:
         """SQL for a number that format 1 had no column for."""
@@ -83,10 +83,17 @@ class Listing:
     def summaries(self, order: Order = "newest") -> Iterator[Summary]:
         """The newest or the slowest first."""
         key = "" if order == "newest" else f"{self.column(f'{order}_ms')} DESC, "
-        query = (
-            f"SELECT seq, summary, {OUTCOME} FROM generations g"
-            f" WHERE {self.where} ORDER BY {key}seq DESC"
-        )
-        for seq, data, outcome in self._db.execute(query, self.values):
+        # Only the numbers, since a search may pass over most rows.
+        query = f"SELECT seq FROM generations g WHERE {self.where} ORDER BY {key}seq DESC"
+        row = f"SELECT summary, {OUTCOME} FROM generations g WHERE seq = :seq"
+        for (seq,) in self._db.execute(query, self.values):
             if not self.search or self.search.holds(seq):
+                data, outcome = self._db.execute(row, self.values | {"seq": seq}).fetchone()
                 yield replace(decode_summary(seq, data), outcome=outcome)
+
+
+def _worked_out(db: sqlite3.Connection, seq: int) -> Summary | None:
+    try:
+        return summarise(load(db, seq, prompt=False), None)
+    except DAMAGE:
+        return None

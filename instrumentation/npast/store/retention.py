@@ -10,13 +10,18 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 class Retention:
-    """Calls `wake` from a thread of its own, at once and whenever a trim is `due` again."""
+    """Once started, it calls `wake` from a thread of its own whenever a trim is `due`."""
 
     def __init__(self, seconds: float, wake: Callable[[], None], closing: threading.Event) -> None:
         self.due = True
         self._seconds = seconds
-        name = "npast-keep"
-        threading.Thread(target=self._run, args=(wake, closing), name=name, daemon=True).start()
+        self._started = False
+        self._thread = threading.Thread(None, self._run, "npast-keep", (wake, closing), daemon=True)
+
+    def start(self) -> None:
+        if not self._started:
+            self._started = True
+            self._thread.start()
 
     def trim(self, db: sqlite3.Connection) -> None:
         """Delete some, and stay `due` if there may be more."""

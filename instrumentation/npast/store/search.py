@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from npast.record import Generation
 from npast.store import format1
-from npast.store.database import bindable, listed
+from npast.store.database import LARGEST, bindable, listed
 from npast.store.loading import load, load_tokens
 from npast.store.parts import join_pieces
 from npast.store.sharing import parse_layout, read_layout, read_parts
@@ -17,12 +17,18 @@ from npast.store.summary import Match, Summary
 from npast.store.text import OVERLAP, excerpt, fold, readable, trigram_hashes
 
 # With more parts than this, a term is so common that a page fills sooner from the newest on.
-COMMON_PARTS = 5000
+COMMON_PARTS = 1000
+# Unless it was common only long ago, which shows after this many rows.
+_PATIENCE_ROWS = 1000
 _SIEVE_TESTS = 12
 # Shorter terms are words more often than ids.
 _SHORTEST_ID = 6
 # SQLite cannot take a bit from a blob, but it can look for a byte among those that have the bit.
 _HAVING_BIT = [bytes(byte for byte in range(256) if byte >> bit & 1).hex() for bit in range(8)]
+_CANDIDATES = """SELECT seq FROM uses WHERE part IN (SELECT value FROM json_each(:parts))
+    UNION ALL SELECT value FROM json_each(:named)
+    UNION ALL SELECT seq FROM generations WHERE writer IS NOT NULL
+    UNION ALL SELECT seq FROM generations WHERE format = 1"""
 
 
 class Search:
@@ -33,22 +39,34 @@ class Search:
         self._name = str(bindable(term)).strip()
         self._term = fold(self._name)
         # A longer term may lie across parts. Its two ends each lie within one.
-        self._start = _Probe(db, self._term[:OVERLAP])
-        self._end = _Probe(db, self._term[-OVERLAP:]) if self._term[OVERLAP:] else None
+        self._start = _Probe(db, self._term[:OVERLAP], COMMON_PARTS)
+        self._end = (
+            _Probe(db, self._term[-OVERLAP:], COMMON_PARTS) if self._term[OVERLAP:] else None
+        )
         self._named = self._find_named()
+        self._misses = 0
+        self._candidates: set[int] | None = None
 
     def condition(self) -> tuple[str, dict[str, object]]:
         rare = next((probe for probe in (self._start, self._end) if probe and probe.rare), None)
-        if rare is None:
-            return "1", {}
-        sql = """g.seq IN (
-            SELECT seq FROM uses WHERE part IN (SELECT value FROM json_each(:parts))
-            UNION ALL SELECT value FROM json_each(:named)
-            UNION ALL SELECT seq FROM generations WHERE writer IS NOT NULL
-            UNION ALL SELECT seq FROM generations WHERE format = 1)"""
-        return sql, {"parts": listed(rare.found), "named": listed(self._named)}
+        return (f"g.seq IN ({_CANDIDATES})", self._values(rare)) if rare else ("1", {})
 
     def holds(self, seq: int) -> bool:
+        if self._candidates is not None and seq not in self._candidates:
+            return False
+        if self._has_term(seq):
+            return True
+        self._misses += 1
+        if self._misses == _PATIENCE_ROWS and not self._start.rare:
+            self._start = _Probe(self._db, self._term[:OVERLAP], most=LARGEST)
+            rows = self._db.execute(_CANDIDATES, self._values(self._start))
+            self._candidates = {seq for (seq,) in rows}
+        return False
+
+    def _values(self, probe: "_Probe") -> dict[str, object]:
+        return {"parts": listed(probe.found), "named": listed(self._named)}
+
+    def _has_term(self, seq: int) -> bool:
         if seq in self._named:
             return True
         query = "SELECT writer, parts FROM generations LEFT JOIN layouts USING (seq) WHERE seq = ?"
@@ -110,14 +128,14 @@ class Search:
 class _Probe:
     """The parts whose text holds a short term. If it is `rare`, `found` has them all."""
 
-    def __init__(self, db: sqlite3.Connection, term: str) -> None:
+    def __init__(self, db: sqlite3.Connection, term: str, most: int) -> None:
         self._db, self._term = db, term
         query = (
             "SELECT part FROM sieves CROSS JOIN part_texts USING (part)"
             f" WHERE {_sieve_tests(term)} AND instr(text, ?) ORDER BY sieves.part DESC LIMIT ?"
         )
-        self.found = {part for (part,) in db.execute(query, [term, COMMON_PARTS])}
-        self.rare = len(self.found) < COMMON_PARTS
+        self.found = {part for (part,) in db.execute(query, [term, most])}
+        self.rare = len(self.found) < most
         self._scanned_from = 0 if self.rare else min(self.found)
         self._checked: set[int] = set()
 

@@ -56,6 +56,8 @@ class StoreSink(Sink):
         )
         self._reset()
         reset_after_fork(self)
+        if self._retention:
+            self._retention.start()
 
     def _reset(self) -> None:
         self._live: dict[str, Generation] = {}  # Until its end is written or dropped.
@@ -155,6 +157,7 @@ class StoreSink(Sink):
     def _keep_house(self) -> bool:
         """A moment's trimming or converting. True if there is more to do."""
         if self._retention and self._retention.due:
+            self._retention.start()  # A forked child has no timer until it records something.
             self._patiently(partial(self._writer.trim, self._retention))
             if self._retention.due:
                 return True
