@@ -2,6 +2,7 @@
 
 import random
 import time
+from array import array
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,7 +16,7 @@ from benchmarks.tracing import drain, endpoint, full_recorder
 from npast.pipeline.options import SpanPrompt
 from npast.pipeline.pacing import breathe
 from npast.pipeline.recorder import Recorder
-from npast.record import Generation, Piece, Prompt
+from npast.record import Piece, Pieces, Prompt
 from npast.sinks.otel.events import token_event
 from npast.sinks.otel.layout import Budget, Layout
 from tests.support.records import make_generation
@@ -49,15 +50,15 @@ def _sdk() -> float:
     return SPANS * TOKENS / (time.process_time() - start)
 
 
-def _agents_turn() -> Generation:
-    vocabulary = [Piece(id=id, text=f" {id:x}") for id in range(DISTINCT)]
-    pieces = random.Random(1).choices(vocabulary, k=PROMPT)
-    return make_generation(24, prompt=Prompt(count=PROMPT, cached=PROMPT - NEW, tokens=pieces))
-
-
-def _encoding_ms(turn: Generation, extent: SpanPrompt) -> float:
-    start = time.process_time()
-    Layout(turn, extent, Budget(), breathe)
+def _encoding_ms(extent: SpanPrompt) -> float:
+    """Of a turn, after the one before it."""
+    codes = array("i", random.choices(range(DISTINCT), k=PROMPT))
+    for count in (PROMPT - NEW, PROMPT):
+        # A table for each turn, as under `proxy`. A shared one is quicker.
+        pieces = Pieces(codes, {id: Piece(id=id, text=f" {id:x}") for id in range(DISTINCT)})
+        turn = make_generation(24, prompt=Prompt(cached=count - NEW, tokens=pieces[:count]))
+        start = time.process_time()
+        Layout(turn, extent, Budget(), breathe)
     return (time.process_time() - start) * 1000
 
 
@@ -71,8 +72,7 @@ def rows() -> Iterator[Row]:
         detail=f"{rounds.median('npast'):,.0f} against {rounds.median('sdk'):,.0f}",
     )
 
-    turn = _agents_turn()
-    rounds = alternate({e: partial(_encoding_ms, turn, e) for e in ("new", "full")}, 16)
+    rounds = alternate({e: partial(_encoding_ms, e) for e in ("new", "full")}, 16)
     for extent, samples in rounds.items():
         yield Row(
             f"Encoding the events of an agent's turn, `--span-prompt {extent}`",

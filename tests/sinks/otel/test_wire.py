@@ -62,3 +62,10 @@ def test_a_prompt_is_written_as_its_events_would_be(pieces):
     assert [piece for part, _, _ in parts for piece in part.pieces] == pieces
     for part, encoded, count in parts:
         assert (encoded, count) == (wire.encode_event(part.event()), len(part.event().attributes))
+
+
+def test_the_same_ids_of_another_vocabulary_keep_their_own_text():
+    for text in ("Paris", "Oslo"):
+        prompt = Prompt(tokens=[Piece(id=1, text=text)])
+        [(_, encoded, _)] = encode_prompt(make_generation(0, prompt=prompt), 0, "full")
+        assert encoded.endswith(text.encode())

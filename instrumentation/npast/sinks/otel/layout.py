@@ -91,7 +91,10 @@ class Layout:
         # They got their room first, and are read last.
         self.main.sources = self.main.sources[markers:] + self.main.sources[:markers]
         self.main.encoded = self.main.encoded[markers:] + self.main.encoded[:markers]
-        self.children = [self._child(part) for part in self._parts[1:]]
+        self.children: list[Child] = []
+        for part in self._parts[1:]:
+            pause()
+            self.children.append(self._child(part))
 
     def attributes(self) -> Attributes:
         """Those of the request's span."""

@@ -1,10 +1,12 @@
 """A span's `prompt` events: one, or several for a long prompt, each with the offset of its part."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, cast
 
 from npast.pipeline.options import SpanPrompt
-from npast.record import NO_PIECES, Generation, Pieces
+from npast.record import NO_PIECES, Generation, Piece, Pieces
 from npast.sinks.otel import wire
 from npast.sinks.otel.attributes import MAX_TEXT, known
 from npast.sinks.otel.events import Event, piece_attributes
@@ -40,9 +42,8 @@ def encode_prompt(generation: Generation, start_ns: int, extent: SpanPrompt) -> 
     head = Event("prompt", generation.admitted_ns or start_ns, counts)
     start = max(prompt.cached or 0, 0) if extent == "new" else 0
     if extent != "none" and start < len(prompt.tokens):
-        encoder = _Encoder(head, prompt.tokens)
         for offset in range(start, len(prompt.tokens), _PIECES_AN_EVENT):
-            yield from encoder.parts(offset, prompt.tokens[offset : offset + _PIECES_AN_EVENT])
+            yield from _parts(head, offset, prompt.tokens[offset : offset + _PIECES_AN_EVENT])
     elif extent != "none" and prompt.text and not prompt.tokens:
         # It goes whole: in a text, nothing shows where the cached part ends.
         for offset in range(0, len(prompt.text), MAX_TEXT):
@@ -53,30 +54,32 @@ def encode_prompt(generation: Generation, start_ns: int, extent: SpanPrompt) -> 
         yield _encoded(head, NO_PIECES, {})
 
 
-class _Encoder:
-    """Encodes each distinct piece once, and then only joins bytes."""
+def _parts(head: Event, offset: int, pieces: Pieces) -> Iterator[_Encoded]:
+    arrays = _arrays(_Run(pieces.codes.tobytes(), list(pieces)))
+    if len(pieces) > 1 and len(arrays.get("prompt.texts", b"")) > _LARGEST_ARRAY:
+        half = len(pieces) // 2
+        yield from _parts(head, offset, pieces[:half])
+        yield from _parts(head, offset + half, pieces[half:])
+    else:
+        attributes = head.attributes | {"prompt.offset": offset}
+        yield _encoded(head._replace(attributes=attributes), pieces, arrays)
 
-    def __init__(self, head: Event, pieces: Pieces) -> None:
-        self._head = head
-        table = pieces.table
-        self._columns = {
-            "prompt.ids": wire.Memo[int](lambda code: wire.PIECE_ELEMENTS[table[code].id]),
-            "prompt.texts": wire.Memo[int](lambda code: wire.PIECE_ELEMENTS[table[code].text]),
-        }
 
-    def parts(self, offset: int, pieces: Pieces) -> Iterator[_Encoded]:
-        codes = pieces.codes.tolist()
-        arrays = {}
-        for key, column in self._columns.items():
-            if all(elements := list(map(column.__getitem__, codes))):  # One with a gap is left out.
-                arrays[key] = b"".join(elements)
-        if len(pieces) > 1 and len(arrays.get("prompt.texts", b"")) > _LARGEST_ARRAY:
-            half = len(pieces) // 2
-            yield from self.parts(offset, pieces[:half])
-            yield from self.parts(offset + half, pieces[half:])
-        else:
-            attributes = self._head.attributes | {"prompt.offset": offset}
-            yield _encoded(self._head._replace(attributes=attributes), pieces, arrays)
+@dataclass(frozen=True)
+class _Run:
+    """Pieces as a key: found by their codes, and then compared one by one."""
+
+    codes: bytes
+    pieces: list[Piece] = field(hash=False)
+
+
+# A conversation's next turn begins with the same runs. This keeps half a million tokens.
+@lru_cache(maxsize=512)
+def _arrays(run: _Run) -> dict[str, bytes]:
+    return {
+        key: b"".join(map(wire.PIECE_ELEMENTS.__getitem__, cast(tuple[int | str, ...], column)))
+        for key, column in piece_attributes("prompt", run.pieces).items()
+    }
 
 
 def _encoded(head: Event, pieces: Pieces, arrays: dict[str, bytes]) -> _Encoded:
