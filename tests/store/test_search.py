@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npast.record import Piece, Pieces, Prompt, piece_text
-from npast.store import Store, StoreSink, search
+from npast.store import Store, StoreSink, listing, search
 from npast.store.parts import Cutter, cut_text
 from npast.store.summary import Match
 from npast.store.text import excerpt, fold
@@ -68,9 +68,11 @@ def test_text_is_found_across_every_border_in_the_turns_that_have_it(db, form, c
 
 def test_a_term_that_was_common_only_long_ago_is_found_in_full(db, monkeypatch):
     monkeypatch.setattr(search, "COMMON_PARTS", 2)
-    monkeypatch.setattr(search, "_PATIENCE_ROWS", 3)
-    store = store_all(db, [asking(f"{'old' if n < 4 else 'new'} {n}", id=str(n)) for n in range(9)])
-    assert found(store, "old") == list("3210")
+    monkeypatch.setattr(listing, "_PATIENCE_ROWS", 3)
+    store = store_all(
+        db, [asking(f"{'old' if n < 4 or n == 8 else 'new'} {n}", id=str(n)) for n in range(9)]
+    )
+    assert found(store, "old") == list("83210")
 
 
 def test_a_long_term_must_match_in_its_middle_too(db):

@@ -15,6 +15,8 @@ from npast.store.summary import Summary, decode_summary, summarise
 
 Order = Literal["newest", "duration", "first_token"]
 
+# A common term fills a page from the first rows, unless it was common only long ago.
+_PATIENCE_ROWS = 1000
 _DEAD = "g.writer IN (SELECT value FROM json_each(:dead))"
 OUTCOME = f"iif({_DEAD}, 'interrupted', g.outcome)"
 _OUTCOMES = {
@@ -59,10 +61,6 @@ class Listing:
         self.values = {name: bindable(value) for name, value in given.items()}
         self.values["dead"] = json.dumps(dead)
         self.search = Search(db, term) if term else None
-        if self.search:
-            condition, values = self.search.condition()
-            conditions.append(condition)
-            self.values |= values
         self.where = " AND ".join(conditions) or "1"
         self._unconverted = number(db, "SELECT 1 FROM generations WHERE format = 1 LIMIT 1")
         worked_out = lru_cache(1)(partial(_worked_out, db))
@@ -76,20 +74,29 @@ class Listing:
 
     def seqs(self) -> list[int]:
         """Oldest first."""
-        query = f"SELECT seq FROM generations g WHERE {self.where} ORDER BY seq"
-        rows = self._db.execute(query, self.values).fetchall()
-        return [seq for (seq,) in rows if not self.search or self.search.holds(seq)]
+        return list(self._passing("seq"))
 
     def summaries(self, order: Order = "newest") -> Iterator[Summary]:
         """The newest or the slowest first."""
         key = "" if order == "newest" else f"{self.column(f'{order}_ms')} DESC, "
-        # Only the numbers, since a search may pass over most rows.
-        query = f"SELECT seq FROM generations g WHERE {self.where} ORDER BY {key}seq DESC"
         row = f"SELECT summary, {OUTCOME} FROM generations g WHERE seq = :seq"
-        for (seq,) in self._db.execute(query, self.values):
-            if not self.search or self.search.holds(seq):
-                data, outcome = self._db.execute(row, self.values | {"seq": seq}).fetchone()
-                yield replace(decode_summary(seq, data), outcome=outcome)
+        for seq in self._passing(f"{key}seq DESC"):
+            data, outcome = self._db.execute(row, self.values | {"seq": seq}).fetchone()
+            yield replace(decode_summary(seq, data), outcome=outcome)
+
+    def _passing(self, order: str) -> Iterator[int]:
+        search, seen = self.search, set()
+        while True:
+            condition, values = search.condition() if search else ("1", {})
+            query = f"SELECT seq FROM generations g WHERE {self.where} AND {condition}"
+            for (seq,) in self._db.execute(f"{query} ORDER BY {order}", self.values | values):
+                if seq not in seen and (not search or search.holds(seq)):
+                    yield seq
+                seen.add(seq)
+                if search and len(seen) == _PATIENCE_ROWS and search.narrow():
+                    break
+            else:
+                return
 
 
 def _worked_out(db: sqlite3.Connection, seq: int) -> Summary | None:

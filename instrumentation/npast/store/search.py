@@ -18,8 +18,6 @@ from npast.store.text import OVERLAP, excerpt, fold, readable, trigram_hashes
 
 # With more parts than this, a term is so common that a page fills sooner from the newest on.
 COMMON_PARTS = 1000
-# Unless it was common only long ago, which shows after this many rows.
-_PATIENCE_ROWS = 1000
 _SIEVE_TESTS = 12
 # Shorter terms are words more often than ids.
 _SHORTEST_ID = 6
@@ -39,34 +37,25 @@ class Search:
         self._name = str(bindable(term)).strip()
         self._term = fold(self._name)
         # A longer term may lie across parts. Its two ends each lie within one.
-        self._start = _Probe(db, self._term[:OVERLAP], COMMON_PARTS)
-        self._end = (
-            _Probe(db, self._term[-OVERLAP:], COMMON_PARTS) if self._term[OVERLAP:] else None
-        )
+        self._start = _Probe(db, self._term[:OVERLAP])
+        self._end = _Probe(db, self._term[-OVERLAP:]) if self._term[OVERLAP:] else None
         self._named = self._find_named()
-        self._misses = 0
-        self._candidates: set[int] | None = None
 
     def condition(self) -> tuple[str, dict[str, object]]:
         rare = next((probe for probe in (self._start, self._end) if probe and probe.rare), None)
-        return (f"g.seq IN ({_CANDIDATES})", self._values(rare)) if rare else ("1", {})
+        if rare is None:
+            return "1", {}
+        values: dict[str, object] = {"parts": listed(rare.found), "named": listed(self._named)}
+        return f"g.seq IN ({_CANDIDATES})", values
+
+    def narrow(self) -> bool:
+        """Find all parts with a common term, for a tighter `condition`. False if it was tight."""
+        if self._start.rare:
+            return False
+        self._start.scan(LARGEST)
+        return True
 
     def holds(self, seq: int) -> bool:
-        if self._candidates is not None and seq not in self._candidates:
-            return False
-        if self._has_term(seq):
-            return True
-        self._misses += 1
-        if self._misses == _PATIENCE_ROWS and not self._start.rare:
-            self._start = _Probe(self._db, self._term[:OVERLAP], most=LARGEST)
-            rows = self._db.execute(_CANDIDATES, self._values(self._start))
-            self._candidates = {seq for (seq,) in rows}
-        return False
-
-    def _values(self, probe: "_Probe") -> dict[str, object]:
-        return {"parts": listed(probe.found), "named": listed(self._named)}
-
-    def _has_term(self, seq: int) -> bool:
         if seq in self._named:
             return True
         query = "SELECT writer, parts FROM generations LEFT JOIN layouts USING (seq) WHERE seq = ?"
@@ -128,16 +117,23 @@ class Search:
 class _Probe:
     """The parts whose text holds a short term. If it is `rare`, `found` has them all."""
 
-    def __init__(self, db: sqlite3.Connection, term: str, most: int) -> None:
+    def __init__(self, db: sqlite3.Connection, term: str) -> None:
         self._db, self._term = db, term
-        query = (
-            "SELECT part FROM sieves CROSS JOIN part_texts USING (part)"
-            f" WHERE {_sieve_tests(term)} AND instr(text, ?) ORDER BY sieves.part DESC LIMIT ?"
-        )
-        self.found = {part for (part,) in db.execute(query, [term, most])}
-        self.rare = len(self.found) < most
-        self._scanned_from = 0 if self.rare else min(self.found)
+        self.found: set[int] = set()
         self._checked: set[int] = set()
+        self._scanned_from = LARGEST
+        self.scan(COMMON_PARTS)
+
+    def scan(self, most: int) -> None:
+        """Go on through the parts, newest first, until `most` more are found."""
+        query = (
+            "SELECT part FROM sieves CROSS JOIN part_texts USING (part) WHERE sieves.part < ?"
+            f" AND {_sieve_tests(self._term)} AND instr(text, ?) ORDER BY sieves.part DESC LIMIT ?"
+        )
+        more = [part for (part,) in self._db.execute(query, [self._scanned_from, self._term, most])]
+        self.found.update(more)
+        self.rare = len(more) < most
+        self._scanned_from = 0 if self.rare else more[-1]
 
     def first_in(self, ids: Sequence[int]) -> int | None:
         if unknown := {id for id in ids if id < self._scanned_from} - self._checked:
