@@ -11,16 +11,16 @@ from npast.errors import UserError
 from npast.protocol.loose import mapping, natural, string
 from npast.record import FORMAT, Generation, from_json, from_parsed, to_json
 from npast.sources.logs.banner import Banner, start_of_program
-from npast.sources.logs.cli import CliLog
 from npast.sources.logs.draft import Draft
-from npast.sources.logs.kobold import KoboldLog
+from npast.sources.logs.formats.kobold import KoboldLog
+from npast.sources.logs.formats.llama_cli import CliLog
+from npast.sources.logs.formats.llama_server.events import from_fields
+from npast.sources.logs.formats.llama_server.log import ServerLog
+from npast.sources.logs.formats.saved import SavedResponses
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
 from npast.sources.logs.lines import Line, exact_bytes, find_opening
 from npast.sources.logs.messages import whole_messages
-from npast.sources.logs.saved import SavedResponses
 from npast.sources.logs.screen import clean_lines
-from npast.sources.logs.server import ServerLog
-from npast.sources.logs.server_lines import from_fields
 from npast.sources.logs.values import CUT, Indented, opens_json, values_in
 
 EXPORT = "npast's export"

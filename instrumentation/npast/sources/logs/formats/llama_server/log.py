@@ -10,11 +10,11 @@ from npast.protocol.settings import read_settings
 from npast.record import Generation, Settings
 from npast.sources.logs.banner import Banner
 from npast.sources.logs.draft import Draft, sampler_settings, timing
+from npast.sources.logs.formats.llama_server.events import Event, from_text
+from npast.sources.logs.formats.llama_server.task import Task
+from npast.sources.logs.formats.saved import Saved
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
 from npast.sources.logs.lines import Line
-from npast.sources.logs.saved import Saved
-from npast.sources.logs.server_lines import Event, from_text
-from npast.sources.logs.task import Task
 from npast.sources.logs.values import opens_json, values_in
 
 _TOKEN = re.compile(

@@ -7,8 +7,8 @@ from npast.protocol.llama_server.entries import old_piece
 from npast.protocol.loose import Json, first_natural, natural, string
 from npast.record import Failure, Generation, Shift
 from npast.sources.logs.draft import Draft, as_token, piece
+from npast.sources.logs.formats.saved import Saved
 from npast.sources.logs.lines import valid
-from npast.sources.logs.saved import Saved
 
 _TOO_LONG = re.compile(r"request \((\d{1,9}) tokens\) exceeds|exceeds the available context")
 _HINT = "llama-server logs them with -v, and `npast run` adds their probabilities."

@@ -1,0 +1,1 @@
+"""llama-server's log, from 2023 to today."""
