@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from npast.record import Piece, Prompt, to_json
 from npast.store import Store
+from tests.sources.logs.reading import kobold_request
 from tests.support import llama_server as real
 from tests.support.processes import NPAST, npast
+from tests.support.records import make_generation
 from tests.support.servers import npast_server
 from tests.web.proxy.requests import CHAT, ROUTES, SPLIT, USER
 
@@ -39,7 +42,30 @@ def test_an_export_reads_back_as_it_was(tmp_path):
     exported, other = npast("export").stdout, tmp_path / "other.db"
     npast("import", "--db", other, "-", input="\ufeff" + exported.replace("\n", "\r\n\r\n"))
     assert npast("export", "--db", other).stdout == exported
-    assert len(exported.splitlines()) == 10  # Some fixtures tell of the same requests.
+    assert len(exported.splitlines()) == Store(other).count() > 30
+
+
+def test_no_cache_miss_is_made_up_between_files_or_from_an_export(db, tmp_path):
+    def request(first):
+        pieces = [Piece(id=id, text="w") for id in (first, *range(100, 500))]
+        return make_generation(prompt=Prompt(count=401, cached=0, tokens=pieces))
+
+    files = {
+        "export.jsonl": b"\n".join(to_json(request(first)) for first in (1, 2)).decode(),
+        "one.txt": kobold_request(3),
+        "two.txt": kobold_request(4),
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert "cache_miss" not in npast("import", *files, cwd=tmp_path).stdout
+    assert Store(db).count() == 4
+    assert "cache_miss" in npast("import", "-", input=files["one.txt"] + files["two.txt"]).stdout
+
+
+@pytest.mark.parametrize(("flags", "kept"), [((), 8), (("--top-k", 2), 2), (("--top-k", 0), 0)])
+def test_top_k_counts_where_it_is_given(db, flags, kept):
+    npast("import", *flags, "-", input=to_json(make_generation(top_k=8)).decode())
+    assert {len(token.top) for token in Store(db).get("last").tokens} == {kept}
 
 
 def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):

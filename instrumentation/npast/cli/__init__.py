@@ -14,6 +14,7 @@ _COMMANDS = {
     "serve": "serve",
     "run": "run",
     "proxy": "proxy",
+    "explain": "explain",
     "import": "import_",
     "list": "list_",
     "show": "show",

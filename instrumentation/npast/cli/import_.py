@@ -1,33 +1,24 @@
 """`npast import`"""
 
-import io
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
-from typing import BinaryIO
 
 import click
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
+from click.core import ParameterSource
 
 from npast.cli.flags import recording_flags
+from npast.cli.log_files import open_log, reason
 from npast.errors import UserError
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.pipeline.recorder import Recorder
-from npast.sources.logs.limits import MAX_LINE
-from npast.sources.logs.reader import FORMATS, LogReader
+from npast.sources.logs.draft import own_notes
+from npast.sources.logs.reader import LogReader
 from npast.store import Store
 from npast.terminal import words
 
-_UNKNOWN = (
-    f"is in no format that npast reads. Those are, as UTF-8 text: {', '.join(FORMATS[:-1])} "
-    f"and {FORMATS[-1]}."
-)
-_NO_REQUEST = "shows no request. With -v (koboldcpp: --debugmode), the engine logs every token."
+_MOST_NOTES = 3
 
 
 @click.command("import")
@@ -40,76 +31,48 @@ def command(files: tuple[str, ...], options: Options) -> None:
     store = Store(options.store) if options.store else None
     if store:
         store.count()  # A store that cannot be used is an error now, and not a loss later.
+    # Unless a number is asked for, a token keeps all the alternatives that the file has.
+    source = click.get_current_context().get_parameter_source("top_k")
+    top_k = None if source is ParameterSource.DEFAULT else options.top_k
     failed = False
     with closing(build_recorder(replace(options, lossless=True))) as recorder:
         for name in files:
             try:
-                _import(name, recorder, store)
+                _import(name, recorder, store, top_k)
             except (UserError, OSError) as error:
                 failed = True
-                reason = error.strerror if isinstance(error, OSError) else error
-                click.echo(f"Error: {words.escape(name)}: {reason}", err=True)
+                click.echo(f"Error: {words.escape(name)}: {reason(error)}", err=True)
         recorder.close(timeout=None)
     losses = health.dropped()
-    if lost := losses.get(("store", "generations"), 0) + losses.get(("otlp", "spans"), 0):
+    lost = losses.get(("store", "generations"), 0) + losses.get(("otlp", "spans"), 0)
+    if lost:
         raise UserError(
             f"{words.count(lost, 'generation')} did not reach the store or the endpoint"
         )
     sys.exit(failed)
 
 
-def _import(name: str, recorder: Recorder, store: Store | None) -> None:
-    reader, new, old = LogReader(), 0, 0
-    hints: dict[str, None] = {}
+def _import(name: str, recorder: Recorder, store: Store | None, top_k: int | None) -> None:
+    reader = LogReader()
+    already_stored = 0
+    notes: list[str] = []
     try:
-        with ExitStack() as stack:
-            for generation in reader.read(_rows(_open(name, stack))):
-                known = store is not None and generation.id in store
-                # What is already stored is shown again, and goes nowhere else.
-                recorder.replay(generation, only="terminal" if known else None)
-                new, old = new + (not known), old + known
-                if generation.capture == "log" and generation.missing == len(generation.tokens):
-                    hints |= dict.fromkeys(generation.notes[: 3 * (len(hints) < 3)])
+        with open_log(name) as rows:
+            for generation in reader.read(rows):
+                if top_k is not None:
+                    for token in generation.tokens:
+                        token.top = token.top[:top_k]
+                if store is not None and generation.id in store:
+                    already_stored += 1
+                    recorder.replay(generation, analysed=True, only="terminal")
+                else:
+                    recorder.replay(generation, analysed=True)
+                if generation.capture == "log" and len(notes) < _MOST_NOTES:
+                    notes += [note for note in own_notes(generation) if note not in notes]
     finally:
         recorder.flush()
-        _report(words.escape(name), reader, new, old, list(hints))
-    if not new + old:
-        raise UserError(f"it {_why_nothing(reader)}")
-
-
-def _why_nothing(reader: LogReader) -> str:
-    if reader.formats:
-        return _NO_REQUEST
-    if reader.skipped:
-        return "holds nothing whole enough to read"
-    return "is empty" if reader.blank else _UNKNOWN
-
-
-def _open(name: str, stack: ExitStack) -> BinaryIO:
-    file = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))  # noqa: SIM115
-    console = Console(stderr=True)
-    if not (console.is_terminal and file.seekable() and (size := os.fstat(file.fileno()).st_size)):
-        return file
-    progress = stack.enter_context(Progress(console=console, transient=True))
-    return progress.wrap_file(file, size, description=escape(words.escape(name)))
-
-
-def _rows(file: BinaryIO) -> Iterator[str]:
-    # A token that is part of a character stands in a log as its raw bytes.
-    text = io.TextIOWrapper(file, "utf-8-sig", errors="surrogateescape", newline="")
-    while row := text.readline(MAX_LINE + 1):
-        yield row
-
-
-def _report(name: str, reader: LogReader, new: int, old: int, hints: list[str]) -> None:
-    lines = []
-    if new + old:
-        kinds = " and ".join(kind for kind in FORMATS if kind in reader.formats)
-        again = f", {old:,} of them already stored" if old else ""
-        lines.append(f"{words.count(new + old, 'generation')} from {kinds}{again}")
-        if reader.other_lines:
-            lines.append(f"passed over {words.count(reader.other_lines, 'line')} about no request")
-    for reason, (count, first) in reader.skipped.items():
-        lines.append(f"skipped {words.count(count, 'line')}, from line {first}: {reason}")
-    for line in lines + hints:
-        click.echo(f"{name}: {words.escape(line)}", err=True)
+        remark = f", {already_stored:,} of them already stored" if already_stored else ""
+        for line in (*reader.report.lines(remark), *notes):
+            click.echo(words.escape(f"{name}: {line}"), err=True)
+    if not reader.report.count:
+        raise UserError(f"it {reader.report.why_nothing()}")

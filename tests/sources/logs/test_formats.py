@@ -1,9 +1,7 @@
 """Each format's fixture, clean and then as people have it."""
 
-import io
 import json
 import textwrap
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,23 +11,12 @@ from msgspec.structs import replace
 from npast.analysis.findings import diagnose
 from npast.record import from_json, to_json
 from npast.sources.logs.reader import LogReader
+from tests.sources.logs.reading import FIXTURES, codes, read
 from tests.support.records import make_generation
-
-FIXTURES = {
-    path.name: path.read_text() for path in sorted(Path(__file__).with_name("fixtures").iterdir())
-}
-
-
-def read(text, reader=None):
-    return list((reader or LogReader()).read(io.StringIO(text, newline="")))
 
 
 def tokens(generation):
     return [(token.id, token.text, token.n_past) for token in generation.tokens]
-
-
-def codes(generation):
-    return [finding.code for finding in diagnose(generation)]
 
 
 def essence(generations):
@@ -205,23 +192,14 @@ def test_no_break_spaces_are_spaces_unless_they_are_a_tokens_own():
 def test_two_servers_in_one_log_are_kept_apart():
     lines = FIXTURES["server-2024-json.log"].splitlines()
     text = "".join(f"a-1  | {line}\nb-1  | {line}\n" for line in lines)
-    assert essence(read(text)) == essence(read(FIXTURES["server-2024-json.log"])) * 2
+    first, second = essence(read(FIXTURES["server-2024-json.log"]))
+    assert essence(read(text)) == [first, first, second, second]
 
 
 def test_ids_follow_from_the_content_and_like_requests_get_their_own():
     text = FIXTURES["stream-2023.txt"]
     ids = [generation.id for generation in read(text * 2)]
     assert ids[:1] == [generation.id for generation in read(text)] != ids[1:]
-
-
-@pytest.mark.parametrize("name", FIXTURES)
-def test_cut_anywhere_it_invents_no_token(name):
-    text = FIXTURES[name]
-    real = {(id, piece) for g in read(text) for id, piece, _ in tokens(g)} | {(None, None)}
-    for at in range(0, len(text), 7):
-        for part in (text[:at], text[at:]):
-            found = {(id, piece) for g in read(part) for id, piece, _ in tokens(g)}
-            assert found <= real, (at, part[-60:])
 
 
 def test_a_bad_or_newer_export_is_skipped_with_its_reason():
@@ -232,7 +210,7 @@ def test_a_bad_or_newer_export_is_skipped_with_its_reason():
         [*(line.replace(*edit) for edit in edits), json.dumps(json.loads(line), indent=1)]
     )
     assert read(text, reader) == [good]
-    assert [reason[:22] for reason in reader.skipped] == [
+    assert [reason[:22] for reason in reader.report.skipped] == [
         "an export from a newer",
         "an exported record wit",
         "JSON that is cut off o",

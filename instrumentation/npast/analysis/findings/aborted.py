@@ -62,7 +62,7 @@ def client_gave_up(case: Case) -> Finding | None:
         done = f"at least {counted(prompt.processed, 'token')}"
     return Finding(
         code="client_gave_up",
-        message=f"The client hung up{waited}, before the first token: the engine was still "
+        message=f"The client hung up{waited} with no token yet: the engine was still "
         f"processing the prompt, and had done {done}.",
         remedy="Raise the timeout of the client and of any proxy before the server, or shorten "
         "the prompt. A retry of the same prompt can go on from what is cached.",

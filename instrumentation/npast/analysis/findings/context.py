@@ -43,9 +43,11 @@ def prompt_truncated(case: Case) -> Finding | None:
     sent, used = generation.prompt.original_count, generation.prompt.count
     if sent is None and not generation.prompt.truncated:
         return None
+    failed_at_once = generation.outcome == "error" and not generation.tokens
     if sent is None:
-        message = "The prompt did not fit, so part of it was left out."
-    elif generation.outcome in ("rejected", "error") and not generation.tokens:
+        fate = "it was refused" if generation.outcome == "rejected" else "part of it was left out"
+        message = f"The prompt did not fit, so {fate}."
+    elif generation.outcome == "rejected" or (failed_at_once and used in (None, sent)):
         used, message = None, f"The prompt of {sent} tokens did not fit, so it was refused."
     elif used is None:
         message = f"The prompt of {sent} tokens did not fit, so it was cut."

@@ -77,7 +77,13 @@ def empty_reply(case: Case) -> Finding | None:
     # Nothing to insert is a fair answer to an infill.
     if generation.finish_reason != "stop" or generation.route == "/infill":
         return None
-    if not 0 < len(tokens) <= _MOST_BLANK_TOKENS or any(t.text is None for t in tokens[:-1]):
+    if generation.outcome == "interrupted":  # A log that starts late may have only the end token.
+        return None
+    # Over HTTP a stop string's tokens are hidden, but the reply itself is known.
+    cut_blank = generation.capture == "http" and generation.stop_cause == "stop_string"
+    cut_blank = cut_blank and not generation.answer_text.strip()
+    unspelled = any(token.text is None for token in tokens[:-1])
+    if not 0 < len(tokens) <= _MOST_BLANK_TOKENS or (unspelled and not cut_blank):
         return None
     last, stop = tokens[-1], None
     if generation.stop_cause == "end_token" or (generation.stop_cause is None and last.special):
@@ -89,7 +95,7 @@ def empty_reply(case: Case) -> Finding | None:
             "End the prompt where the answer begins, as the model's chat template does "
             f"({case.controls.template})."
         )
-    elif stop := _leading_stop(case):
+    elif (stop := _leading_stop(case)) or cut_blank:
         message = "The reply is empty: a stop string matched before any text."
         remedy = f"Take that string out of {case.controls.stop}, or make it longer."
     else:
@@ -99,7 +105,7 @@ def empty_reply(case: Case) -> Finding | None:
         token_index=last.index,
         message=message,
         remedy=remedy,
-        evidence=known(tokens=len(tokens), end_prob=None if stop else last.prob),
+        evidence=known(tokens=len(tokens), end_prob=None if stop or cut_blank else last.prob),
         excerpt=stop,
     )
 

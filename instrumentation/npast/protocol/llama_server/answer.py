@@ -6,6 +6,9 @@ from npast.protocol.llama_server.updates import Update
 from npast.protocol.loose import Json, first_natural, mapping, natural
 from npast.protocol.settings import read_reported_settings
 from npast.record import Failure, Generation, limit_reached
+from npast.record.markers import END_TEXTS, FAMILY_OF
+
+_LONGEST_HELD = 256
 
 
 class Answer:
@@ -21,6 +24,8 @@ class Answer:
         self.final = False
         self.error: Failure | None = None
         self.details: Json = {}
+        self._entries = 0
+        self._last_text_at: int | None = None  # The count when a chunk last ended in text.
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
 
     @property
@@ -46,6 +51,9 @@ class Answer:
         for kind, text in update.texts.items():
             if text:
                 self._texts[kind].append(text)
+        self._entries += len(update.entries)
+        if update.entries and update.entries[-1].data and update.texts.get("content"):
+            self._last_text_at = update.count
         self.begun = self.begun or bool(self._texts or update.entries or update.final)
         generation.response_id = generation.response_id or update.response_id
         if update.prompt_count is not None:
@@ -90,5 +98,28 @@ class Answer:
         if generation.finish_reason in ("length", None):
             if limit := limit_reached(generation):
                 generation.finish_reason, generation.stop_cause = "length", limit
-        elif any(stop and stop in generation.answer_text for stop in generation.settings.stop):
+        elif any(generation.settings.stop) and self._met_stop_string():
             generation.stop_cause = "stop_string"
+
+    def _met_stop_string(self) -> bool:
+        """The chat routes say only "stop", and hide some or all of a stop string's tokens."""
+        generation, last = self.generation, self.generation.tokens[-1]
+        stops, sent = list(filter(None, generation.settings.stop)), "".join(self.texts[-1:])
+        if any(stop in generation.answer_text for stop in stops):
+            return True
+        # The end token brings out text that was held back as the possible start of one, and
+        # under --special it has text of its own.
+        tails = (sent[-size:] for size in range(1, min(len(sent), _LONGEST_HELD) + 1))
+        may_be_end = any(stop.startswith(tail) for tail in tails for stop in stops)
+        may_be_end = may_be_end or last.special or sent.endswith((*FAMILY_OF, *END_TEXTS))
+        if generation.capture != "http" or generation.finish_reason != "stop" or may_be_end:
+            return False
+        if generation.settings.stream:  # There the end token has no entry, or one without text.
+            return self._last_text_at == len(generation.tokens)
+        # A whole response lists its end token, but not the tokens of a stop string.
+        if not self._entries:
+            return not sent and (generation.route or "").endswith("completions")
+        # Nor does it list a token that leaves a character incomplete.
+        ends_in_text = self._last_text_at is not None
+        unlisted = len(generation.tokens) > self._entries
+        return unlisted and (ends_in_text or all(text.isascii() for text in self.texts))

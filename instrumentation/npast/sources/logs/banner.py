@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from npast.record import Runtime, model_name
+from npast.analysis.divergence import LastPrompts
+from npast.record import Engine, Runtime, model_name
 from npast.sources.logs.lines import valid
 
 _START = re.compile(
@@ -18,38 +19,55 @@ _MAX_NAMES = 4096
 
 
 class Banner:
-    def __init__(self) -> None:
-        self._gpus: dict[str, str] = {}  # Listed before the build, so a restart keeps them.
-        self.restart(None)
+    """What is known of one loaded model."""
 
-    def restart(self, version: str | None) -> None:
+    def __init__(self) -> None:
+        self.engine: Engine | None = None
         self.model: str | None = None
+        self.facts = Runtime()
+        self.gpus: dict[str, str] = {}  # By their number.
         self.special: dict[int, str] = {}  # The texts of control tokens, by id.
-        self.facts = Runtime(version=version)
         self.loading_draft = False  # The lines now describe another model than the one served.
+        self.user: type | None = None  # The format whose requests it describes.
+        self.prompts = LastPrompts()  # What its cache held.
+
+    def restarted(self, version: str | None, engine: Engine | None) -> "Banner":
+        """The banner from a run's first line on. The GPUs are looked for before that line."""
+        banner = Banner()
+        if not self.user:
+            banner.gpus, facts = self.gpus, self.facts
+            banner.facts = Runtime(gpu_missed=facts.gpu_missed, gpu_build=facts.gpu_build)
+            version = version or facts.version
+        banner.facts.version, banner.engine = version, engine
+        return banner
 
     @property
     def runtime(self) -> Runtime:
-        gpus = tuple(self._gpus.values())
-        return replace(self.facts, gpus=gpus, gpu_build=True if gpus else self.facts.gpu_build)
+        if self.gpus:  # One back end may fail where another works.
+            gpus = tuple(self.gpus.values())
+            return replace(self.facts, gpus=gpus, gpu_build=True, gpu_missed=None)
+        if self.facts.gpu_missed:  # Some builds say that they offloaded the layers all the same.
+            return replace(self.facts, gpu_layers=0, gpu_devices=0)
+        return replace(self.facts)
 
-    def read(self, text: str) -> bool:
-        """Take what a line says. False if it says nothing of use."""
-        if not (found := _FACT.match(text, 0, 4096)):
-            return False
-        pattern, take = _FACTS[int(str(found.lastgroup)[1:])]
+    def read(self, text: str, fact: int) -> None:
+        """Take what a line says. `fact` is from `fact_in`."""
+        pattern, take = _FACTS[fact]
         values = pattern.match(text, 0, 4096)
         if values and not self.loading_draft:
             take(self, *map(valid, values.groups()))
-        return True
 
     def name_model(self, path: str) -> None:
         self.model = model_name(valid(path))
 
+    def _own_name(self, name: str) -> None:
+        if (self.model or "sha256").rpartition("\\")[2].startswith("sha256"):  # Ollama's files.
+            self.model = name
+
     def _number(self, name: str, value: str) -> None:
         setattr(self.facts, "n_ctx" if name.endswith("seq") else name, int(value))
 
-    def _offload(self, gpu_layers: str, n_layers: str) -> None:
+    def offload(self, gpu_layers: str, n_layers: str) -> None:
         self.facts.gpu_layers, self.facts.n_layers = int(gpu_layers), int(n_layers)
 
     def _token(self, kind: str, token_id: str, text: str) -> None:
@@ -62,17 +80,31 @@ class Banner:
         self.facts.add_bos = value in ("true", "1")
 
     def _gpu(self, number: str, name: str) -> None:
-        self._gpus[number or "0"] = name.strip()
+        self.gpus[number or "0"] = name.strip()
+
+    def _cpu_build(self) -> None:
+        self.facts.gpu_missed, self.facts.gpu_build = True, False
+
+    def _back_end_failed(self) -> None:
+        self.facts.gpu_missed = self.facts.gpu_build = True
 
     def _no_gpu(self) -> None:
-        self.facts.gpu_build = False
+        self.facts.gpu_missed = True
 
 
-def start_of_program(text: str) -> tuple[bool, str | None]:
-    """Whether this is the first line of a run, and the version if it names one."""
+def fact_in(text: str) -> int | None:
+    """Which fact a line states, if any."""
+    found = _FACT.match(text, 0, 4096)
+    return int(str(found.lastgroup)[1:]) if found else None
+
+
+def start_of_program(text: str) -> tuple[bool, str | None, Engine | None]:
+    """Whether this is the first line of a run, and the version and engine that it names."""
     if not (found := _START.match(text)):
-        return False, None
-    return True, f"b{found['build']}-{found['commit']}" if found["build"] else found["version"]
+        return False, None, None
+    if found["version"]:
+        return True, found["version"], "koboldcpp"
+    return True, f"b{found['build']}-{found['commit']}" if found["build"] else None, None
 
 
 _PATTERNS: dict[str, Callable[..., None]] = {
@@ -80,7 +112,7 @@ _PATTERNS: dict[str, Callable[..., None]] = {
     r"llama\.cpp: loading model from (.+\S)": Banner.name_model,
     r"\w++: (n_ctx_train|n_vocab|n_ctx_seq|n_ctx_per_seq) += (\d{1,9})\b": Banner._number,
     r"llama_context: n_ctx_(?:per_)?seq \(\d+\) . (n_ctx_train) \((\d{1,9})\)": Banner._number,
-    r"\w++: offloaded (\d{1,9})/(\d{1,9}) layers to GPU": Banner._offload,
+    r"\w++: offloaded (\d{1,9})/(\d{1,9}) layers to GPU": Banner.offload,
     r"\w++: (BOS|EOS|EOT|EOM|EOG|control) token(?: +=|:) +(\d{1,9}) '(.*)'": Banner._token,
     r"llama_model_loader: .*? tokenizer\.ggml\.add_bos_token bool += (true|false)": Banner._add_bos,
     r"(?:n_ctx: \d+, )?add_bos: ([01])\b": Banner._add_bos,
@@ -88,7 +120,11 @@ _PATTERNS: dict[str, Callable[..., None]] = {
     r"ggml_vulkan: (\d\d?) = ([^|(]+)": Banner._gpu,
     r"- (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) *: (.+?) \(\d+ MiB": Banner._gpu,
     r"\w++: using device (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) \((.+?)\) ": Banner._gpu,
-    r"warning: (?:not compiled with|llama.cpp was compiled without) GPU": Banner._no_gpu,
+    r"warning: (?:not compiled with|llama.cpp was compiled without) GPU": Banner._cpu_build,
+    r"ggml_\w++: failed to initialize (?:CUDA|ROCm|MUSA)": Banner._back_end_failed,
+    r"ggml_vulkan: No devices found": Banner._back_end_failed,
+    r"warning: no usable GPU found": Banner._no_gpu,
+    r"(?:print_info|llm_load_print_meta): general\.name += (?!n/a)(.{0,99}\S)": Banner._own_name,
 }
 _FACTS = [(re.compile(pattern, re.ASCII), take) for pattern, take in _PATTERNS.items()]
 # One pass finds which pattern fits: most lines fit none.

@@ -1,31 +1,70 @@
 """A generation while a log is still telling of it, and what all formats do to finish one."""
 
 import re
+from typing import TYPE_CHECKING
 
-from npast.protocol.loose import Json
+from npast.protocol.loose import Json, natural
 from npast.protocol.settings import read_settings
-from npast.record import Generation, Piece, Settings, Token, piece_text
+from npast.record import Generation, Piece, Settings, Token, limit_reached, piece_text
+from npast.sources.logs.banner import Banner
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
-from npast.sources.logs.lines import exact_bytes
+from npast.sources.logs.lines import Line, exact_bytes
+
+if TYPE_CHECKING:
+    from npast.sources.logs.program import LogFormat
 
 _PAIR = re.compile(r"([a-z][\w.]{0,40}) = +(-?\d{1,10}(?:\.\d{1,9})?)\b", re.ASCII)
 _TIMING = re.compile(
     r"(prompt )?eval time += +(\d{1,12}(?:[.,]\d+)?) ms / +(\d{1,9}) (?:tokens|runs)", re.ASCII
 )
+_NO_TOKENS = "The log has none of this request's tokens."
+_UNKNOWN_CACHE = "{:,} tokens of the prompt were processed. The log does not say what was cached."
 
 
 class Draft:
-    """`mark` is whatever tells it from a like request elsewhere in the log."""
+    source: "type[LogFormat]"
 
-    def __init__(self, generation: Generation, mark: str = "") -> None:
+    def __init__(self, generation: Generation, line: Line) -> None:
         generation.outcome = "interrupted"
         self.generation = generation
-        self.mark = mark
+        self.mark = line.stamp  # Whatever tells it from a like request elsewhere in the log.
+        self.first_line = line.number
+        self.banner: Banner | None = None
+        self.count: int | None = None  # Of all its tokens, once the log has said so.
+        self.evaluated: int | None = None  # The prompt's tokens that were not cached.
+        self.dropped = False  # Another draft tells of the same request.
+        self.closed = False
+        self.seen(line)
 
-    def seen_at(self, time_ns: int | None) -> None:
-        if time_ns is not None:
+    def seen(self, line: Line) -> None:
+        self.last_line = line.number
+        if (time_ns := line.time_ns) is not None:
             self.generation.start_ns = self.generation.start_ns or time_ns
             self.generation.end_ns = time_ns
+
+    def counted(self, count: int) -> None:
+        """Tokens that the log only counts take no memory before `close`."""
+        _check(count)
+        self.count = count
+
+    def close(self) -> None:
+        """Work out what follows from all that was said. The reader calls it, last of all."""
+        generation, prompt = self.generation, self.generation.prompt
+        self.closed = True
+        self.pad(self.count or 0)
+        if self.evaluated and prompt.cached is None:
+            if prompt.count is None:
+                generation.notes.append(_UNKNOWN_CACHE.format(self.evaluated))
+            else:
+                prompt.cached = natural(prompt.count - self.evaluated)
+        unexplained = generation.finish_reason in (None, "length") and not generation.stop_cause
+        limit = limit_reached(generation) if unexplained else None
+        if limit == "max_tokens" and generation.outcome == "interrupted":
+            generation.outcome = "ok"
+        if limit and generation.outcome == "ok":
+            generation.finish_reason, generation.stop_cause = "length", limit
+        if generation.missing == len(generation.tokens) and generation.token_count != 0:
+            generation.notes.append(f"{_NO_TOKENS} {self.source.advice}")
 
     def add(self, token: Token) -> None:
         """At its own index. Tokens that the log passed over are marked missing."""
@@ -33,16 +72,24 @@ class Draft:
         self.generation.tokens[token.index] = token
 
     def pad(self, count: int) -> None:
-        if count > MAX_TOKENS:
-            raise Unreadable(f"a count past the limit of {MAX_TOKENS:,} tokens")
+        _check(count)
         tokens = self.generation.tokens
         tokens += [Token(index=index, missing=True) for index in range(len(tokens), count)]
 
-    def place(self, index: int, n_past: int) -> None:
-        """Give every token its n_past, from that of one and the shifts between them."""
+    def place_if_it_fits(self) -> None:
+        """For a program that may shift the context without a word."""
+        asked, n_ctx = self.generation.prompt.count, self.generation.runtime.n_ctx
+        if asked is not None and n_ctx and asked + (self.count or 0) <= n_ctx:
+            self.place(0, asked)
+
+    def place(self, index: int, n_past: int, first: int = 0) -> None:
+        """Give the tokens from `first` on their n_past, from that of one and the shifts."""
         generation = self.generation
-        drops = dict.fromkeys((shift.token_index for shift in generation.shifts), 0)
-        for shift in generation.shifts:
+        self.pad(self.count or 0)
+        # One that came before any token was shown moves none from `first` on.
+        shifts = [shift for shift in generation.shifts if not first or shift.token_index]
+        drops = dict.fromkeys((shift.token_index for shift in shifts), 0)
+        for shift in shifts:
             if shift.token_index is None or shift.discarded is None:
                 return
             drops[shift.token_index] += shift.discarded
@@ -51,14 +98,18 @@ class Draft:
         )
         for token in generation.tokens:
             position -= drops.get(token.index, 0) if token.index else 0
-            token.n_past = position if position >= 0 else None
+            token.n_past = position if position >= 0 and token.index >= first else None
             position += 1
 
-    def hint(self, how: str) -> None:
-        """If no token is shown, say `how` to get a log that has them."""
-        generation = self.generation
-        if generation.missing == len(generation.tokens) and generation.outcome != "rejected":
-            generation.notes.append(f"The log has none of this request's tokens. {how}")
+
+def own_notes(generation: Generation) -> list[str]:
+    """Its notes, without the one that a log's report gives once for all."""
+    return [note for note in generation.notes if not note.startswith(_NO_TOKENS)]
+
+
+def _check(count: int) -> None:
+    if count > MAX_TOKENS:
+        raise Unreadable(f"a count past the limit of {MAX_TOKENS:,} tokens")
 
 
 def piece(id: int | None, text: str, special: bool = False) -> Piece:

@@ -14,28 +14,11 @@ PREFIX = re.compile(
     (?:(?<=\ )[\w.-]++\ (?P<unit>[\w.@-]++\[\d++\]):\ ?)?   # journald
     (?:\[\ ?(?P<port>\d{1,5})\]\ ?)?                        # llama-server's router
     (?P<own>                                                # The engine's own
+      (?P<level>\[?\d{4}-\d\d-\d\d\ [\d:.]{8,12}\]?\ *+\[(?:DEBUG|INFO|WARN|ERROR)\]\ *+)?
       (?:\[(?P<epoch>\d{10})\]\ ?|\[\d\d:\d\d:\d\d\]\ |\d++\.\d\d\.\d{3}\.\d{3}\ (?:[DIWE]\b\ ?)?)?
       (?:[DIWE]\ (?=[a-z]{3}))?
     )[ \t]*+
     """,
-    re.VERBOSE | re.ASCII,
-)
-
-# How the lines begin that npast reads, with the most common of those that it passes over.
-OPENING = re.compile(
-    r"""
-    (?:slot|srv|que|res)\ ++[\w()]++:\  | slot\ \d++[\ :] | (?:INFO|VERB|WARN|ERR)\ \[
-    | (?:llama|llm|ggml|common|set|print|load)_\w++:\  | (?:prompt\ eval|eval|total)\ time\ =
-    | \{"\w++": | data:\ [{[] | event:\ \w
-    | Generating\ \( | Processing\ Prompt | \[Debug:\ | \[Context\ Shifting | (?:Ctx|Context)Limit:
-    | \((?:EOS|Stop|Special)\ | (?:In|Out)put:\ | (?:eval|last|tokens):\ \[\ | n_remain:\ |n_past\ =
-    """,
-    re.VERBOSE | re.ASCII,
-)
-
-_INNER_OPENING = re.compile(
-    r"""slot\ ++[\w()]++:\ id\  | srv\ ++[\w()]++:\  | \{"(?:tid|timestamp)": | (?:INFO|VERB)\ \[
-    | Generating\ \(\d | (?:prompt\ )?eval\ time\ =""",
     re.VERBOSE | re.ASCII,
 )
 
@@ -45,7 +28,7 @@ _DIGITS = str.maketrans("123456789", "0" * 9)
 class Line:
     """`text` is the message, and `raw` the whole line. `end` is empty if the file ends in it."""
 
-    __slots__ = ("_prefix", "_stamp", "_start", "end", "number", "raw", "text")
+    __slots__ = ("_prefix", "_stamp", "_start", "_time_ns", "end", "number", "raw", "text")
 
     def __init__(self, raw: str, end: str, number: int) -> None:
         prefix = PREFIX.match(raw)
@@ -57,6 +40,7 @@ class Line:
         self._prefix = prefix
         self._start = prefix.start("own")
         self._stamp = ""
+        self._time_ns: int | None = None
 
     def with_text(self, text: str, stamp: str) -> "Line":
         """The message that this line holds in a wrapping, such as JSON."""
@@ -64,15 +48,24 @@ class Line:
         line.text, line._stamp = text, stamp
         return line
 
+    def dated(self, seconds: int | None) -> None:
+        """The message has a Unix time of its own, for where its prefix has none."""
+        self._time_ns = seconds * 10**9 if seconds else None
+
     @property
     def body(self) -> str:
         """The message with its leading white space, unless a prefix stands before that."""
         return self.raw[self._start :] if self.raw[: self._start].strip() else self.raw
 
     @property
-    def bare_opening(self) -> bool:
-        """Whether the engine itself began a message here."""
-        return len(self._prefix["own"]) > 2 or bool(OPENING.match(self.text))
+    def has_own_prefix(self) -> bool:
+        """Whether the engine's own prefix shows that it began a message here."""
+        return len(self._prefix["own"]) > 2
+
+    @property
+    def has_level(self) -> bool:
+        """Whether it starts with a time and a level, as LM Studio's messages do."""
+        return self._prefix["level"] is not None
 
     def skip(self, count: int) -> None:
         """Take the first `count` characters of the message as a prefix of an unknown kind."""
@@ -93,13 +86,9 @@ class Line:
     def time_ns(self) -> int | None:
         """Unix time. A time without a date or a zone, or since the start, does not give it."""
         date, epoch = self._prefix.group("date", "epoch")
-        if date is None:
-            return int(epoch) * 10**9 if epoch and int(epoch) < 2**33 else None
-        try:
-            seconds = datetime.fromisoformat(date).timestamp()
-        except ValueError:
-            return None
-        return round(seconds * 1e6) * 1000 if 0 < seconds < 2**33 else None
+        if date is not None:
+            return moment(date)
+        return int(epoch) * 10**9 if epoch and int(epoch) < 2**33 else self._time_ns
 
     def continuing(self, head: "Line") -> str:
         """The text of a line that goes on with `head`'s message, where white space counts."""
@@ -108,18 +97,14 @@ class Line:
         return self.raw[len(prefix) :] if shape == prefix.translate(_DIGITS).rstrip() else self.raw
 
 
-def opens_message(raw: str) -> bool:
-    """Whether a row on the screen starts a line of a log, as opposed to going on with one."""
-    prefix = PREFIX.match(raw)
-    assert prefix is not None
-    known = prefix.group("epoch", "date", "unit", "port", "pod")
-    return bool(len(prefix["own"]) > 2 or any(known) or OPENING.match(raw, prefix.end()))
-
-
-def find_opening(text: str) -> int:
-    """Where a line of a log starts within this one; 0 if none does."""
-    found = _INNER_OPENING.search(text, 1, 300)
-    return found.start() if found else 0
+def moment(date: str) -> int | None:
+    """The Unix time of an ISO date that has a zone."""
+    try:
+        parsed = datetime.fromisoformat(date)
+        seconds = parsed.timestamp() if parsed.tzinfo else 0
+    except (ValueError, OverflowError):
+        return None
+    return round(seconds * 1e6) * 1000 if 0 < seconds < 2**33 else None
 
 
 def exact_bytes(text: str) -> bytes:

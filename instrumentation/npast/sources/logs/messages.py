@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from npast.sources.logs.lines import Line
+from npast.sources.logs.openings import opens
 
 _MOST_LINES = 128
 _CLOSED = re.compile(r"next token: +\d* ?'.*'\s*$")
@@ -15,7 +16,7 @@ def whole_messages(lines: Iterable[Line]) -> Iterator[Line]:
     for line in lines:
         if held:
             # Docker and journald put their prefix on each part of a message, so that says nothing.
-            if not line.bare_opening and len(held) < _MOST_LINES and len(line.text) < 256:
+            if not opens(line) and len(held) < _MOST_LINES and len(line.text) < 256:
                 held.append(line)
                 continue
             yield from _joined(held) if held[1:] else held

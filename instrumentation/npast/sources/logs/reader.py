@@ -1,7 +1,6 @@
-"""Tell the formats apart, line by line, and give each generation an id that its content decides."""
+"""Offer each line to the formats, and give each generation an id that its content decides."""
 
-import hashlib
-from collections import Counter
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,75 +8,69 @@ import msgspec
 
 from npast.errors import UserError
 from npast.protocol.loose import mapping, natural, string
-from npast.record import FORMAT, Generation, from_json, from_parsed, to_json
-from npast.sources.logs.banner import Banner, start_of_program
-from npast.sources.logs.draft import Draft
-from npast.sources.logs.formats.kobold import KoboldLog
-from npast.sources.logs.formats.llama_cli import CliLog
-from npast.sources.logs.formats.llama_server.events import from_fields
-from npast.sources.logs.formats.llama_server.log import ServerLog
-from npast.sources.logs.formats.saved import SavedResponses
+from npast.record import FORMAT, Generation, from_json, from_parsed
+from npast.sources.logs.banner import Banner, fact_in, start_of_program
+from npast.sources.logs.draft import sampler_settings
+from npast.sources.logs.finished import Finished
+from npast.sources.logs.formats import FORMATS
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
-from npast.sources.logs.lines import Line, exact_bytes, find_opening
+from npast.sources.logs.lines import Line, exact_bytes
 from npast.sources.logs.messages import whole_messages
+from npast.sources.logs.openings import find_opening, opens
+from npast.sources.logs.program import Program
+from npast.sources.logs.report import Report
 from npast.sources.logs.screen import clean_lines
 from npast.sources.logs.values import CUT, Indented, opens_json, values_in
 
-EXPORT = "npast's export"
-FORMATS = (ServerLog.name, CliLog.name, KoboldLog.name, SavedResponses.name, EXPORT)
+# A flag has one digit, and a task's id that is cut names no task.
+_LAST_NUMBER = re.compile(r"(?<!truncated = )(?<!id_task = )(?<!\d)\d{1,20}$")
 
 
-class _Program:
-    """The readers for one of the programs that write to a log."""
+class _Run:
+    """The formats for one of the programs that write to a log, from its start on."""
 
-    def __init__(self, done: list[Draft], banner: Banner | None = None) -> None:
-        self.banner = banner or Banner()
-        self.server = ServerLog(self.banner, done)
-        self.logs = self.server, KoboldLog(self.banner, done), CliLog(self.banner, done)
+    def __init__(self, finished: Finished, banner: Banner) -> None:
+        self.program = Program(finished.add, opens, banner)
+        self.formats = [format(self.program) for format in FORMATS]
 
     def close(self) -> None:
-        for log in self.logs:
-            log.close()
+        for format in self.formats:
+            format.close()
 
 
 class LogReader:
-    """Reads one file. Afterwards it has what it found and what it skipped."""
+    """Reads one file. Afterwards `report` has what it found and what it skipped."""
 
     def __init__(self) -> None:
-        self.formats: set[str] = set()
-        self.skipped: dict[str, tuple[int, int]] = {}  # For each reason: how many, and the first.
-        self.other_lines = 0
-        self.blank = True
-        self._done: list[Draft] = []
-        self._exported: list[Generation] = []
-        self._programs: dict[tuple[str | None, ...], _Program] = {}
-        self._saved = SavedResponses(self._done)
+        self.report = Report()
+        self._finished = Finished(self.report)
+        self._runs: dict[tuple[str | None, ...], _Run] = {}
         self._indented: Indented | None = None
-        self._seen: Counter[bytes] = Counter()
 
     def read(self, rows: Iterable[str]) -> Iterator[Generation]:
-        """`rows` have their line ends. All that came before a `UserError` is given first."""
+        """The generations, with their findings. `rows` have their line ends.
+        All that came before a `UserError` is given first."""
         fault = None
         try:
             for line in whole_messages(clean_lines(rows)):
                 try:
                     self._line(line)
                 except Unreadable as reason:
-                    self._skip(str(reason), line.number)
-                if self._done or self._exported:
-                    yield from self._finished()
+                    self.report.skip(str(reason), line.number)
+                if self._finished.is_full:
+                    yield from self._finished.take()
         except UserError as error:
             fault = error
         self._drop_indented()
-        for program in self._programs.values():
-            program.close()
-        self._saved.close()
-        yield from self._finished()
+        for run in self._runs.values():
+            self._end(run)
+        yield from self._finished.take(everything=True)
         if fault:
             raise fault
 
     def _line(self, line: Line) -> None:
-        self.blank = self.blank and not line.text
+        if not line.end:  # The file may have been cut in the middle of this number.
+            line.text = _LAST_NUMBER.sub("", line.text)
         if self._indented:
             if self._indented.takes(line):
                 if self._indented.complete:
@@ -85,51 +78,57 @@ class LogReader:
                     self._json("".join(texts), line)
                 return
             self._drop_indented()
-        if not line.text or self._text(line):
+        if not (line.text or line.has_level):
+            return
+        self.report.blank = False
+        if self._text(line) or not line.text:
             return
         # A prefix of a kind that is not known may stand before a line that is.
         line.skip(start := find_opening(line.text))
-        self.other_lines += not (start and self._text(line))
+        self.report.other_lines += not (start and self._text(line))
 
     def _text(self, line: Line) -> bool:
-        text = line.text
+        if not opens_json(line.text) and self._message(line):
+            return True
+        text = line.text  # A format may have taken off what stood before some JSON.
         if text.startswith(("data:", "error: {")):
-            if self._program(line).server.read(line):
-                return True
             body = text[5:].lstrip() if text[0] == "d" else f'{{"error":{text[6:]}}}'
             if opens_json(body):
                 self._json(body, line)
             return True
-        if opens_json(text):
-            try:
-                self._json(text, line)
-            except Unreadable as reason:
-                indented = Indented(line)
-                if str(reason) != CUT or not indented.takes(line) or indented.complete:
-                    raise
-                self._indented = indented
-            return True
-        return self._message(line)
+        if not opens_json(text):
+            return False
+        try:
+            self._json(text, line)
+        except Unreadable as reason:
+            indented = Indented(line)
+            if str(reason) != CUT or not indented.takes(line) or indented.complete:
+                raise
+            self._indented = indented
+        return True
 
     def _message(self, line: Line) -> bool:
-        program = self._program(line)
-        for log in program.logs:
-            if log.read(line):
-                self.formats.add(log.name)
+        run = self._run(line)
+        for format in run.formats:
+            if format.read(line):
+                self.report.recognised = True
                 return True
-        if program.banner.read(line.text):
+        if sampler_settings(line.text, run.program.sampler):
             return True
-        started, version = start_of_program(line.text)
+        if (fact := fact_in(line.text)) is not None:
+            run.program.starting().read(line.text, fact)
+            return True
+        started, version, engine = start_of_program(line.text)
         if started:
-            program.close()
-            program.banner.restart(version or program.banner.facts.version)
-            self._programs[line.process] = _Program(self._done, program.banner)
+            self._end(run)
+            banner = run.program.banner.restarted(version, engine)
+            self._runs[line.process] = _Run(self._finished, banner)
         return started
 
     def _json(self, text: str, line: Line) -> None:
         if text.startswith(f'{{"format":{FORMAT},'):
             try:  # By far the fastest way, and the usual case.
-                return self._export(from_json(exact_bytes(text)))
+                return self._finished.add_whole(from_json(exact_bytes(text)), line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 pass
         for value in values_in(text):
@@ -138,66 +137,40 @@ class LogReader:
     def _value(self, value: Any, line: Line) -> None:
         fields = mapping(value)
         if "format" in fields and "capture" in fields:
-            if fields["format"] != FORMAT:
-                raise Unreadable("an export from a newer npast; upgrade to read it")
-            try:
-                self._export(from_parsed(fields))
-            except msgspec.ValidationError as error:
-                where = str(error).rpartition(" - at ")[2][:60] if " - at " in str(error) else ""
-                raise Unreadable(
-                    f"an exported record with a bad or missing value {where}"
-                ) from None
+            self._finished.add_whole(_exported(fields), line)
         elif fields.get("type") == "log" and (message := string(fields.get("msg"))) is not None:
             first, *rest = message.removesuffix("\n").split("\n")
             stamp = str(natural(fields.get("time")))
             for text in [message.removesuffix("\n")] if "next token" in first else [first, *rest]:
                 self._message(line.with_text(text.lstrip(), stamp))
-        elif "level" in fields and (event := from_fields(fields)):
-            seconds = natural(fields.get("timestamp"))
-            self.formats.add(ServerLog.name)
-            self._program(line).server.take(
-                event, line.time_ns or (seconds and seconds * 10**9), ""
-            )
-        elif self._saved.read(value):
-            self.formats.add(self._saved.name)
+        elif any(format.read_json(value, line) for format in self._run(line).formats):
+            self.report.recognised = True
         else:
-            self.other_lines += 1
+            self.report.other_lines += 1
 
-    def _export(self, generation: Generation) -> None:
-        self.formats.add(EXPORT)
-        self._exported.append(generation)
+    def _run(self, line: Line) -> _Run:
+        if (run := self._runs.get(line.process)) is None:
+            if len(self._runs) >= MAX_OPEN:
+                self._end(self._runs.pop(next(iter(self._runs))))
+            run = self._runs[line.process] = _Run(self._finished, Banner())
+        return run
 
-    def _program(self, line: Line) -> _Program:
-        if (program := self._programs.get(line.process)) is None:
-            if len(self._programs) >= MAX_OPEN:
-                self._programs.pop(next(iter(self._programs))).close()
-            program = self._programs[line.process] = _Program(self._done)
-        return program
+    def _end(self, run: _Run) -> None:
+        run.close()
+        if not run.program.banner.user:
+            self.report.add_start_up(run.program.banner)
 
     def _drop_indented(self) -> None:
         if self._indented:
-            self._skip(CUT, self._indented.first.number, len(self._indented.texts))
+            self.report.skip(CUT, self._indented.first.number, len(self._indented.texts))
             self._indented = None
 
-    def _skip(self, reason: str, number: int, lines: int = 1) -> None:
-        reason = reason if reason in self.skipped or len(self.skipped) < 20 else "other reasons"
-        count, first = self.skipped.get(reason, (0, number))
-        self.skipped[reason] = count + lines, first
 
-    def _finished(self) -> Iterator[Generation]:
-        for draft in self._done:
-            generation = draft.generation
-            generation.id = ""
-            digest = hashlib.sha256(to_json(generation) + draft.mark.encode()).digest()[:16]
-            # Requests that are alike in all that the log shows are still several.
-            self._seen[digest] += 1
-            name = hashlib.sha256(digest + b"%d" % self._seen[digest]).hexdigest()
-            generation.id, generation.span_id, generation.trace_id = (
-                name[:16],
-                name[16:32],
-                name[32:],
-            )
-            yield generation
-        yield from self._exported
-        self._done.clear()
-        self._exported.clear()
+def _exported(fields: dict[str, Any]) -> Generation:
+    if fields["format"] != FORMAT:
+        raise Unreadable("an export from a newer npast; upgrade to read it")
+    try:
+        return from_parsed(fields)
+    except msgspec.ValidationError as error:
+        where = str(error).rpartition(" - at ")[2][:60] if " - at " in str(error) else ""
+        raise Unreadable(f"an exported record with a bad or missing value {where}") from None

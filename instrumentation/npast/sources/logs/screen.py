@@ -10,7 +10,8 @@ from itertools import pairwise
 
 from npast.errors import UserError
 from npast.sources.logs.limits import MAX_LINE, TOO_LONG
-from npast.sources.logs.lines import Line, opens_message
+from npast.sources.logs.lines import Line
+from npast.sources.logs.openings import opens_message
 
 _BLOCK = 2**18  # Characters.
 _WIDTHS = range(40, 401)  # Of a terminal.

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from npast.errors import UserError
-from npast.protocol.loose import decode
+from npast.protocol.loose import Json, decode
 from npast.sources.logs.limits import MAX_LINE, TOO_LONG, Unreadable
 from npast.sources.logs.lines import Line, valid
 
@@ -13,6 +13,7 @@ CUT = "JSON that is cut off or broken"
 _OPENS = re.compile(r'\{\s*(?:"|$)|\[\s*(?:\{|$)')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _INSIDE = re.compile(r'["{}\[\]\d-]|true|false|null|$')
+_FIELD = re.compile(r'\b(\w++)=("(?:[^"\\]++|\\.)*+"|\S*+)', re.ASCII)
 _DECODER = json.JSONDecoder()
 
 
@@ -38,6 +39,15 @@ def values_in(text: str) -> list[Any]:
     if not values:
         raise Unreadable(CUT)
     return values
+
+
+def fields_in(text: str) -> Json:
+    """The `name=value` pairs of a line. A bare word stays text."""
+    text = text if text.isascii() else valid(text, errors="replace")
+    values = ((name, raw, decode(raw)) for name, raw in _FIELD.findall(text))
+    return {
+        name: raw if value is None and raw[:1].isalpha() else value for name, raw, value in values
+    }
 
 
 class Indented:

@@ -17,6 +17,7 @@ from npast.web.bodies import Refusal, json_response
 from npast.web.listen import Listen
 from npast.web.viewer.actions import action
 from npast.web.viewer.guard import Guard
+from npast.web.viewer.paste import MAX_PASTE, explain_paste
 from npast.web.viewer.presenting import presented
 from npast.web.viewer.share import STATIC, shared_page
 
@@ -63,13 +64,14 @@ def viewer_routes(
         "keyed": bool(listen.api_keys),
     }
     routes = [
-        *(Route(path, page) for path in ("/", "/g/{id:path}", "/compare")),
+        *(Route(path, page) for path in ("/", "/g/{id:path}", "/compare", "/explain")),
         api("/about", lambda _store, _request: about),
         api("/generations", _list),
         api("/generations/{id:path}", _generation),
         api("/compare", _compare),
         api("/share/{id:path}", _share),
         action("/delete", delete, listen),
+        action("/explain", explain_paste, listen, MAX_PASTE),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
     return [

@@ -6,10 +6,11 @@ from operator import attrgetter
 from npast.protocol.loose import mapping, natural, string
 from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Pieces, Shift, alternative
-from npast.sources.logs.banner import Banner
+from npast.sources.logs.counters import COUNTERS
 from npast.sources.logs.draft import Draft, as_token, piece
 from npast.sources.logs.limits import MAX_LINE, Unreadable
 from npast.sources.logs.lines import Line, valid
+from npast.sources.logs.program import LogFormat, Program
 from npast.sources.logs.values import values_in
 
 _DUMP = re.compile(
@@ -20,19 +21,31 @@ _STEP = re.compile(r"Generating \((\d{1,9}) / (\d{1,9}) tokens\) *", re.ASCII)
 _PICK = re.compile(
     r"\((.{0,256}?)(?: <(\d{1,9})>)? (\d{1,3}[.,]\d\d)%\)(?: ?(?=\()|\]|$)", re.ASCII
 )
-_PROCESSING = re.compile(r"Processing Prompt(?: \[\w+\])? \(\d+ / (\d{1,9}) tokens\)", re.ASCII)
+_PROCESSING = re.compile(
+    r"Processing Prompt(?: \[\w+\])? \((\d{1,9}) / (\d{1,9}) tokens\)", re.ASCII
+)
 _SHIFT = re.compile(r"\[Context Shifting: Erased (\d{1,9}) tokens at position (\d{1,9})", re.ASCII)
-_LIMIT = re.compile(r"(?:Ctx|Context)Limit: ?(\d{1,9})/(\d{1,9})(?:, Amt: ?(\d{1,9})/)?", re.ASCII)
-_SECONDS = re.compile(r"(Process|Generat)\w*: ?(\d{1,9}\.\d+)s", re.ASCII)
-_HINT = "koboldcpp logs them with --debugmode."
+# The summary has named its figures in a new way about twice a year.
+_SUMMARY = re.compile(r"(?:Ctx|Context)Limit: ?(\d{1,9})/(\d{1,9}),|Time Taken - Proc", re.ASCII)
+_AMOUNT = re.compile(r"(?:Amt|Generated): ?(\d{1,9})/(\d{1,9})[, ]", re.ASCII)
+_FRESH = re.compile(r"Processed: ?(\d{1,9}) in", re.ASCII)
+_SECONDS = re.compile(r"(Process|Generat)\w*: ?(?:[\d/]++ in )?(\d{1,9}[.,]\d+)s", re.ASCII)
+_STOP = re.compile(
+    r"\((?:(?:EOS|EOG|Special Stop) token triggered!(?: ID: ?(\d{1,9})\))?|(Stop sequence) trig)",
+    re.ASCII | re.IGNORECASE,
+)
 
 
-class KoboldLog:
+class KoboldLog(LogFormat):
     name = "koboldcpp's output"
+    advice = "koboldcpp logs the tokens and their probabilities with --debugmode, without --quiet."
+    engine = "koboldcpp"
+    landmark = r"Generating\ \(\d | (?:Ctx|Context)Limit: | \(EOS\ token"
+    opening = r"""Generating\ \( | Processing\ Prompt | \[Debug:\ | \[Context\ Shifting
+        | \((?:EOS|Stop|Special)\ | (?:In|Out)put:\ | Time\ Taken\ - | Generation\ Aborted"""
 
-    def __init__(self, banner: Banner, done: list[Draft]) -> None:
-        self._banner = banner
-        self._done = done
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self._reset()
 
     def _reset(self) -> None:
@@ -41,7 +54,9 @@ class KoboldLog:
         self._dump: list[str] | None = None
         self._size = 0
         self._step = ""  # A line of picks that was wrapped.
-        self._fresh: int | None = None
+        self._prompt_done: int | None = None  # Of the tokens that were not cached.
+        self._end_id: int | None = None
+        self._summed_up = False
 
     def read(self, line: Line) -> bool:
         text = line.text
@@ -58,19 +73,21 @@ class KoboldLog:
         elif text.startswith('Input: {"'):
             self._input(line, mapping(values_in(text[7:])[0]))
         elif found := _PROCESSING.match(text):
-            self._begin(line)
-            self._fresh = int(found[1])
+            done, fresh = int(found[1]), int(found[2])
+            self._begin(line, again=done < (self._prompt_done or 0))
+            self._open(line).evaluated, self._prompt_done = fresh, done
         elif found := _SHIFT.match(text):
             shift = Shift(token_index=0, kept=max(int(found[2]) - 1, 0), discarded=int(found[1]))
             self._begin(line).shifts.append(shift)
-        elif found := _LIMIT.match(text):
+        elif found := _SUMMARY.match(text):
             self._end(line, found)
-        elif self._draft and text.startswith(
-            ("(EOS token", "(Special Stop Token", "(Stop sequence")
-        ):
-            generation = self._draft.generation
-            generation.outcome, generation.finish_reason = "ok", "stop"
-            generation.stop_cause = "stop_string" if "sequence" in text[:20] else "end_token"
+        elif found := _STOP.match(text):
+            self._stopped(line, found)
+        elif text.startswith("Generation Aborted"):
+            if self._draft and not (self._summed_up or self._draft.generation.finish_reason):
+                self._draft.generation.outcome = "cancelled"
+        elif self._draft and not self._summed_up and text.startswith(COUNTERS):
+            pass  # The summary follows, and has the same figures.
         elif self._draft and text.startswith("Output: "):
             self._dump = self._dumps["output"] = [text[8:]]
         else:
@@ -80,22 +97,24 @@ class KoboldLog:
     def close(self) -> None:
         if (draft := self._draft) is not None:
             generation, prompt = draft.generation, draft.generation.prompt
-            self._fill_prompt(generation)
+            for kind in ("raw", "forwarded", "context"):
+                if self._dump is not None and self._dumps.get(kind) is self._dump:
+                    del self._dumps[kind]  # The log ends in this list.
+            self._fill_prompt(draft)
             if prompt.count is not None:
                 draft.place(0, prompt.count)
             if generation.missing:
                 generation.text = valid("\n".join(self._dumps.get("output", ())).rstrip()) or None
-            limit = generation.settings.max_tokens
-            if not generation.finish_reason and limit and len(generation.tokens) >= limit:
-                generation.outcome, generation.finish_reason = "ok", "length"
-                generation.stop_cause = "max_tokens"
-            draft.hint(_HINT)
-            self._done.append(draft)
+            done = self._prompt_done
+            in_prompt = done is not None and done < (draft.evaluated or 0) and not generation.tokens
+            if generation.outcome == "cancelled" and in_prompt:
+                prompt.processed = (prompt.cached or 0) + (done or 0)
+            self.program.finish(draft)
         self._reset()
 
     def _continues(self, line: Line) -> bool:
         """A list or a line of picks goes on, wherever it was wrapped."""
-        if line.text.startswith("```") or line.bare_opening:
+        if line.text.startswith("```") or self.program.opens(line):
             return False
         self._size += len(line.raw) + 64
         if self._size > MAX_LINE:
@@ -110,8 +129,10 @@ class KoboldLog:
     def _generating(self, line: Line, text: str) -> None:
         if not (step := _STEP.match(text)):
             raise Unreadable("a token that is cut off")
+        while later := _STEP.match(text, step.end()):  # Each was meant to overwrite the last.
+            step = later
         index, listed = max(int(step[1]) - 1, 0), text[step.end() :]
-        if self._draft and self._draft.generation.tokens[index + 1 :] and not index:
+        if self._summed_up or (self._draft and self._draft.generation.tokens[1:] and not index):
             self.close()
         draft = self._open(line)
         draft.generation.settings.max_tokens = int(step[2]) or None
@@ -129,6 +150,9 @@ class KoboldLog:
             token.top = tuple(sorted(picks, key=attrgetter("prob"), reverse=True))
             draft.add(token)
             draft.generation.prob_kind = "sampler"
+        if stop := _STOP.search(listed, 0, 4096):  # A paste may have lost the line break before it.
+            self._step = ""
+            self._stopped(line, stop)
 
     def _input(self, line: Line, request: dict[str, object]) -> None:
         generation = self._begin(line, again=self._draft is not None)
@@ -138,51 +162,68 @@ class KoboldLog:
             natural(request.get("max_context_length")) or generation.runtime.n_ctx
         )
 
-    def _end(self, line: Line, limit: re.Match[str]) -> None:
-        draft = self._open(line)
-        generation = draft.generation
-        generation.outcome, generation.runtime.n_ctx = "ok", int(limit[2]) or None
-        draft.pad(int(limit[3] or 0))
-        if generation.tokens:
-            generation.prompt.count = natural(int(limit[1]) - len(generation.tokens))
-        for phase, seconds in _SECONDS.findall(line.text):
-            name = "prompt_ms" if phase == "Process" else "predict_ms"
-            setattr(generation.timings, name, float(seconds) * 1000)
+    def _stopped(self, line: Line, stop: re.Match[str]) -> None:
+        if self._summed_up:
+            self.close()
+        generation = self._open(line).generation
+        generation.outcome, generation.finish_reason = "ok", "stop"
+        generation.stop_cause = "stop_string" if stop[2] else "end_token"
+        self._end_id = int(stop[1]) if stop[1] else None
 
-    def _fill_prompt(self, generation: Generation) -> None:
-        prompt = generation.prompt
+    def _end(self, line: Line, summary: re.Match[str]) -> None:
+        if self._summed_up:  # With --quiet, a request has no other line.
+            self.close()
+        draft, self._summed_up = self._open(line), True
+        generation, text = draft.generation, line.text[:400]
+        if amount := _AMOUNT.search(text):
+            draft.pad(int(amount[1]))
+            generation.settings.max_tokens = int(amount[2]) or None
+        if fresh := _FRESH.search(text):
+            draft.evaluated = int(fresh[1])
+        for phase, seconds in _SECONDS.findall(text):
+            name = "prompt_ms" if phase == "Process" else "predict_ms"
+            setattr(generation.timings, name, round(float(seconds.replace(",", ".")) * 1000, 3))
+        if generation.outcome != "cancelled":
+            generation.outcome = "ok"
+        count = len(generation.tokens)
+        if summary[1]:
+            generation.runtime.n_ctx = int(summary[2]) or None
+            generation.prompt.count = natural(int(summary[1]) - count) if count else None
+        if count and self._end_id is not None and generation.tokens[-1].missing:
+            draft.add(as_token(self._piece("", str(self._end_id), special=True), count - 1))
+        # Under --debugmode, llama.cpp's own counters come just before.
+        if own := self.program.claim(lambda d: d.count == count and line.number - d.last_line < 5):
+            own.dropped = True
+
+    def _fill_prompt(self, draft: Draft) -> None:
+        generation, prompt = draft.generation, draft.generation.prompt
         raw, forwarded, context = (
             [self._piece(*item) for item in _LISTED.findall("".join(self._dumps.get(kind, ())))]
             for kind in ("raw", "forwarded", "context")
         )
         if prompt.cached is None and "context" in self._dumps:
             prompt.cached = len(context)
-        if prompt.cached is not None and (fresh := self._fresh or len(forwarded)):
+        if prompt.cached is not None and (fresh := draft.evaluated or len(forwarded)):
             prompt.count = prompt.cached + fresh
         prompt.count = prompt.count or len(raw) or None
-        if prompt.cached is None and prompt.count and self._fresh is not None:
-            prompt.cached = natural(prompt.count - self._fresh)
         if prompt.count and len(raw) > prompt.count and not generation.shifts:
             prompt.original_count = len(raw)
         for pieces in (raw, context[: prompt.cached] + forwarded):
             if pieces and len(pieces) == prompt.count:
                 prompt.tokens, prompt.text = Pieces.of(pieces), None
 
-    def _piece(self, text: str, id: str) -> Piece:
+    def _piece(self, text: str, id: str, special: bool = False) -> Piece:
         known = int(id) if id else None
-        return piece(known, text.replace("\\n", "\n"), known in self._banner.special)
+        name = None if known is None else self.program.banner.special.get(known)
+        return piece(known, text.replace("\\n", "\n") or name or "", special or name is not None)
 
     def _begin(self, line: Line, again: bool = False) -> Generation:
         """A line from before the first token ends the generation that was under way."""
-        if self._draft and (again or self._draft.generation.tokens):
+        if self._draft and (again or self._summed_up or self._draft.generation.tokens):
             self.close()
         return self._open(line).generation
 
     def _open(self, line: Line) -> Draft:
-        if self._draft is None:
-            banner = self._banner
-            generation = Generation(capture="log", engine="koboldcpp", model=banner.model)
-            generation.runtime = banner.runtime
-            self._draft = Draft(generation, line.stamp)
-        self._draft.seen_at(line.time_ns)
+        self._draft = self._draft or self.begin(line, Draft)
+        self._draft.seen(line)
         return self._draft

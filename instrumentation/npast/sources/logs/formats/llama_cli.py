@@ -6,28 +6,34 @@ from msgspec.structs import replace
 
 from npast.protocol.loose import first_natural, natural
 from npast.protocol.settings import read_settings
-from npast.record import Generation, Piece, Pieces, Settings, Shift
-from npast.sources.logs.banner import Banner
-from npast.sources.logs.draft import Draft, as_token, numbers, piece, sampler_settings, timing
+from npast.record import Piece, Pieces, Shift
+from npast.sources.logs.counters import COUNTERS, read_counters
+from npast.sources.logs.draft import Draft, as_token, numbers, piece, timing
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line
+from npast.sources.logs.program import LogFormat, Program
 
 _ITEM = re.compile(r"'(.{0,256}?)':(\d{1,9})(?=, '| \]|,$)", re.ASCII)
 _LAST_ITEM = re.compile(r".*[\[,] '(.*)':(\d{1,9}) \]$", re.ASCII)
 _N_PAST = re.compile(r"n_past = (\d{1,9})$", re.ASCII)
 _ENDS = ("found EOS token", "found an EOG token", "[end of text]")
+_LATE = "The log starts after the prompt, so its first token may not be the answer's first."
 _UNPRINTABLE = "llama-cli logs only printable ASCII, so line breaks and other scripts are left out."
-_HINT = "llama-cli logs them with -v (in older builds, --log-enable)."
 
 
-class CliLog:
+class CliLog(LogFormat):
     name = "llama-cli's log"
+    advice = "llama-cli logs the tokens with -v (in older builds, --log-enable)."
+    engine = "llama-cli"
+    opening = r"(?:eval|last|tokens):\ \[\ | n_remain:\ | n_past\ ="
 
-    def __init__(self, banner: Banner, done: list[Draft]) -> None:
-        self._banner = banner
-        self._done = done
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self._draft: Draft | None = None
-        self._settings = Settings()
+        self._reset()
+
+    def _reset(self) -> None:
+        self._from_start = False  # The log shows how this run began.
         self._n_ctx: int | None = None
         self._n_past: int | None = None
         self._context: list[Piece] = []  # As far as the log shows it.
@@ -49,20 +55,21 @@ class CliLog:
         elif text.startswith("embd_inp.size()"):
             self._reading = True
             if self._n_past is None and text.endswith("n_consumed: 0"):
-                self._n_past = 0
+                self._n_past, self._from_start = 0, True
         elif text.startswith("context full, swapping"):
             self._shift(line, numbers(text))
         elif text.startswith("generate: n_ctx"):
+            self._end_run()
+            self._from_start = True
             self._n_ctx = natural(numbers(text).get("n_ctx"))
-            read_settings(numbers(text), self._settings)
+            read_settings(numbers(text), self.program.sampler)
         elif text.startswith(_ENDS) and self._draft:
             generation = self._draft.generation
             generation.outcome, generation.finish_reason = "ok", "stop"
             generation.stop_cause = "end_token"
-        elif text.startswith(("llama_print_timings", "llama_perf_context", "common_perf_print")):
+        elif text.startswith(COUNTERS):
             return self._timed(line, text)
         else:
-            sampler_settings(text, self._settings)  # The server's log has these lines too.
             return False
         return True
 
@@ -71,16 +78,14 @@ class CliLog:
         if draft is None:
             return
         generation, prompt = draft.generation, draft.generation.prompt
-        limit = generation.settings.max_tokens
-        if not generation.finish_reason and limit and len(generation.tokens) >= limit:
-            generation.outcome, generation.finish_reason = "ok", "length"
-            generation.stop_cause = "max_tokens"
         if prompt.count != len(prompt.tokens):
             prompt.cached = None
         if any(p.id is not None and p.text is None for p in (*prompt.tokens, *generation.tokens)):
             generation.notes.append(_UNPRINTABLE)
-        draft.hint(_HINT)
-        self._done.append(draft)
+        if generation.tokens and not prompt.tokens:
+            generation.outcome, draft.count = "interrupted", None
+            generation.notes.append(_LATE)
+        self.program.finish(draft)
 
     def _evaluated(self, line: Line, text: str) -> None:
         pieces = [self._piece(*item) for item in _ITEM.findall(text)]
@@ -127,29 +132,46 @@ class CliLog:
         del self._context[kept or 0 : (kept or 0) + (discarded or 0)]
 
     def _timed(self, line: Line, text: str) -> bool:
-        if (figures := timing(text)) is None or not (self._draft or self._n_ctx):
+        if not (self._draft or self._n_ctx):
             return False
-        is_prompt, milliseconds, count = figures
-        draft = self._open(line)
-        generation = draft.generation
-        if generation.prompt.cached:  # They are sums over a whole conversation.
-            generation.outcome = "ok"
-        elif is_prompt:
-            generation.timings.prompt_ms = milliseconds
-            generation.prompt.count = generation.prompt.count or count
-        else:
-            generation.outcome, generation.timings.predict_ms = "ok", milliseconds
-            draft.pad(count + 1)  # The first token is the prompt's work.
-        return True
+        figures = timing(text)
+        if figures and figures[0] and not self._could_evaluate(figures[2]):
+            self._end_run()
+            return False
+        if figures:
+            draft = self._open(line)
+            generation = draft.generation
+            if not generation.prompt.cached:  # Or they are sums over a whole conversation.
+                read_counters(draft, text)
+                if self._from_start:
+                    generation.prompt.count = generation.prompt.count or draft.evaluated
+            if "prompt eval" not in text:
+                generation.outcome = "ok"
+        elif "total time" in text:
+            self._end_run()
+        return figures is not None
+
+    def _could_evaluate(self, count: int) -> bool:
+        """If not, these counters are another run's."""
+        prompt = self._draft and self._draft.generation.prompt
+        return not (prompt and self._from_start and not prompt.cached) or prompt.count in (
+            None,
+            count,
+        )
+
+    def _end_run(self) -> None:
+        self.close()
+        self._reset()
 
     def _piece(self, text: str, id: str) -> Piece:
-        return piece(int(id), text, int(id) in self._banner.special)
+        return piece(int(id), text, int(id) in self.program.banner.special)
 
     def _open(self, line: Line) -> Draft:
         if self._draft is None:
-            runtime = replace(self._banner.runtime, n_ctx=self._n_ctx or self._banner.facts.n_ctx)
-            generation = Generation(capture="log", engine="llama-cli", model=self._banner.model)
-            generation.runtime, generation.settings = runtime, replace(self._settings)
-            self._draft = Draft(generation, line.stamp)
-        self._draft.seen_at(line.time_ns)
+            self._draft = self.begin(line, Draft)
+            self._draft.banner = None  # Its prompts only grow, and no other run has its cache.
+            generation = self._draft.generation
+            generation.runtime.n_ctx = self._n_ctx or generation.runtime.n_ctx
+            generation.settings = replace(self.program.sampler)
+        self._draft.seen(line)
         return self._draft

@@ -6,19 +6,22 @@ from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import Update, read_updates
 from npast.protocol.loose import Json, first_natural, mapping, mappings, string
-from npast.record import MAX_TOP_K, Generation, model_name
+from npast.record import MAX_TOP_K, Generation, Token, model_name
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.limits import MAX_OPEN
+from npast.sources.logs.lines import Line
+from npast.sources.logs.program import LogFormat, Program
 
 
 class Saved(Draft):
-    def __init__(self, body: Json) -> None:
-        completion = body.get("object") in (None, "text_completion") and "type" not in body
-        operation = "text_completion" if completion else "chat"
-        super().__init__(Generation(capture="log", engine="llama-server", operation=operation))  # type: ignore[arg-type]
+    def __init__(self, generation: Generation, line: Line) -> None:
+        super().__init__(generation, line)
+        self.mark, generation.start_ns, generation.end_ns = "", None, None
         self.answer = Answer(self.generation)
         self._tokens = HttpTokens(self.answer, {}, MAX_TOP_K)
         self._count = 0
+        self._entries = 0
+        self._may_start_late = False
 
     def is_ended_by(self, update: Update) -> bool:
         """Whether this update is from the next response."""
@@ -31,6 +34,13 @@ class Saved(Draft):
 
     def take(self, update: Update, body: Json) -> None:
         generation = self.generation
+        if generation.operation is None:
+            # A first chunk has a role or a count of 1, except in streams of old builds.
+            placed = update.final or update.count or not update.entries
+            self._may_start_late = self.first_line <= 3 and not placed
+            completion = body.get("object") in (None, "text_completion") and "type" not in body
+            generation.operation = "text_completion" if completion else "chat"
+        self._entries += 0 if update.final else len(update.entries)
         self._count = update.count or self._count
         self.answer.add(update)
         self._tokens.add(update, None)
@@ -42,9 +52,16 @@ class Saved(Draft):
             generation.end_ns = created * 10**9
 
     def close(self) -> None:
+        """Its tokens come with notes of their own."""
+        self.closed = True
         generation, answer = self.generation, self.answer
         generation.prompt.text = string(answer.details.get("prompt"))
         self._tokens.close(None)
+        unlisted = (answer.count or 0) - self._entries - (generation.finish_reason != "length")
+        if self._may_start_late and unlisted > 0:
+            generation.tokens = [Token(index=at, missing=True) for at in range(answer.count or 0)]
+            generation.text, generation.prob_kind = "\n".join(answer.texts) or None, None
+            generation.notes[:] = ["The stream's start seems cut off, so its tokens have no place."]
         if answer.final:
             generation.outcome = "ok"
         elif answer.error:
@@ -52,16 +69,18 @@ class Saved(Draft):
             generation.outcome, generation.error = "rejected" if refused else "error", answer.error
 
 
-class SavedResponses:
+class SavedResponses(LogFormat):
     name = "saved responses"
+    advice = "A request with n_probs or logprobs gets its tokens, and `npast run` records them all."
+    engine = "llama-server"
+    opening = r"data:\ [{[] | event:\ \w"
 
-    def __init__(self, done: list[Draft]) -> None:
-        self._done = done
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self._open: dict[int, Saved] = {}
         self._last = 0
 
-    def read(self, value: Any) -> bool:
-        """False if it is no response."""
+    def read_json(self, value: Any, line: Line) -> bool:
         known = False
         for body in mappings(value if isinstance(value, list) else [value]):
             if "content" in body and not body.keys() & {
@@ -78,7 +97,7 @@ class SavedResponses:
                 if saved and (saved.is_ended_by(update) or (update.error and saved.answer.final)):
                     self._finish(self._last)
                 if self._last not in self._open:
-                    self._open[self._last] = Saved(body)
+                    self._open[self._last] = self.new(line, Saved)
                 self._open[self._last].take(update, body)
         return known
 
@@ -87,6 +106,4 @@ class SavedResponses:
             self._finish(index)
 
     def _finish(self, index: int) -> None:
-        saved = self._open.pop(index)
-        saved.close()
-        self._done.append(saved)
+        self.program.finish(self._open.pop(index))

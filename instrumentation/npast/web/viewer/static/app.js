@@ -5,7 +5,8 @@ import { fill, h } from "./dom.js";
 import { frame } from "./frame.js";
 
 const actions = h("div.actions");
-const main = frame(HOME, localStorage, h("a", { href: HOME }, "Generations"), status, actions);
+const links = [h("a", { href: HOME }, "Generations"), h("a", { href: `${HOME}explain` }, "Explain a log")];
+const main = frame(HOME, localStorage, links, status, actions);
 const path = location.pathname.slice(HOME.length);
 
 try {
@@ -20,6 +21,9 @@ try {
   } else if (path === "compare") {
     const { showComparison } = await import("./compare.js");
     await showComparison(main, new URLSearchParams(location.search));
+  } else if (path === "explain") {
+    const { showPasteBox } = await import("./paste.js");
+    showPasteBox(main);
   } else {
     const { showList } = await import("./list.js");
     await showList(main);

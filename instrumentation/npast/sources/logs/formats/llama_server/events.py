@@ -1,18 +1,17 @@
 """llama-server's three styles of log line, read into one."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from npast.protocol.loose import Json, decode, first_natural, string
+from npast.protocol.loose import Json, first_natural, string
 from npast.sources.logs.draft import numbers
-from npast.sources.logs.lines import valid
+from npast.sources.logs.values import fields_in
 
 # Since late 2024. The function's name is cut to fit, and changes from build to build.
 _SLOT = re.compile(r"slot +[\w()]+: id +(\d{1,5}) \| task (-?\d{1,9}) \| ?", re.ASCII)
 _SERVER = re.compile(r"srv +[\w()]+: ", re.ASCII)
 # Mid-2024.
 _FIELDS = re.compile(r"(?:INFO|VERB|WARN|ERR) \[[ \w()]*\] (.*?) \| (?=\w+=)", re.ASCII)
-_FIELD = re.compile(r'(\w+)=("(?:[^"\\]++|\\.)*+"|\S*)', re.ASCII)
 # 2023.
 _PLAIN = re.compile(r"slot (\d{1,5}) ?:? ", re.ASCII)
 _PLAIN_TASK = re.compile(r"\[task id: (\d{1,9})\]", re.ASCII)
@@ -31,6 +30,8 @@ class Event(NamedTuple):
         values = numbers(self.message[:400])
         if first := _FIRST_POSITION.search(self.message, 0, 100):
             values["p0"] = int(first[1])
+        if ", id=" in self.message[:40]:
+            values["id"] = True
         return values
 
 
@@ -41,8 +42,7 @@ def from_text(text: str) -> Event | None:
     if found := _SERVER.match(text):
         return Event(text[found.end() :])
     if found := _FIELDS.match(text):
-        pairs = _FIELD.findall(text, found.end())
-        return from_fields({name: _value(value) for name, value in pairs} | {"msg": found[1]})
+        return from_fields(fields_in(text[found.end() :]) | {"msg": found[1]})
     if found := _PLAIN.match(text):
         task_id = _PLAIN_TASK.search(text, 0, 100)
         return Event(text[found.end() :], int(found[1]), task_id and int(task_id[1]))
@@ -54,7 +54,3 @@ def from_fields(fields: Json) -> Event | None:
         return None
     slot = first_natural(fields.get("id_slot"), fields.get("slot_id"))
     return Event(message, slot, first_natural(fields.get("id_task"), fields.get("task_id")), fields)
-
-
-def _value(text: str) -> Any:
-    return decode(text if text.isascii() else valid(text, errors="replace"))

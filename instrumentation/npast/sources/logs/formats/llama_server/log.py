@@ -3,19 +3,18 @@
 import re
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
-from npast.protocol.llama_server.updates import read_updates
-from npast.protocol.loose import Json, first_natural, mapping, mappings, natural, string
+from npast.protocol.loose import Json, first_natural, mapping, natural, string
 from npast.protocol.settings import read_settings
-from npast.record import Generation, Settings
-from npast.sources.logs.banner import Banner
-from npast.sources.logs.draft import Draft, sampler_settings, timing
-from npast.sources.logs.formats.llama_server.events import Event, from_text
+from npast.record import Settings
+from npast.sources.logs.draft import timing
+from npast.sources.logs.formats.llama_server.bodies import Bodies
+from npast.sources.logs.formats.llama_server.events import Event, from_fields, from_text
 from npast.sources.logs.formats.llama_server.task import Task
-from npast.sources.logs.formats.saved import Saved
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
 from npast.sources.logs.lines import Line
-from npast.sources.logs.values import opens_json, values_in
+from npast.sources.logs.program import LogFormat, Program
 
 _TOKEN = re.compile(
     r"n_(?:decoded|gen) = (\d{1,9}), n_remaining = -?\d+, next token: +(\d{1,9})? ?'(.*)'\s*$",
@@ -29,8 +28,13 @@ _STEPS: dict[str, Callable[[Task, Json], None]] = {
     "prompt tokenized": Task.prompted,
     "input truncated": Task.truncated,
     "prompt ingested": Task.ingested,
+    "n_past = ": Task.matched,
+    "forcing full prompt": Task.started_over,
     "kv cache rm": Task.cache_cut,
     "cached n_tokens": Task.cache_cut,
+    "prompt done": Task.prompt_done,
+    "prompt processing done": Task.prompt_done,
+    "prompt processing": Task.progressed,
     "stop processing": Task.released,
     "slot released": Task.released,
     "released": Task.released,
@@ -38,104 +42,144 @@ _STEPS: dict[str, Callable[[Task, Json], None]] = {
 _STEP = re.compile("|".join(_STEPS))
 # A task's timings and its response are logged after its slot is released.
 _RECENT = 32
+_NEAR = 8  # Lines, from the timings to the release.
+_TIMINGS = ("prompt eval time", "eval time", "print_timings:")
 
 
-class ServerLog:
+class ServerLog(LogFormat):
     name = "llama-server's log"
+    advice = (
+        "`npast run -- llama-server …` records every token with its probabilities. "
+        "Without npast, llama-server logs them with -v, less the probabilities."
+    )
+    engine = "llama-server"
+    landmark = r"""slot\ ++[\w()]++:\ id\  | srv\ ++[\w()]++:\  | \{"(?:tid|timestamp)":
+        | (?:INFO|VERB)\ \[ | (?:prompt\ )?eval\ time\ = | data\ stream,\ to_send"""
+    opening = r"""(?:slot|que|res)\ ++[\w()]++:\  | slot\ \d++[\ :] | (?:WARN|ERR)\ \[
+        | total\ time\ ="""
 
-    def __init__(self, banner: Banner, done: list[Draft]) -> None:
-        self._banner = banner
-        self._done = done
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
         self._slots: dict[int | None, Task] = {}
-        self._recent: deque[Task] = deque()
+        self._recent: deque[Task] = deque(maxlen=_RECENT)
         self._timed: Task | None = None  # The one that timing lines are about.
-        self._settings = Settings()  # For the next task.
+        self._bodies = Bodies(
+            lambda: (*self._slots.values(), *reversed(self._recent)), self._orphan
+        )
         self._has_slots = False
         self._streaming = False  # It logs its streams, whose later events get lines of their own.
 
     def read(self, line: Line) -> bool:
-        if self._streaming and line.text.startswith("data: "):
-            self._body(False, line.text[6:], line.time_ns, line.stamp)
-            return True
-        if event := from_text(line.text):
-            stamp = natural(mapping(event.fields).get("timestamp"))
-            self.take(event, line.time_ns or (stamp and stamp * 10**9), line.stamp)
-            return True
-        task = self._timed or (self._slots and self._sole(None))
-        if task and "eval time" in line.text and (figures := timing(line.text)):
-            task.timed(*figures)
-            return True
-        return self._has_slots and sampler_settings(line.text, self._settings)
+        text = line.text
+        if event := from_text(text):
+            self._take(event, line)
+        elif self._streaming and text.startswith("data: "):
+            self._body(False, text[6:], line)
+        elif text.startswith(_TIMINGS) and (figures := timing(text)):
+            self._timing(figures, line)
+        elif text.startswith("data stream, to_send"):  # Early in 2025 it had no prefix.
+            self._server(Event(text), line)
+        else:
+            return text.startswith("total time =")
+        return True
 
-    def take(self, event: Event, time_ns: int | None, stamp: str) -> None:
-        message = event.message
-        if message.startswith(("n_decoded", "n_gen", "next token")):
-            self._token(event, time_ns, stamp)
-        elif message.startswith("slot decode token"):
-            if not (task := self._task(event, time_ns, stamp)).is_placed:
-                task.decoded(event.values())
-        elif message.startswith(_LAUNCHES):
-            self._launch(event, time_ns, stamp)
-        elif step := _STEP.match(message):
-            if (
-                step[0] == "prompt ingested"
-                and (earlier := self._slots.get(None))
-                and earlier.ended
-            ):
-                self._retire(None)
-            _STEPS[step[0]](self._task(event, time_ns, stamp), event.values())
-        elif message.startswith(("slot context shift", "context shift")):
-            self._task(event, time_ns, stamp).shifted(event.values(), time_ns)
-        elif message.startswith("stopped ") and event.slot is not None:
-            task = self._task(event, time_ns, stamp)
-            task.stopped(message)
-            read_settings(event.values(), task.generation.settings)
-        elif event.task is not None and (not message or timing(message)):
-            self._timed = self._task(event, time_ns, stamp)
-            if figures := timing(message):
-                self._timed.timed(*figures)
-        elif event.task is None:
-            self._server(event, time_ns, stamp)
+    def read_json(self, value: Any, line: Line) -> bool:
+        event = from_fields(value) if "level" in mapping(value) else None
+        if event:
+            self._take(event, line)
+        return event is not None
 
     def close(self) -> None:
         for slot in list(self._slots):
             self._retire(slot)
-        while self._recent:
-            self._finish()
 
-    def _server(self, event: Event, time_ns: int | None, stamp: str) -> None:
-        message, banner = event.message, self._banner
+    def _take(self, event: Event, line: Line) -> None:
+        message = event.message
+        if event.fields:
+            line.dated(natural(event.fields.get("timestamp")))
+        if message.startswith(("n_decoded", "n_gen", "next token")):
+            self._token(event, line)
+        elif message.startswith("slot decode token"):
+            if not (task := self._task(event, line)).is_placed:
+                task.decoded(event.values())
+        elif message.startswith(_LAUNCHES):
+            self._launch(event, line)
+        elif step := _STEP.match(message):
+            earlier = self._slots.get(None)
+            if step[0] == "prompt ingested" and earlier and earlier.ended:
+                self._retire(None)
+            _STEPS[step[0]](self._task(event, line), event.values())
+        elif message.startswith("n_tokens = ") and "seq_rm" in message:
+            self._task(event, line).cache_cut(event.values())
+        elif message.startswith(("slot context shift", "context shift")):
+            self._task(event, line).shifted(event.values(), line.time_ns)
+        elif message.startswith("stopped ") and event.slot is not None:
+            task = self._task(event, line)
+            task.stopped(message)
+            read_settings(event.values(), task.generation.settings)
+        elif event.task is not None and (not message or timing(message)):
+            self._timed = self._task(event, line)
+            if figures := timing(message):
+                self._timed.timed(*figures)
+        elif event.task is None:
+            self._server(event, line)
+
+    def _timing(self, figures: tuple[bool, float, int], line: Line) -> None:
+        """A line that names no task: that of the line above, or else the only one at work."""
+        task, is_prompt = self._timed, figures[0]
+        may_be_prompts = line.number == 1 and "  eval time" not in line.raw
+        # Other programs count in runs, which are one fewer.
+        if line.text.startswith("eval") and (may_be_prompts or " runs" in line.text):
+            raise Unreadable("timings whose start is cut off")
+        if not (task and task.lacks_timing(is_prompt)):
+            waiting = [t for t in self._slots.values() if t.lacks_timing(is_prompt)]
+            named = [t for t in waiting if not t.is_released or line.text.startswith("print")]
+            task = named[0] if len(named) == 1 else None
+        if task is None:
+            self._retire(None)
+            task = self._slots[None] = self._new(None, None, line)
+        self._timed = task
+        task.seen(line)
+        task.timed(*figures)
+
+    def _server(self, event: Event, line: Line) -> None:
+        message = event.message
         if message.startswith(("initializing", "new slot")):
-            values, facts = event.values(), banner.facts
+            values, banner = event.values(), self.program.starting()
             self._has_slots, banner.loading_draft = True, False
+            facts = banner.facts
             facts.n_slots = natural(values.get("n_slots")) or facts.n_slots
             facts.n_ctx = (
                 first_natural(values.get("n_ctx_slot"), values.get("n_ctx")) or facts.n_ctx
             )
-        elif message.startswith("sampler params"):
-            self._has_slots = True
         elif message.startswith("loading draft model"):
-            banner.loading_draft = True
+            self.program.starting().loading_draft = True
         elif message.startswith("loading model '"):
-            banner.name_model(message[15:].rstrip().removesuffix("'"))
+            self.program.starting().name_model(message[15:].rstrip().removesuffix("'"))
         elif message == "build info" and (build := natural(event.values().get("build"))):
-            banner.restart(f"b{build}")
+            self.program.starting().facts.version = f"b{build}"
         elif message.startswith("cancel task"):
             task = self._by_id(natural(event.values().get("id_task")))
             if task and not task.ended and task.generation.outcome == "interrupted":
                 task.generation.outcome = "cancelled"
         elif error := _ERROR.match(message):
-            if task := self._by_id(int(error[1])):
-                task.failed(error[2])
+            self._failed(int(error[1]), error[2], line)
         elif event.fields is not None:
             for name in ("to_send", "response", "request"):
                 text = (string(event.fields.get(name)) or "").removeprefix("data: ")
-                self._body(name == "request", text, time_ns, stamp)
+                self._body(name == "request", text, line)
         elif body := _BODY.match(message):
             self._streaming |= "stream" in body[1]
-            self._body(body[1] == "request", message[body.end() :], time_ns, stamp)
+            self._body(body[1] == "request", message[body.end() :], line)
 
-    def _token(self, event: Event, time_ns: int | None, stamp: str) -> None:
+    def _failed(self, id: int, message: str, line: Line) -> None:
+        task = self._by_id(id)
+        if task is None and len(self._slots) < MAX_OPEN:  # Its slot is named at its release.
+            task = self._slots[-1 - id] = self._new(None, id, line)
+        if task:
+            task.failed(message)
+
+    def _token(self, event: Event, line: Line) -> None:
         fields = event.fields
         if fields is not None:
             number = first_natural(fields.get("n_decoded"), fields.get("num_tokens_predicted"))
@@ -145,105 +189,82 @@ class ServerLog:
         elif "next token" in event.message:
             raise Unreadable("a token that is cut off")
         else:
-            return  # A report of progress.
+            self._task(event, line).prefill.done = True  # A report of progress.
+            return
         if text is None:
             raise Unreadable("a token without its text")
-        task = self._task(event, time_ns, stamp)
+        task = self._task(event, line)
         if event.task is None and number == 1 and task.generation.tokens:  # No line parts them.
             self._retire(task.generation.slot)
-            task = self._task(event, time_ns, stamp)
-        special = None if id is None else self._banner.special.get(id)
-        task.sampled(number, id, text or special or "", special is not None or not text, time_ns)
+            task = self._task(event, line)
+        special = None if id is None else self.program.banner.special.get(id)
+        task.sampled(
+            number, id, text or special or "", special is not None or not text, line.time_ns
+        )
         if fields and fields.get("has_next_token") is False:
             task.ended = True
             for reason in ("eos", "word", "limit"):
-                if fields.get(f"stopped_{reason}"):
+                if fields.get(f"stopped_{reason}") is True:
                     task.stopped(reason)
                     break
 
-    def _body(self, is_request: bool, text: str, time_ns: int | None, stamp: str) -> None:
-        if is_request and not self._has_slots and opens_json(text):
-            self._request(mapping(values_in(text)[0]), time_ns, stamp)
-        elif not is_request and '"generation_settings"' in text and opens_json(text):
-            value = values_in(text)[0]
-            for body in mappings(value if isinstance(value, list) else [value]):
-                self._response(body, time_ns, stamp)
+    def _body(self, is_request: bool, text: str, line: Line) -> None:
+        if not is_request:
+            self._bodies.response(text, line, not self._has_slots or len(self._recent) < _RECENT)
+        elif not self._has_slots:
+            self._bodies.request(text, line)
 
-    def _request(self, body: Json, time_ns: int | None, stamp: str) -> None:
-        """All that is left of a request whose own lines were cut from the log."""
-        prompt = string(body.get("prompt"))
-        if prompt and not any(prompt == _prompt_of(task) for task in self._recent):
-            task = self._new(None, None, time_ns, stamp)
-            task.generation.prompt.text = prompt
-            read_settings(body, task.generation.settings)
-            self._keep(task)
-
-    def _response(self, body: Json, time_ns: int | None, stamp: str) -> None:
-        updates = read_updates(body)
-        if not updates or not updates[0].details or updates[0].error:
-            return
-        saved = Saved(body)
-        saved.take(updates[0], body)
-        saved.close()
-        other, count = saved.generation, natural(saved.answer.details.get("tokens_predicted"))
-        for task in (*self._slots.values(), *reversed(self._recent)):
-            own = task.generation
-            same_slot = own.slot == other.slot or own.slot is None
-            same_count = (
-                count == len(own.tokens) if own.tokens else task.ended and task.count is None
-            )
-            if same_slot and same_count and not task.response:
-                break
-        else:
-            if self._has_slots and len(self._recent) >= _RECENT:
-                return  # Its task is already written.
-            task = self._new(other.slot, None, time_ns, stamp)
-            task.generation.timings = other.timings
-            task.generation.prompt.cached = other.prompt.cached
-            self._keep(task)
-        task.response = saved
-        # Where the log's start was cut off, this is all that it says of the server.
-        self._banner.facts.n_ctx = self._banner.facts.n_ctx or other.runtime.n_ctx
-        self._banner.model = self._banner.model or other.model
-
-    def _launch(self, event: Event, time_ns: int | None, stamp: str) -> None:
+    def _launch(self, event: Event, line: Line) -> None:
+        # One thread writes these lines, so those that have ended will get no more.
+        for slot in [slot for slot, task in self._slots.items() if task.ended]:
+            self._retire(slot)
         self._retire(event.slot)
-        task = self._task(event, time_ns, stamp)
-        task.generation.settings, self._settings = self._settings, Settings()
+        task = self._task(event, line)
+        task.launched = True
+        task.generation.settings, self.program.sampler = self.program.sampler, Settings()
 
-    def _task(self, event: Event, time_ns: int | None, stamp: str) -> Task:
-        task = self._slots.get(event.slot) if event.slot is not None else self._sole(event)
+    def _task(self, event: Event, line: Line) -> Task:
+        task = self._slots.get(event.slot) if event.slot is not None else self._sole()
         if task is None or (event.task is not None and task.id not in (None, event.task)):
             self._retire(event.slot)
             if len(self._slots) >= MAX_OPEN:
                 raise Unreadable(f"more than {MAX_OPEN} slots")
-            task = self._slots[event.slot] = self._new(event.slot, event.task, time_ns, stamp)
-            self._has_slots = True
-        task.seen_at(time_ns)
+            task = self._slotless(event, line) or self._new(event.slot, event.task, line)
+            task.id, task.generation.slot = event.task, event.slot
+            self._slots[event.slot], self._has_slots = task, True
+        task.seen(line)
         return task
 
-    def _sole(self, event: Event | None) -> Task | None:
+    def _slotless(self, event: Event, line: Line) -> Task | None:
+        """Where the log starts at a task's error or timings, its release first names its slot."""
+        if event.task is not None and -1 - event.task in self._slots:
+            return self._slots.pop(-1 - event.task)
+        task = self._slots.get(None)
+        is_release = event.message.startswith(("stop processing", "released"))
+        if task and is_release and not task.is_released and line.number - task.last_line < _NEAR:
+            return self._slots.pop(None)
+        return None
+
+    def _sole(self) -> Task | None:
         """Old builds do not name the slot, which is fine as long as only one is at work."""
         tasks = list(self._slots.values())
         busy = [task for task in tasks if not task.ended]
-        if len(busy) > 1 and event is not None:
+        if len(busy) > 1:
             raise Unreadable("no slot is named, and several are at work")
-        return busy[0] if len(busy) == 1 else tasks[-1] if tasks and not busy else None
+        return (busy or tasks)[-1] if tasks else None
 
     def _by_id(self, id: int | None) -> Task | None:
         return next((task for task in self._slots.values() if task.id == id), None)
 
-    def _new(self, slot: int | None, id: int | None, time_ns: int | None, stamp: str) -> Task:
-        banner = self._banner
-        generation = Generation(
-            capture="log",
-            engine="llama-server",
-            model=banner.model,
-            slot=slot,
-            runtime=banner.runtime,
-        )
-        task = Task(generation, id, f"{id} {stamp}")
-        task.seen_at(time_ns)
+    def _new(self, slot: int | None, id: int | None, line: Line) -> Task:
+        task = self.begin(line, Task)
+        task.id, task.generation.slot, task.mark = id, slot, f"{id} {task.mark}"
+        self.program.offer(task)
+        return task
+
+    def _orphan(self, slot: int | None, line: Line) -> Task:
+        task = self._new(slot, None, line)
+        self._keep(task)
         return task
 
     def _retire(self, slot: int | None) -> None:
@@ -251,19 +272,6 @@ class ServerLog:
             self._keep(task)
 
     def _keep(self, task: Task) -> None:
-        self._recent.append(task)
-        if len(self._recent) > _RECENT:
-            self._finish()
-
-    def _finish(self) -> None:
-        task = self._recent.popleft()
         self._timed = None if task is self._timed else self._timed
-        generation = task.generation
-        generation.runtime.n_ctx = generation.runtime.n_ctx or self._banner.facts.n_ctx
-        generation.model = generation.model or self._banner.model
-        task.close()
-        self._done.append(task)
-
-
-def _prompt_of(task: Task) -> str | None:
-    return (task.response or task).generation.prompt.text
+        self._recent.append(task)
+        self.program.finish(task)

@@ -5,29 +5,49 @@ import re
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import old_piece
 from npast.protocol.loose import Json, first_natural, natural, string
-from npast.record import Failure, Generation, Shift
+from npast.record import Failure, Generation, Shift, limit_reached
 from npast.sources.logs.draft import Draft, as_token, piece
+from npast.sources.logs.formats.llama_server.prefill import Prefill
 from npast.sources.logs.formats.saved import Saved
-from npast.sources.logs.lines import valid
+from npast.sources.logs.lines import Line, valid
 
 _TOO_LONG = re.compile(r"request \((\d{1,9}) tokens\) exceeds|exceeds the available context")
-_HINT = "llama-server logs them with -v, and `npast run` adds their probabilities."
+_PADDING = 256  # llama.cpp rounds a context up to a multiple of this.
 
 
 class Task(Draft):
-    def __init__(self, generation: Generation, id: int | None, mark: str) -> None:
-        super().__init__(generation, mark)
-        self.id = id
+    def __init__(self, generation: Generation, line: Line) -> None:
+        super().__init__(generation, line)
+        self.id: int | None = None
+        self.launched = False  # The log has its lines from the first on.
         self.ended = False
-        self.count: int | None = None  # Of its tokens, from its timings.
+        self.is_released = False
+        self.prefill = Prefill()
         self.response: Saved | None = None
-        self._evaluated: int | None = None
-        self._last_n_past: int | None = None
+        self._held: int | None = None  # By the slot, at its release.
+        self._matched: int | None = None
+        self._was_cut: bool | None = None  # By a shift, by a full context, or in its prompt.
         self._anchor: tuple[int, int] | None = None  # Some token's index and n_past.
         self._full: list[int | None] = []  # What the slot held at each shift.
 
+    @property
+    def prompt_text(self) -> str | None:
+        return (self.response or self).generation.prompt.text
+
+    def could_give(self, response: Generation, count: int | None) -> bool:
+        own, own_count = self.generation, self.count or len(self.generation.tokens)
+        same_slot = own.slot == response.slot or None in (own.slot, response.slot)
+        asked = own.prompt.count
+        same_prompt = asked is None or response.prompt.count in (None, asked)
+        same_count = (
+            count == own_count if own_count else self.ended and own.outcome == "interrupted"
+        )
+        # An old build reports the length of a prompt that it then cut.
+        return same_slot and same_count and (same_prompt or bool(own.prompt.original_count))
+
     def prompted(self, values: Json) -> None:
         generation, prompt = self.generation, self.generation.prompt
+        self.launched = True
         prompt.count = first_natural(
             values.get("task.n_tokens"), values.get("n_prompt_tokens"), prompt.count
         )
@@ -52,9 +72,21 @@ class Task(Draft):
 
     def cache_cut(self, values: Json) -> None:
         prompt = self.generation.prompt
-        prompt.cached = first_natural(
-            prompt.cached, values.get("p0")
-        )  # Later ones are its own batches.
+        if self.launched and prompt.cached is None:  # Later ones are its own batches.
+            prompt.cached = natural(values.get("p0"))
+
+    def matched(self, values: Json) -> None:
+        self._matched = natural(values.get("n_past"))
+
+    def started_over(self, _: Json) -> None:
+        prompt = self.generation.prompt
+        prompt.rewind_failed, prompt.matched, prompt.cached = True, self._matched, 0
+
+    def progressed(self, values: Json) -> None:
+        self.prefill.report(values)
+
+    def prompt_done(self, _: Json) -> None:
+        self.prefill.done = True
 
     def sampled(
         self, number: int | None, id: int | None, text: str, special: bool, time_ns: int | None
@@ -73,7 +105,9 @@ class Task(Draft):
 
     @property
     def is_placed(self) -> bool:
-        return self._anchor is not None or self.generation.prompt.count is not None
+        return self._anchor is not None or (
+            self.launched and self.generation.prompt.count is not None
+        )
 
     def shifted(self, values: Json, time_ns: int | None) -> None:
         generation, left = self.generation, natural(values.get("n_left"))
@@ -92,22 +126,27 @@ class Task(Draft):
             generation.finish_reason, generation.stop_cause = "stop", "end_token"
         elif "word" in message:
             generation.finish_reason, generation.stop_cause = "stop", "stop_string"
-        else:
+        elif "limit" in message or "context" in message:
             generation.finish_reason = "length"
             if "context" in message:
                 generation.stop_cause = "context_full"
 
+    def lacks_timing(self, is_prompt: bool) -> bool:
+        unfinished = self.generation.outcome == "interrupted" and self.count is None
+        return unfinished and not (is_prompt and self.evaluated is not None)
+
     def timed(self, is_prompt: bool, milliseconds: float, tokens: int) -> None:
         if is_prompt:
-            self.generation.timings.prompt_ms, self._evaluated = milliseconds, tokens
+            self.generation.timings.prompt_ms, self.evaluated = milliseconds, tokens
         else:
-            self.pad(tokens)
-            self.generation.timings.predict_ms, self.count = milliseconds, tokens
-            self.ended = True
+            self.counted(tokens)
+            self.generation.timings.predict_ms, self.ended = milliseconds, True
 
     def released(self, values: Json) -> None:
-        self.ended = True
-        self._last_n_past = first_natural(values.get("n_past"), values.get("n_tokens"))
+        self.ended = self.is_released = True
+        self._held = first_natural(values.get("n_past"), values.get("n_tokens"))
+        flag = values.get("truncated")
+        self._was_cut = bool(flag) if isinstance(flag, int) else None
 
     def failed(self, message: str) -> None:
         generation, too_long = self.generation, _TOO_LONG.search(message)
@@ -119,44 +158,87 @@ class Task(Draft):
 
     def close(self) -> None:
         generation = self.generation
+        self.pad(self.count or 0)
+        if banner := self.banner:
+            generation.runtime.n_ctx = generation.runtime.n_ctx or banner.facts.n_ctx
+            generation.model = generation.model or banner.model
         if self.response:
             self._merge(self.response)
         if generation.outcome == "interrupted" and self.ended:
             generation.outcome = "ok"
         elif generation.outcome == "cancelled" and generation.finish_reason:
             generation.outcome = "ok"  # Some builds cancel every task as its stream closes.
-        self._count_prompt()
-        asked, lost = generation.prompt.count, 0
-        for shift, held in zip(generation.shifts, self._full, strict=True):
-            if shift.token_index is None and asked is not None and held is not None:
-                shift.token_index = max(held + lost - asked + 1, 0)
-            lost += shift.discarded or 0
-        if anchor := ((0, asked) if asked is not None else self._anchor):
-            self.place(*anchor)
+        filled = self._filled_context()
+        all_shifts_seen = filled or self._shifts_are_logged()
+        self._count_prompt(all_shifts_seen)
+        if generation.outcome == "cancelled" and not generation.tokens:
+            self._cancelled_early()
+        self._place(all_shifts_seen)
+        if filled and limit_reached(generation) != "max_tokens":
+            generation.finish_reason, generation.stop_cause = "length", "context_full"
         ending = Answer(generation)
         ending.final = generation.outcome == "ok"
         ending.explain_ending()
-        self.hint(_HINT)
+        super().close()
 
-    def _count_prompt(self) -> None:
+    def _filled_context(self) -> bool:
+        """Whether `truncated = 1` means that the answer ran into the end of the context."""
+        generation, runtime = self.generation, self.generation.runtime
+        otherwise_cut = generation.shifts or generation.prompt.original_count
+        if not self._was_cut or self._held is None or otherwise_cut or generation.outcome != "ok":
+            return False
+        size = self._held + 1
+        # The line of a shift may have been cut from the log, but then the slot ends up less full.
+        if size < (self.evaluated or 0) + (self.count or 0) or generation.finish_reason == "stop":
+            return False
+        if size % _PADDING == 0 and (self.launched or not runtime.n_ctx):
+            runtime.n_ctx = size
+        return size >= runtime.n_ctx if runtime.n_ctx else self.launched
+
+    def _shifts_are_logged(self) -> bool:
+        generation = self.generation
+        explained = generation.shifts or generation.prompt.original_count or not self._was_cut
+        return self._was_cut is False or bool(self.launched and explained)
+
+    def _count_prompt(self, all_shifts_seen: bool) -> None:
         """Without -v, only what was left at the end gives away the length of a prompt."""
         generation, prompt = self.generation, self.generation.prompt
-        if prompt.count is None and self._evaluated is not None and prompt.cached is not None:
-            prompt.count = prompt.cached + self._evaluated
-        elif prompt.count is None and self.count and self._last_n_past is not None:
+        if prompt.count is None and self.evaluated is not None and prompt.cached is not None:
+            prompt.count = prompt.cached + self.evaluated
+        elif prompt.count is None and self.count and self._held is not None and all_shifts_seen:
             discarded = sum(shift.discarded or 0 for shift in generation.shifts)
-            prompt.count = natural(self._last_n_past - (self.count - 1) + discarded)
-        if prompt.cached is None and prompt.count is not None and self._evaluated is not None:
-            prompt.cached = natural(prompt.count - self._evaluated)
+            prompt.count = natural(self._held - (self.count - 1) + discarded)
+
+    def _cancelled_early(self) -> None:
+        prompt = self.generation.prompt
+        prompt.processed = self.prefill.reached(prompt.count, prompt.cached, self._held)
+        if not self.prefill.done and (note := self.prefill.note()):
+            self.generation.notes.append(note)
+
+    def _place(self, all_shifts_seen: bool) -> None:
+        generation = self.generation
+        asked, lost = generation.prompt.count, 0
+        if asked is None or not all_shifts_seen:
+            if self.count and self._held is not None:
+                self._anchor = self._anchor or (self.count - 1, self._held)
+            # A shift before the log's start would move the tokens before it.
+            first = next((token.index for token in generation.tokens if not token.missing), None)
+            if self._anchor and first is not None:
+                self.place(*self._anchor, first=first)
+            return
+        for shift, held in zip(generation.shifts, self._full, strict=True):
+            if shift.token_index is None and held is not None:
+                shift.token_index = max(held + lost - asked + 1, 0)
+            lost += shift.discarded or 0
+        self.place(0, asked)
 
     def _merge(self, response: Saved) -> None:
         """A logged response has the settings and the text, and perhaps probabilities."""
         own, other = self.generation, response.generation
-        own.settings, own.operation, own.response_id = (
-            other.settings,
-            other.operation,
-            other.response_id,
-        )
+        own.operation, own.response_id = other.operation, other.response_id
+        if response.answer.details:
+            own.settings = other.settings
+        own.model, own.end_ns = own.model or other.model, own.end_ns or other.end_ns
         own.prompt.text = own.prompt.text or other.prompt.text
         own.prompt.count = first_natural(own.prompt.count, other.prompt.count)
         own.finish_reason = other.finish_reason or own.finish_reason

@@ -1,0 +1,76 @@
+"""Drafts whose own lines have ended, on their way to being generations.
+
+They wait a little, for a front end's last word on them and to leave in the order of the log.
+"""
+
+import hashlib
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+
+from npast.analysis.findings import diagnose
+from npast.pipeline import health
+from npast.record import Generation, to_json
+from npast.sources.logs.draft import Draft
+from npast.sources.logs.lines import Line
+from npast.sources.logs.report import Report
+
+_MOST_DRAFTS = 64
+_MOST_TOKENS = 100_000
+
+
+class Finished:
+    def __init__(self, report: Report) -> None:
+        self.is_full = False
+        self._report = report
+        self._waiting: list[tuple[int, int, int, Draft | Generation]] = []
+        self._tokens = 0
+        self._serial = count()
+        self._seen: Counter[bytes] = Counter()
+
+    def add(self, draft: Draft) -> None:
+        self._push(draft.first_line, draft.generation, draft)
+
+    def add_whole(self, generation: Generation, line: Line) -> None:
+        """An exported record, which keeps its id and its findings."""
+        self._push(line.number, generation, generation)
+
+    def take(self, everything: bool = False) -> Iterator[Generation]:
+        while self._waiting and (everything or self.is_full):
+            _, _, tokens, item = heapq.heappop(self._waiting)
+            self._weigh(-tokens)
+            if isinstance(item, Generation):
+                self._report.add(item, None)
+                yield item
+            elif not item.dropped:
+                yield self._complete(item)
+
+    def _push(self, line: int, generation: Generation, item: Draft | Generation) -> None:
+        tokens = len(generation.tokens) + len(generation.prompt.tokens)
+        heapq.heappush(self._waiting, (line, next(self._serial), tokens, item))
+        self._weigh(tokens)
+
+    def _weigh(self, tokens: int) -> None:
+        self._tokens += tokens
+        self.is_full = len(self._waiting) > _MOST_DRAFTS or self._tokens > _MOST_TOKENS
+
+    def _complete(self, draft: Draft) -> Generation:
+        draft.close()
+        generation = draft.generation
+        self._identify(generation, draft.mark)
+        if draft.banner:  # Only prompts of one run have shared a cache.
+            generation.prompt.divergence = draft.banner.prompts.follow(generation)
+        generation.findings = diagnose(generation, partial(health.guard, "findings"))
+        self._report.add(generation, draft.source)
+        return generation
+
+    def _identify(self, generation: Generation, mark: str) -> None:
+        generation.id = ""
+        marked = to_json(generation) + mark.encode(errors="backslashreplace")
+        digest = hashlib.sha256(marked).digest()[:16]
+        # Requests that are alike in all that the log shows are still several.
+        self._seen[digest] += 1
+        name = hashlib.sha256(digest + b"%d" % self._seen[digest]).hexdigest()
+        generation.id, generation.span_id, generation.trace_id = name[:16], name[16:32], name[32:]

@@ -1,0 +1,101 @@
+"""What a log format implements, and what the formats share about the program that wrote a log."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from npast.record import Engine, Generation, Settings
+from npast.sources.logs.banner import Banner
+from npast.sources.logs.draft import Draft
+from npast.sources.logs.lines import Line
+
+D = TypeVar("D", bound=Draft)
+_CLAIMABLE = 32
+
+
+class LogFormat:
+    """Is offered each line that the formats before it did not take. List a new one in
+    `formats/__init__.py`. A line that is its own but cannot be used raises `Unreadable`."""
+
+    name: ClassVar[str]
+    advice: ClassVar[str]  # The flag or command that would tell more next time.
+    engine: ClassVar[Engine | None] = None
+    # Two verbose patterns. How its lines begin, which tells them from the rest of a wrapped line;
+    opening: ClassVar[str] = ""
+    # and those beginnings that are distinct enough to look for behind a prefix of unknown kind.
+    landmark: ClassVar[str] = ""
+
+    def __init__(self, program: "Program") -> None:
+        self.program = program
+
+    def read(self, line: Line) -> bool:
+        """Whether it took the line."""
+        return False
+
+    def read_json(self, value: Any, line: Line) -> bool:
+        """Whether it took the value, which ends on this line."""
+        return False
+
+    def close(self) -> None:
+        """The program or the log has ended: finish what is open."""
+
+    def new(self, line: Line, kind: Callable[[Generation, Line], D]) -> D:
+        """A draft of this format's own."""
+        draft = kind(Generation(capture="log", engine=self.engine), line)
+        draft.source = type(self)
+        return draft
+
+    def begin(self, line: Line, kind: Callable[[Generation, Line], D]) -> D:
+        """The same, with what the start-up lines said."""
+        draft = self.new(line, kind)
+        self.program.describe(draft)
+        return draft
+
+    def adopt(self, draft: Draft) -> None:
+        """Take over a request that the engine inside this front end has told of."""
+        draft.source, draft.generation.engine = type(self), self.engine
+
+
+class Program:
+    """`finish` takes a draft whose own lines have ended. It stays open to a claim for a while.
+    `opens` says whether a line starts a message of any format."""
+
+    def __init__(
+        self,
+        finish: Callable[[Draft], None],
+        opens: Callable[[Line], bool],
+        banner: Banner,
+    ) -> None:
+        self.finish = finish
+        self.opens = opens
+        self.banner = banner
+        self.sampler = Settings()  # As last listed, for the next request.
+        self._unclaimed: deque[Draft] = deque(maxlen=_CLAIMABLE)
+
+    def starting(self) -> Banner:
+        """The banner for a start-up line. After a request, such a line is about another model."""
+        if self.banner.user:
+            self.banner = Banner()
+        return self.banner
+
+    def describe(self, draft: Draft) -> None:
+        """Add what the start-up lines said, unless another program's log was pasted after them."""
+        banner, generation = self.banner, draft.generation
+        banner.user = banner.user or draft.source
+        if banner.user is draft.source:
+            draft.banner = banner
+            n_ctx, generation.runtime = generation.runtime.n_ctx, banner.runtime
+            generation.runtime.n_ctx = n_ctx or generation.runtime.n_ctx
+            generation.model = generation.model or banner.model
+
+    def offer(self, draft: Draft) -> None:
+        """A front end may tell of this request too, in lines of its own."""
+        self._unclaimed.append(draft)
+
+    def claim(self, fits: Callable[[Draft], object]) -> Draft | None:
+        """The latest request on offer that fits, which is then no longer on offer."""
+        for draft in reversed(self._unclaimed):
+            if not draft.closed and fits(draft):
+                self._unclaimed.remove(draft)
+                return draft
+        return None

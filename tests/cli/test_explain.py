@@ -1,0 +1,48 @@
+import pytest
+
+from npast.record import Failure, to_json
+from tests.sources.logs.reading import FIXTURES
+from tests.support.processes import npast
+from tests.support.records import make_generation, make_token
+
+LEAKY = make_generation(
+    model="a|b<img>@someone",
+    tokens=[
+        make_token(n, text=text) for n, text in enumerate(["secret ```", "<|im_", "end|>", "x"])
+    ],
+    error=Failure(type="server_error", message="secret"),
+)
+
+
+def test_it_reads_standard_input_and_stores_and_sends_nothing(db, otlp):
+    done = npast("explain", input=FIXTURES["server-quiet.log"], env={"NPAST_DB": str(db)})
+    assert (done.returncode, db.exists(), otlp.spans) == (0, False, [])
+    for said in ("6,200 in", "! client_gave_up", "cache_miss (1)", "next time: `npast run"):
+        assert said in done.stdout
+
+
+def test_a_start_up_is_explained_and_other_text_is_an_error(tmp_path):
+    done = npast("explain", input="warning: no usable GPU found\n")
+    assert (done.returncode, "cpu_fallback" in done.stdout) == (0, True)
+    done = npast("explain", input="Dear diary\n")
+    assert (done.returncode, "standard input: it is in no format" in done.stderr) == (1, True)
+    assert "No such file" in npast("explain", tmp_path / "absent").stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "quoted"),
+    [("--markdown", False), ("--markdown --content", True), ("", True), ("--no-content", False)],
+)
+def test_a_report_quotes_only_when_asked(flags, quoted):
+    text = FIXTURES["server-today.log"].replace("'\\n'", "'secret</s>'") + to_json(LEAKY).decode()
+    assert ("secret" in npast("explain", *flags.split(), input=text).stdout) == quoted
+
+
+def test_markdown_is_short_and_what_the_log_holds_stays_text():
+    text = to_json(LEAKY).decode() + "\n" + FIXTURES["kobold-summaries.txt"] * 200
+    report = npast("explain", "--markdown", input=text).stdout
+    assert len(report.splitlines()) < 50
+    assert "**length_cutoff**, in 200 requests" in report
+    assert r"a\|b\<img\>\@someone" in report
+    quoting = npast("explain", "--markdown", "--content", input=to_json(LEAKY).decode()).stdout
+    assert "````text\nsecret ```" in quoting
