@@ -1,5 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
+from npast.analysis.findings import diagnose
 from npast.record import Failure, to_json
 from tests.sources.logs.reading import FIXTURES
 from tests.support.processes import npast
@@ -34,7 +36,7 @@ def test_a_start_up_is_explained_and_other_text_is_an_error(tmp_path):
     [("--markdown", False), ("--markdown --content", True), ("", True), ("--no-content", False)],
 )
 def test_a_report_quotes_only_when_asked(flags, quoted):
-    text = FIXTURES["server-today.log"].replace("'\\n'", "'secret</s>'") + to_json(LEAKY).decode()
+    text = to_json(replace(LEAKY, findings=diagnose(LEAKY))).decode()
     assert ("secret" in npast("explain", *flags.split(), input=text).stdout) == quoted
 
 

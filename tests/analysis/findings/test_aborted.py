@@ -1,6 +1,5 @@
 """Requests that are broken off, on a real server: live, and from the log of the same run."""
 
-
 import pytest
 
 from npast.analysis.findings import diagnose
@@ -16,26 +15,26 @@ ENDLESS = {"logit_bias": list(PLAIN_WORDS.items()), "ignore_eos": True}
 
 
 def two_at_once(url):
-    """Each of 1,000 tokens, in one request so that they surely overlap."""
-    prompts = [[1000 + n] * 600 for n in range(2)]
-    return call(f"{url}/completion", ENDLESS | {"prompt": prompts, "n_predict": 400})
+    """Each of 450 tokens, in one request so that they surely overlap."""
+    prompts = [[1000 + n] * 350 for n in range(2)]
+    return call(f"{url}/completion", ENDLESS | {"prompt": prompts, "n_predict": 100})
 
 
 def test_slots_that_fill_their_shared_cache(db):
-    command = real.command(fast_model(), "-c", 1280, "-fa", "on")
+    command = real.command(fast_model(), "-c", 768, "-fa", "on")
     with npast_server("run", "--", *command, db=db) as server:
         live = server.records(two_at_once(server.url), 2)
         eventually(lambda: server.process.output.count("stop processing") == 2)
     for generation in (*live, *read(server.process.output)):
         assert (generation.outcome, codes(generation)) == ("error", ["context_exhausted"])
-        assert "--ctx-size 5120" in generation.findings[0].remedy
+        assert "--ctx-size 3072" in generation.findings[0].remedy
         assert "--parallel 1" in generation.findings[0].remedy
 
 
-@pytest.mark.parametrize("remedy", [("-c", 5120), ("-c", 1280, "-np", 1)])
+@pytest.mark.parametrize("remedy", [("-c", 3072), ("-c", 768, "-np", 1)])
 def test_either_remedy_makes_room(remedy):
     with real.llama_server(fast_model(), "-fa", "on", *remedy) as server:
-        assert [answer["tokens_predicted"] for answer in two_at_once(server.url).json] == [400, 400]
+        assert [answer["tokens_predicted"] for answer in two_at_once(server.url).json] == [100, 100]
 
 
 def test_a_client_that_leaves_during_its_prompt(model_path, db):
