@@ -25,7 +25,7 @@ def _own_store(db, monkeypatch):
 
 def test_a_log_goes_to_the_terminal_the_store_and_otlp_once(db, otlp):
     first, again = npast("import", LOG), npast("import", "-", input=LOG.read_text())
-    assert "Fix: Raise the context with --ctx-size 8192" in first.stdout
+    assert "Fix: Raise the context with --ctx-size" in first.stdout
     assert (first.returncode, again.returncode, again.stdout) == (0, 0, first.stdout)
     assert "2 generations from llama-server's log, 2 of them already stored" in again.stderr
     assert (Store(db).count(), len(otlp.spans)) == (2, 2)

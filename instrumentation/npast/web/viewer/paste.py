@@ -8,6 +8,7 @@ from starlette.requests import Request
 from npast.errors import UserError
 from npast.record import Generation
 from npast.terminal.markdown import BugReport
+from npast.web.viewer.presenting import presented
 
 # It is read in the server's own process, beside the requests that that passes on.
 MAX_PASTE = 8 * 2**20
@@ -39,7 +40,7 @@ def explain_paste(_: Request, body: bytes) -> dict[str, Any]:
     return {
         "lines": lines,
         "count": report.count,
-        "generations": _shown(numbered),
+        "generations": [(number, presented(shown)) for number, shown in _shown(numbered)],
         "markdown": "\n".join(bug_report.lines(lines)) + "\n",
     }
 
