@@ -7,6 +7,7 @@ import click
 from npast.analysis.places import both_sides
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
+from npast.pipeline.redact import outgoing
 from npast.record import export_line
 from npast.store import Store
 from npast.terminal.page import previous_prompt, text_page, token_page
@@ -31,7 +32,7 @@ def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> Non
 
         print_bytes([shared_page(generation).encode()])
     elif as_json:
-        print_bytes([export_line(generation)])
+        print_bytes([export_line(outgoing(generation))])
     else:
         print_lines((token_page if tokens else text_page)(Screen(), generation))
         if sides := both_sides(generation, store.get):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_type_hints
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npast.pipeline.options import default_content
 from npast.record import Generation
 from npast.record.safe import MARK
 
@@ -26,6 +27,11 @@ def safe_part(value: T) -> T:
     elif isinstance(value, list | tuple):
         part = type(value)(map(safe_part, value))
     return part  # type: ignore[no-any-return]
+
+
+def outgoing(generation: Generation) -> Generation:
+    """A stored record as it may leave this machine, given the variables that turn content off."""
+    return shareable(generation) if default_content() else redact(generation)
 
 
 def shareable(generation: Generation) -> Generation:

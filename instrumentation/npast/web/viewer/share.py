@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from npast.pipeline.redact import shareable
+from npast.pipeline.redact import outgoing
 from npast.record import Generation, to_json
 from npast.web.viewer.presenting import presented
 
@@ -34,7 +34,7 @@ def shared_page(generation: Generation) -> str:
         licence=_read("vendor/uplot.LICENSE"),
         styles="\n".join(map(_read, sheets)),
         # Without a "<", no text can close the element that holds it.
-        generation=to_json(presented(shareable(generation))).decode().replace("<", "\\u003c"),
+        generation=to_json(presented(outgoing(generation))).decode().replace("<", "\\u003c"),
         modules=json.dumps({"imports": _modules("shared.js", {})}),
     )
 
