@@ -5,6 +5,7 @@ from npast.record.export import export_line, from_json, from_parsed, to_json
 from npast.record.generation import (
     FORMAT,
     Capture,
+    Derived,
     Divergence,
     Engine,
     Failure,
@@ -28,6 +29,7 @@ __all__ = [
     "NO_PIECES",
     "Alternative",
     "Capture",
+    "Derived",
     "Divergence",
     "Engine",
     "Failure",

@@ -102,6 +102,14 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
     message: str | None = None  # It may quote the request.
 
 
+class Derived(Struct, kw_only=True, omit_defaults=True):
+    """The origin of an experiment. One is no part of the serving metrics or of a conversation."""
+
+    kind: Safe[Literal["replay", "rescore"]]
+    origin: Safe[str] = field(name="from")  # The id of the generation that it was made from.
+    token_index: Safe[int | None] = None  # So many tokens of that answer end this one's prompt.
+
+
 class Generation(Struct, kw_only=True, omit_defaults=True):
     """One request and all that is known of its tokens."""
 
@@ -119,6 +127,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     operation: Safe[Operation | None] = None
     route: Safe[str | None] = None  # The HTTP route or Python method.
     response_id: Safe[str | None] = None
+    derived: Safe[Derived | None] = None
     slot: Safe[int | None] = None
     outcome: Safe[Outcome] = field(default_factory=lambda: "running")
     finish_reason: Safe[FinishReason | None] = None

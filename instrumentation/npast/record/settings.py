@@ -57,7 +57,10 @@ class Settings(Struct, kw_only=True, omit_defaults=True):
 class Runtime(Struct, kw_only=True, omit_defaults=True):
     """The loaded model and where it runs."""
 
-    version: Safe[str | None] = None
+    version: Safe[str | None] = None  # The engine's build.
+    quantisation: Safe[str | None] = None  # Such as "Q4_K_M".
+    fingerprint: Safe[str | None] = None  # Of the model's file, from its size and a few samples.
+    cache_type: Safe[str | None] = None  # Of keys and values: "f16", or "q8_0/q4_0" if they differ.
     n_ctx: Safe[int | None] = None  # Of one slot.
     n_ctx_train: Safe[int | None] = None
     n_slots: Safe[int | None] = None

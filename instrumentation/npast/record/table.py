@@ -13,7 +13,7 @@ def token_rows(tokens: Sequence[Token], shared: dict[str, Any]) -> Iterator[dict
     last: Token | None = None
     for token in tokens:
         row = shared | asdict(token)
-        del row["top"]
+        del row["top"], row["stages"]
         row["gap_ms"] = _gap_ms(last, token) if last else None
         for place, other in enumerate(token.top, 1):
             row[f"top{place}_id"] = other.id

@@ -25,6 +25,13 @@ class Token(Piece, kw_only=True):
     prob: Safe[float | None] = None
     rank: Safe[int | None] = None  # 1 is the likeliest.
     entropy: Safe[float | None] = None  # In nats, over the whole vocabulary.
+    sampler_prob: Safe[float | None] = None  # In the final draw. `prob` is the model's own.
+    candidates: Safe[int | None] = None  # How many tokens were in that draw.
+    # The sampler that took the model's favourite out of first place, or "grammar".
+    displaced_by: Safe[str | None] = None
+    displaced_to: Safe[int | None] = None  # The favourite's rank after it. Absent if ruled out.
+    # How many candidates were left by each sampler that removed some, in order. Tokens share these.
+    stages: Safe[dict[str, int] | None] = None
     n_past: Safe[int | None] = None
     top: Safe[tuple[Alternative, ...]] = ()  # Likeliest first.
     time_ns: Safe[Moment | None] = None
