@@ -22,6 +22,7 @@ from npast.record.generation import (
 from npast.record.pieces import NO_PIECES, Piece, Pieces, piece_text
 from npast.record.settings import Runtime, Settings, model_name
 from npast.record.tokens import MAX_TOP_K, Alternative, Token, alternative, sampled_token, spell
+from npast.record.turns import Fingerprint, Role, Segment, SegmentKind, ToolCall
 
 __all__ = [
     "FORMAT",
@@ -34,6 +35,7 @@ __all__ = [
     "Engine",
     "Failure",
     "Finding",
+    "Fingerprint",
     "FinishReason",
     "Generation",
     "Operation",
@@ -41,12 +43,16 @@ __all__ = [
     "Piece",
     "Pieces",
     "Prompt",
+    "Role",
     "Runtime",
+    "Segment",
+    "SegmentKind",
     "Settings",
     "Shift",
     "StopCause",
     "Timings",
     "Token",
+    "ToolCall",
     "alternative",
     "export_line",
     "from_json",

@@ -10,6 +10,7 @@ from npast.record.safe import Safe
 from npast.record.settings import Runtime, Settings
 from npast.record.table import token_rows
 from npast.record.tokens import Moment, Token, spell
+from npast.record.turns import Fingerprint, Role, Segment, ToolCall
 
 FORMAT = 1
 
@@ -58,7 +59,10 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     # The engine said that its cache could not go back to where this prompt parts from it.
     rewind_failed: Safe[bool] = False
     matched: Safe[int | None] = None  # How many tokens it could otherwise have kept.
-    divergence: Safe[Divergence | None] = None
+    divergence: Safe[Divergence | None] = None  # From the last prompt of the same slot.
+    # How many tokens at its start are those of the prompt of the turn that it continues.
+    shared: Safe[int | None] = None
+    segments: Safe[tuple[Segment, ...]] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.tokens, Pieces):
@@ -129,6 +133,16 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     response_id: Safe[str | None] = None
     derived: Safe[Derived | None] = None
     slot: Safe[int | None] = None
+    # A request may name these two, so neither is ever a metric label.
+    client: Safe[str | None] = None
+    conversation: Safe[str | None] = None
+    turn: Safe[int | None] = None  # From 1. A retry has the number of the turn that it repeats.
+    continues: Safe[str | None] = None  # The id of the turn before.
+    retries: Safe[str | None] = None  # The id of a generation that had the same messages.
+    fingerprint: Fingerprint | None = None
+    # The request's last message, which is what is new in the turn: whose, and a line of it.
+    new_role: Safe[Role | None] = None
+    new_text: str | None = None
     outcome: Safe[Outcome] = field(default_factory=lambda: "running")
     finish_reason: Safe[FinishReason | None] = None
     stop_cause: Safe[StopCause | None] = None
@@ -144,6 +158,8 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     prompt: Safe[Prompt] = field(default_factory=Prompt)
     tokens: Safe[list[Token]] = field(default_factory=lambda: [])  # noqa: PIE807
     text: str | None = None  # The answer, if the tokens do not spell it.
+    segments: Safe[tuple[Segment, ...]] = ()
+    tool_calls: Safe[tuple[ToolCall, ...]] = ()
     shifts: Safe[list[Shift]] = []
     findings: Safe[list[Finding]] = field(default_factory=lambda: [])  # noqa: PIE807
     notes: Safe[list[str]] = []  # What the source could not see, and why. Never content.

@@ -86,7 +86,7 @@ def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | 
         chunks.append((first, pack(to_json(tokens[first : first + CHUNK_TOKENS]))))
 
     return Entry(
-        summary=summarise(generation, preview),
+        summary=summarise(generation, generation.new_text or preview),
         follows=bool(stored.head),
         quotes_another=bool(prompt.divergence and prompt.divergence.previous_text),
         # The first token brings a column with it, and columns are written along with the head.
