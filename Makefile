@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
 NATIVE := setup.py $(wildcard instrumentation/npast/native/*.[ch])
 TOOLS := $(or $(NPAST_TEST_TOOLS),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/npast-dev)
-CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name; done))
+CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name; done; true))
 
 .PHONY: demo setup test quick lint bench dashboards pin
 
@@ -11,7 +11,7 @@ CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $
 demo: export PATH := $(PATH):$(CURDIR)/$(BIN)
 demo: .venv/.demo
 	@command -v llama-server >/dev/null || $(BIN)/pip show --quiet llama-cpp-python 2>/dev/null \
-		|| $(if $(CONDA),$(MAKE) $(BIN)/llama-server ||) $(MAKE) .venv/.llama
+		|| $(if $(CONDA),$(MAKE) -s $(BIN)/llama-server ||) $(MAKE) -s .venv/.llama
 	$(BIN)/npast demo $(ARGS)
 
 setup: .venv/.dev

@@ -108,6 +108,7 @@ def test_with_content_off_no_text_and_no_id_reaches_any_sink(
     secret = re.compile(r"(?i:paris|france|zanzibar)|(?<![\w.])(7042|4649)(?![\w.])")
     leaks = {name for name, text in sinks.items() if secret.search(text)}
     assert leaks == (set(sinks) if how == "on" else set())
+    assert "npast_predicted_tokens_total{" in metrics
     assert not secret.search(metrics)
     first = stored[0].tokens[0]
     assert (first.n_past, first.prob) == (5, pytest.approx(0.45, abs=0.15))
