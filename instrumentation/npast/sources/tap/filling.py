@@ -60,7 +60,9 @@ def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
     if run and run.tokens:
         _add_run(claim, run, vocabulary)
         # Accepted drafts can run past the end of the answer.
-        for token in run.tokens[len(tokens) : answer.count or generation.settings.max_tokens]:
+        for token in run.tokens[
+            len(tokens) : answer.count or generation.settings.max_tokens or None
+        ]:
             if answer.count is None and tokens[-1].id in vocabulary.ends:
                 break
             tokens += _on_its_clock([token], run, claim)
