@@ -12,7 +12,7 @@ from npast.pipeline.messages import Finished, Grew, Message, Replayed, Started
 from npast.pipeline.pacing import breathe
 from npast.pipeline.redact import redact, safe_part, shareable
 from npast.pipeline.sink import Sink
-from npast.record import Generation, Token
+from npast.record import VECTOR_OPERATIONS, Generation, Token
 
 _TOKENS_A_BREATH = 16
 
@@ -31,19 +31,24 @@ class Delivery:
         for message in messages:
             self._pause()
             with health.guard("pipeline"):
+                sinks = self._sinks
+                if message.generation.operation in VECTOR_OPERATIONS:
+                    sinks = tuple(sink for sink in sinks if sink.takes_vectors)
                 match message:
                     case Started(generation):
-                        self._start(generation, self._sinks)
+                        self._start(generation, sinks)
                     case Grew(generation):
-                        self._progress(generation, self._sinks)
+                        self._progress(generation, sinks)
                     case Finished(generation):
-                        self._finish(self._analysed(generation), self._sinks)
+                        self._finish(self._analysed(generation), sinks)
                     case Replayed(generation, analysed, sinks):
                         generation = shareable(generation)
                         self._start(generation, sinks)
                         self._finish(generation if analysed else self._analysed(generation), sinks)
 
     def _analysed(self, generation: Generation) -> Generation:
+        if generation.operation in VECTOR_OPERATIONS:
+            return generation
         with health.guard("findings"):
             divergence = generation.prompt.divergence or self._prompts.follow(generation)
             prompt = replace(generation.prompt, divergence=divergence)

@@ -222,7 +222,8 @@ def _fill_timings(generation: Generation) -> None:
     timings, tokens = generation.timings, generation.tokens
     first, last = (tokens[0].time_ns, tokens[-1].time_ns) if tokens else (None, None)
     if timings.queue_ms is None:
-        timings.queue_ms = _milliseconds(generation.start_ns, generation.admitted_ns)
+        waited = _milliseconds(generation.start_ns, generation.admitted_ns)
+        timings.queue_ms = waited and max(waited - (timings.load_ms or 0), 0)
     if timings.prompt_ms is None:
         timings.prompt_ms = _milliseconds(generation.admitted_ns, first)
     if timings.predict_ms is None:

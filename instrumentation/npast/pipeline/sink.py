@@ -15,6 +15,7 @@ class Sink:
     """
 
     name = "sink"
+    takes_vectors = True  # Embeddings and reranking, which come by the thousand.
 
     def attach(self, drain: Callable[[float | None], bool]) -> None:
         """`drain(timeout)` waits until the sinks were given all that has ended so far. It is for

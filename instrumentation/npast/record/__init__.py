@@ -4,6 +4,7 @@ from npast.record.ending import limit_reached
 from npast.record.export import export_line, from_json, from_parsed, to_json
 from npast.record.generation import (
     FORMAT,
+    VECTOR_OPERATIONS,
     Capture,
     Derived,
     Divergence,
@@ -12,6 +13,7 @@ from npast.record.generation import (
     Finding,
     FinishReason,
     Generation,
+    Loss,
     Operation,
     Outcome,
     Prompt,
@@ -28,6 +30,7 @@ __all__ = [
     "FORMAT",
     "MAX_TOP_K",
     "NO_PIECES",
+    "VECTOR_OPERATIONS",
     "Alternative",
     "Capture",
     "Derived",
@@ -38,6 +41,7 @@ __all__ = [
     "Fingerprint",
     "FinishReason",
     "Generation",
+    "Loss",
     "Operation",
     "Outcome",
     "Piece",

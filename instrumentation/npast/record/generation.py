@@ -24,7 +24,9 @@ Engine = Literal[
     "lm-studio",
     "text-generation-webui",
 ]
-Operation = Literal["chat", "text_completion"]
+Operation = Literal["chat", "text_completion", "embeddings", "rerank"]
+# These read a prompt and sample nothing. They are counted and get a span, and are not listed.
+VECTOR_OPERATIONS = ("embeddings", "rerank")
 # "rejected" is the caller's fault and "error" the engine's. "interrupted" has no known end:
 # the process died, or the log stops.
 Outcome = Literal["running", "ok", "cancelled", "rejected", "error", "interrupted"]
@@ -45,6 +47,15 @@ class Divergence(Struct, kw_only=True, omit_defaults=True):
     previous_text: str | None = None
 
 
+class Loss(Struct, kw_only=True, omit_defaults=True):
+    """What the server took out of a prompt to make it fit, in characters of the rendered text."""
+
+    sent_characters: Safe[int]
+    messages: Safe[int] = 0  # The oldest, left out whole.
+    message_characters: Safe[int] = 0
+    cut_characters: Safe[int | None] = None  # Of what was left. An estimate.
+
+
 class Prompt(Struct, kw_only=True, omit_defaults=True):
     """What went in."""
 
@@ -56,6 +67,7 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     text: str | None = None  # For a source that has the text but not the tokens.
     original_count: Safe[int | None] = None  # Its length as sent, if it was cut or did not fit.
     truncated: Safe[bool] = False  # It was cut to fit, from a length that is not known.
+    loss: Safe[Loss | None] = None
     # The engine said that its cache could not go back to where this prompt parts from it.
     rewind_failed: Safe[bool] = False
     matched: Safe[int | None] = None  # How many tokens it could otherwise have kept.
@@ -92,8 +104,9 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 
 
 class Timings(Struct, kw_only=True, omit_defaults=True):
-    """Durations of the three phases."""
+    """Durations of the phases."""
 
+    load_ms: Safe[float | None] = None  # Waiting for the model to be loaded, which is no queue.
     queue_ms: Safe[float | None] = None
     prompt_ms: Safe[float | None] = None  # Up to the first sampled token.
     predict_ms: Safe[float | None] = None  # From the first sampled token to the last.
@@ -170,7 +183,9 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def token_count(self) -> int | None:
-        """`None` for a log that does not say."""
+        """`None` for a log that does not say, and for an operation that samples nothing."""
+        if self.operation in VECTOR_OPERATIONS:
+            return None
         never_began = self.outcome == "rejected" or self.prompt.processed is not None
         return len(self.tokens) if self.tokens or never_began or self.capture != "log" else None
 
@@ -189,7 +204,8 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
         first, timings = self.tokens[0], self.timings
         if self.start_ns and first.time_ns and not first.time_estimated:
             return max(first.time_ns - self.start_ns, 0) / 1e6
-        return None if timings.prompt_ms is None else (timings.queue_ms or 0) + timings.prompt_ms
+        waited = (timings.load_ms or 0) + (timings.queue_ms or 0)
+        return None if timings.prompt_ms is None else waited + timings.prompt_ms
 
     @property
     def prompt_text(self) -> str:

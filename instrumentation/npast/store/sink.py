@@ -41,6 +41,7 @@ class StoreSink(Sink):
     """Running generations are written as they grow, so that little is left to do at their end."""
 
     name = "store"
+    takes_vectors = False
 
     def __init__(
         self, path: Path, max_mb: int, lossless: bool = False, keep_seconds: float | None = None

@@ -25,6 +25,7 @@ class TerminalSink(Sink):
     """Writes to standard output: a line for each generation, or for each token."""
 
     name = "terminal"
+    takes_vectors = False
 
     def __init__(self, mode: Literal["summary", "tokens"], lossless: bool = False) -> None:
         self._mode = mode

@@ -49,7 +49,8 @@ def result(screen: Screen, generation: Generation) -> Iterator[str]:
     if speed := generation.tokens_per_second:
         facts.append(f"{speed:,.1f} tokens/s")
     timings = generation.timings
-    phases = {"queue": timings.queue_ms, "prompt": timings.prompt_ms, "predict": timings.predict_ms}
+    phases = {"load": timings.load_ms, "queue": timings.queue_ms}
+    phases |= {"prompt": timings.prompt_ms, "predict": timings.predict_ms}
     facts += [f"{name} {words.duration(ms)}" for name, ms in phases.items() if ms and ms >= 0.5]
     cells = [(outcome(screen, generation), len(words.ending(generation)))]
     yield from screen.flow(

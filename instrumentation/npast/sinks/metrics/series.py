@@ -9,7 +9,7 @@ from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import HistogramMetricFamily
 
 from npast.analysis.findings import CODES
-from npast.record import FinishReason, Generation, Operation, Outcome
+from npast.record import VECTOR_OPERATIONS, FinishReason, Generation, Operation, Outcome
 
 # From a token on a fast GPU to a long answer on a slow CPU.
 _PER_TOKEN = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5)
@@ -28,9 +28,11 @@ _COUNTERS = {
 _SPLIT_COUNTERS = {
     "requests": ("Requests that ended.", "outcome", set(get_args(Outcome)) - {"running"}),
     "finishes": ("Why answers ended.", "reason", get_args(FinishReason)),
+    "input_tokens": ("Tokens read for embeddings or reranking.", "operation", VECTOR_OPERATIONS),
     "findings": ("Generations with a finding.", "code", CODES),
 }
 _HISTOGRAMS = {
+    "load_duration_seconds": ("Wait for the model to be loaded.", _SECONDS),
     "queue_duration_seconds": ("Wait before the engine began.", _SECONDS),
     "prompt_duration_seconds": ("From there to the first token.", _SECONDS),
     "predict_duration_seconds": ("From the first token to the last.", _SECONDS),
@@ -101,6 +103,8 @@ class Families:
             for value in values:
                 series[name, value] = self._families[name].labels(model, value)
         for name, operation in product(_GEN_AI, get_args(Operation)):
+            if operation in VECTOR_OPERATIONS and name != "request_duration_seconds":
+                continue
             for error in _ERROR_TYPES if name == "request_duration_seconds" else [""]:
                 labels = model, operation, "llama.cpp", error
                 series[name, operation, error] = self._families[name].labels(*labels)

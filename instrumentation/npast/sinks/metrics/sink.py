@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.sink import Sink
-from npast.record import Generation, Token
+from npast.record import VECTOR_OPERATIONS, Generation, Token
 from npast.sinks.metrics.process import gpu_readings, losses
 from npast.sinks.metrics.series import Families, Series, histogram_key
 
@@ -80,6 +80,9 @@ class MetricsSink(Sink):
         live = self._live.pop(generation.id)
         live.generation = generation
         series = self._families.of(_model(generation))
+        if generation.operation in VECTOR_OPERATIONS:
+            _count_vectors(series, generation)
+            return
         exemplar = _exemplar(generation)
         series["requests", generation.outcome].inc(exemplar=exemplar)
         if generation.finish_reason:
@@ -161,11 +164,22 @@ def _count_prompt(live: _Live, series: Series) -> None:
     _observe(series, generation, "prompt_duration_seconds", took)
 
 
+def _count_vectors(series: Series, generation: Generation) -> None:
+    """Apart from the generations' series, whose ratios alerts watch."""
+    if generation.outcome != "rejected":
+        series["input_tokens", generation.operation or ""].inc(generation.prompt.count or 0)
+        measures = _measures(generation)
+        for name in ("load_duration_seconds", "request_duration_seconds"):
+            _observe(series, generation, name, measures[name])
+
+
 def _measures(generation: Generation) -> dict[str, float | None]:
     queue_ms, predict_ms = generation.timings.queue_ms, generation.timings.predict_ms
     speed, n_ctx = generation.tokens_per_second, generation.runtime.n_ctx
     fullest = max([token.n_past or 0 for token in generation.tokens], default=0)
+    load_ms = generation.timings.load_ms
     return {
+        "load_duration_seconds": load_ms and load_ms / 1000,
         "queue_duration_seconds": queue_ms and queue_ms / 1000,
         "predict_duration_seconds": predict_ms and predict_ms / 1000,
         "context_fill_ratio": min((fullest + 1) / n_ctx, 1) if fullest and n_ctx else None,

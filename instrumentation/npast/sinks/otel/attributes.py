@@ -103,6 +103,7 @@ def span_attributes(generation: Generation) -> Attributes:
         "npast.prompt.processed": prompt.processed,
         "npast.tokens.missing": generation.missing,
         "npast.tokens_per_second": generation.tokens_per_second,
+        "npast.load_ms": timings.load_ms,
         "npast.queue_ms": timings.queue_ms,
         "npast.prompt_ms": timings.prompt_ms,
         "npast.predict_ms": timings.predict_ms,
