@@ -23,9 +23,10 @@ def two_at_once(url):
 def test_slots_that_fill_their_shared_cache(db):
     command = real.command(fast_model(), "-c", 768, "-fa", "on")
     with npast_server("run", "--", *command, db=db) as server:
-        live = server.records(two_at_once(server.url), 2)
+        assert two_at_once(server.url).status == 500
+        live = server.newest(outcome="error")
         eventually(lambda: server.process.output.count("stop processing") == 2)
-    for generation in (*live, *read(server.process.output)):
+    for generation in (live, *read(server.process.output)):
         assert (generation.outcome, codes(generation)) == ("error", ["context_exhausted"])
         assert "--ctx-size 3072" in generation.findings[0].remedy
         assert "--parallel 1" in generation.findings[0].remedy
@@ -40,7 +41,7 @@ def test_either_remedy_makes_room(remedy):
 def test_a_client_that_leaves_during_its_prompt(model_path, db):
     command = real.command(model_path, "-c", 8192, "-b", 32, "-np", 1)
     with npast_server("run", "--", *command, db=db) as server:
-        with open_request(f"{server.url}/completion", {"prompt": [1000] * 8000, "stream": True}):
+        with open_request(f"{server.url}/completion", {"prompt": " word" * 8000, "stream": True}):
             eventually(lambda: "prompt processing" in server.process.output)
         live = server.newest(outcome="cancelled")
         eventually(lambda: "stop processing" in server.process.output)

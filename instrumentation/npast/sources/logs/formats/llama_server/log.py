@@ -43,6 +43,8 @@ _STEP = re.compile("|".join(_STEPS))
 # A task's timings and its response are logged after its slot is released.
 _RECENT = 32
 _NEAR = 8  # Lines, from the timings to the release.
+# Taking these, the most common lines of all, spares every other format a look at them.
+_OF_NO_USE = ("que  ", "res  ", "total time =")
 _TIMINGS = ("prompt eval time", "eval time", "print_timings:")
 
 
@@ -80,7 +82,7 @@ class ServerLog(LogFormat):
         elif text.startswith("data stream, to_send"):  # Early in 2025 it had no prefix.
             self._server(Event(text), line)
         else:
-            return text.startswith("total time =")
+            return text.startswith(_OF_NO_USE)
         return True
 
     def read_json(self, value: Any, line: Line) -> bool:
