@@ -23,7 +23,7 @@ from npast.pipeline.worker import Worker
 from npast.record import Failure, Generation, Outcome
 
 TICK_SECONDS = 0.2
-QUEUE_TOKENS = 500_000
+QUEUE_TOKENS = 200_000
 _AWAITED_SECONDS = 2
 
 

@@ -124,7 +124,7 @@ def test_a_prompt_that_does_not_fit_is_rejected(llama, captured, stream):
     with pytest.raises(ValueError, match="exceed context window"):
         list(llama(" a" * 600, stream=stream))
     assert outcomes(captured) == ["rejected"]
-    assert captured[0].prompt.original_count == 600
+    assert (captured[0].prompt.original_count, captured[0].prompt_text) == (600, " a" * 600)
 
 
 def test_wrong_arguments_raise_as_ever(llama, captured):

@@ -88,7 +88,7 @@ def test_a_request_for_many_answers_is_one_rejected_record(server):
     ("path", "body", "kept", "notes"),
     [
         ("/completion", {"prompt": "a b " * 900}, "a b " * 900, 0),
-        ("/completion", {"prompt": "a b " * 255_000}, "a b " * 250_000, 1),
+        ("/completion", {"prompt": "a b " * 255_000}, "a b " * 131_072, 1),
         ("/chat/completions", {"messages": USER * 200}, "\n\n".join(["user: Hi"] * 200), 1),
     ],
     ids=["text", "past the limit", "chat"],

@@ -15,6 +15,7 @@ from npast.protocol.settings import read_settings, storable
 from npast.record import Failure, FinishReason, Generation, Operation, Pieces, limit_reached
 from npast.sources.python.model import drawn_seed, logits_address, model_of
 from npast.sources.python.samples import Samples, open_recordings
+from npast.sources.python.unread import keep_prompt
 
 _TOO_LONG = re.compile(r"Requested tokens \((\d+)\) exceed context window")
 _SEVERAL_PROMPTS = "The chat handler prompted the model more than once; this is the first prompt."
@@ -51,6 +52,7 @@ class Call:
         self._measure = meter(model.n_vocab, top_k)
         self._cached: int | None = None
         self._prompts = 0
+        self._sent: object = None
         self._sampling = False
         self._eager = eager
         self._samples = Samples(llama, recording)
@@ -60,6 +62,7 @@ class Call:
 
     def entered(self, method: str, arguments: Mapping[str, Any]) -> None:
         """Inner calls come later and know better, such as the grammar made from a schema."""
+        self._sent = arguments.get("prompt", self._sent)
         if method == "generate":
             window = self.llama.last_n_tokens_size
             arguments = {**arguments, "seed": self.llama._seed, "repeat_last_n": window}
@@ -124,6 +127,7 @@ class Call:
             else:
                 if too_long := _TOO_LONG.match(str(error)):
                     generation.prompt.original_count = int(too_long[1])
+                keep_prompt(generation, self._sent, self.llama)
                 failure = Failure(type=type(error).__name__, message=storable(str(error)))
                 refused = isinstance(error, ValueError) and generation.prompt.count is None
                 self._recording.finish("rejected" if refused else "error", failure)
