@@ -22,4 +22,4 @@ def library(name: str, *libraries: str) -> Extension:
 
 tap = [library("tap", "dl", "pthread")] if sys.platform == "linux" else []
 loader = ["dl"] if sys.platform == "linux" else []
-setup(ext_modules=[library("row"), library("placement", *loader), *tap])
+setup(ext_modules=[library("row"), library("draw"), library("placement", *loader), *tap])

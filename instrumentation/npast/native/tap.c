@@ -15,6 +15,7 @@
 #include "tap_batches.h"
 #include "tap_real.h"
 #include "tap_ring.h"
+#include "tap_samplers.h"
 
 enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED };
 enum { MAX_TOKENISED = 1 << 20 }; /* Or one vast request would fill the ring. */
@@ -176,6 +177,7 @@ static void report_token(const void *chain, int32_t id) {
         npast_row measured = {0};
         npast_measure(row.logits, n_vocab, id, top_k, &measured);
         frame_add(&measured, offsetof(npast_row, top) + measured.n_top * sizeof *measured.top);
+        if (watch.draw.candidates) frame_add(&watch.draw, draw_size());
     }
     frame_end();
 }
@@ -258,7 +260,14 @@ WRAP void llama_memory_seq_add(void *memory, int32_t seq, int32_t from, int32_t 
 WRAP float *llama_get_logits_ith(void *context, int32_t index) {
     float *logits = REAL(llama_get_logits_ith)(context, index);
     row.context = context, row.index = index, row.logits = logits;
+    npast_watch_begin(&watch);
     return logits;
+}
+
+WRAP void llama_sampler_apply(void *sampler, npast_candidates *candidates) {
+    bool seen = ring.shared && sampler && row.context && row.logits;
+    const char *name = seen ? ASK(const char *, "llama_sampler_name", sampler) : NULL;
+    watch_stage(REAL(llama_sampler_apply), sampler, npast_stage_name(name), candidates, row.logits);
 }
 
 /* When the back end samples, the logits may never reach the host. */

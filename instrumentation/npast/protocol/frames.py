@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from npast.protocol import draws
 from npast.record import Piece, piece_text
 
 VERSION = 1
@@ -118,6 +119,7 @@ class Sampled(NamedTuple):
     # and the entropy.
     measures: tuple[int, int, int, float, float] | None
     top: list[tuple[int, float]]
+    draw: bytes = b""  # For `draws.add_draw`.
 
 
 class Shifted(NamedTuple):
@@ -165,9 +167,13 @@ def _ids(data: bytes) -> bytes:
 def _token(time_ns: int, body: bytes) -> Sampled:
     place: Any = _TOKEN.unpack_from(body)
     if len(body) == _TOKEN.size:
-        return Sampled._make((time_ns, *place, None, []))
-    top = list(_CANDIDATE.iter_unpack(body[_TOKEN.size + _MEASURES.size :]))
-    return Sampled._make((time_ns, *place, _MEASURES.unpack_from(body, _TOKEN.size), top))
+        return Sampled._make((time_ns, *place, None, [], b""))
+    measures, start = _MEASURES.unpack_from(body, _TOKEN.size), _TOKEN.size + _MEASURES.size
+    end = start + _CANDIDATE.size * measures[1]
+    if (draw := body[end:]) and not draws.is_whole(draw):
+        raise ValueError
+    top = list(_CANDIDATE.iter_unpack(body[start:end]))
+    return Sampled._make((time_ns, *place, measures, top, draw))
 
 
 def _model(_: int, body: bytes) -> Model:

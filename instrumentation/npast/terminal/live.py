@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from npast.record import Generation, Token
 from npast.terminal import verdict, words
+from npast.terminal.draws import draw_sentence
 from npast.terminal.screen import Screen
 from npast.terminal.tokens import TokenTable, prompt_heading, prompt_pieces
 
@@ -54,6 +55,8 @@ class LiveView:
                 yield table.shift(shift)
             shown.tokens = token.index + 1
             yield table.line(token)
+            if self._whole_prompts and (sentence := draw_sentence(token)):
+                yield from self._screen.paragraph(sentence, "dim", " " * 8, " " * 8)
 
     def finish(self, shown: Shown, generation: Generation) -> Iterator[str]:
         screen = self._screen

@@ -17,6 +17,7 @@ from npast.analysis.findings import (
     leaks,
     loops,
     prompts,
+    sampling,
 )
 from npast.analysis.findings.case import Case
 from npast.analysis.findings.causes import link
@@ -31,7 +32,8 @@ _CHECKS: dict[str, Callable[[Case], Finding | None]] = {
         context.context_shift,
         aborted.context_exhausted,
         prompts.bos_mismatch,
-        engine.sampler_override,
+        sampling.sampler_override,
+        sampling.unlikely_draws,
         leaks.special_token_leak,
         collapse.degenerate_output,
         loops.repetition_loop,

@@ -6,11 +6,11 @@ _DERAILS = ("non_finite_logits", "context_shift", "prompt_truncated", "bos_misma
 _RUNAWAYS = ("degenerate_output", "repetition_loop")
 # For each symptom, the likeliest cause first.
 _CAUSES = {
-    "degenerate_output": (*_DERAILS, "sampler_override"),
+    "degenerate_output": (*_DERAILS, "sampler_override", "unlikely_draws"),
     "repetition_loop": _DERAILS,
     "special_token_leak": ("context_shift", "prompt_truncated"),
     "empty_reply": ("non_finite_logits", "prompt_truncated", "bos_mismatch"),
-    "length_cutoff": (*_RUNAWAYS, "special_token_leak", "non_finite_logits"),
+    "length_cutoff": (*_RUNAWAYS, "unlikely_draws", "special_token_leak", "non_finite_logits"),
     "context_shift": _RUNAWAYS,
 }
 
@@ -22,9 +22,23 @@ def link(findings: list[Finding]) -> list[Finding]:
         if symptom := found.get(code):
             candidates = (found[cause] for cause in causes if cause in found)
             symptom.cause = next((c.code for c in candidates if _explains(c, symptom)), None)
-            if code == "length_cutoff" and symptom.cause in _RUNAWAYS:
+            if code == "length_cutoff" and symptom.cause in (*_RUNAWAYS, "unlikely_draws"):
                 symptom.remedy = f"Mend the {symptom.cause}: a higher limit would only prolong it."
-    return findings
+    return _causes_first(findings)
+
+
+def _causes_first(findings: list[Finding]) -> list[Finding]:
+    waiting, ordered = {finding.code: finding for finding in findings}, []
+
+    def add(code: str | None) -> None:
+        if code in waiting:
+            finding = waiting.pop(code)
+            add(finding.cause)
+            ordered.append(finding)
+
+    for finding in findings:
+        add(finding.code)
+    return ordered
 
 
 def _explains(cause: Finding, symptom: Finding) -> bool:

@@ -1,12 +1,8 @@
-"""Findings about the back end and the sampler."""
+"""Findings about the back end."""
 
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.remedies import NO_DEVICE
 from npast.record import Finding
-
-SURE = 0.97  # Below this, a mild penalty mostly trades one good word for another.
-# The value at which each penalty does nothing.
-_NEUTRAL = {"repeat_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0, "dry_multiplier": 0}
 
 
 def non_finite_logits(case: Case) -> Finding | None:
@@ -62,40 +58,4 @@ def cpu_fallback(case: Case) -> Finding | None:
             gpu_layers=0,
             n_layers=runtime.n_layers,
         ),
-    )
-
-
-def sampler_override(case: Case) -> Finding | None:
-    generation, settings = case.generation, case.generation.settings
-    if settings.temperature is None or settings.temperature > 0 or generation.prob_kind != "raw":
-        return None
-    # Each of these also overrules the model, and is meant to. Tools bring a grammar with them.
-    if settings.grammar or settings.logit_bias or settings.ignore_eos or settings.tools:
-        return None
-    penalties = {
-        name: value
-        for name, neutral in _NEUTRAL.items()
-        if (value := getattr(settings, name)) not in (None, neutral)
-    }
-    displaced = [
-        (token, token.prob)
-        for token in generation.tokens
-        if token.top and token.top[0].prob >= SURE and token.prob is not None and token.prob < 0.5
-    ]
-    if not penalties or not displaced:
-        return None
-    (token, prob), names = displaced[0], case.controls
-    wanted = token.top[0]
-    active = " and ".join(f"{getattr(names, name)} {value:g}" for name, value in penalties.items())
-    off = " and ".join(f"{getattr(names, name)} to {_NEUTRAL[name]}" for name in penalties)
-    return Finding(
-        code="sampler_override",
-        token_index=token.index,
-        message=f"At temperature 0, {active} displaced {counted(len(displaced), 'token')} that the "
-        f"model was sure of. The first had {wanted.prob:.1%} and lost to one with {prob:.1%}.",
-        remedy=f"Set {off}. Code, JSON and quotations have to repeat tokens.",
-        evidence=known(
-            displaced=len(displaced), wanted_prob=wanted.prob, chosen_prob=prob, **penalties
-        ),
-        excerpt=f"{wanted.text} → {token.text}" if wanted.text and token.text else None,
     )

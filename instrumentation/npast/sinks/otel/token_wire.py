@@ -44,6 +44,9 @@ _RANKS = Memo(_integer("token.rank"))
 _TEXTS = Memo[str](lambda text: encode_attribute("token.text", text[:MAX_TEXT]))
 _PROB = encode_attribute("token.prob", 0.0)[:-8]
 _ENTROPY = encode_attribute("token.entropy", 0.0)[:-8]
+_SAMPLER_PROB = encode_attribute("token.sampler_prob", 0.0)[:-8]
+_CANDIDATES = Memo(_integer("token.candidates"))
+_DISPLACERS = Memo[str](partial(encode_attribute, "token.displaced_by"))
 _TOP_IDS, _TOP_TEXTS, _TOP_PROBS = (_array(f"token.top.{key}") for key in ("ids", "texts", "probs"))
 _DOUBLE = b"\x0a\x09\x21"  # What comes before each double in an array.
 
@@ -66,6 +69,12 @@ def encode_token(token: Token, start_ns: int) -> tuple[bytes, int]:
         attributes.append(_RANKS[token.rank])
     if token.entropy is not None:
         attributes.append(_ENTROPY + pack_double(token.entropy))
+    if token.sampler_prob is not None:
+        attributes.append(_SAMPLER_PROB + pack_double(token.sampler_prob))
+    if token.candidates is not None:
+        attributes.append(_CANDIDATES[token.candidates])
+    if token.displaced_by is not None:
+        attributes.append(_DISPLACERS[token.displaced_by])
     if token.n_past is not None:
         attributes.append(_n_past(token.n_past))
     if top := token.top:

@@ -45,6 +45,7 @@ class Call:
         self.generation = recording.generation
         self.decoding = False  # Inside `generate`, where drafts and logits processors run.
         self.checkpoint: Callable[[], None] | None = None  # Before each step; it may raise.
+        self.draw: Any = None  # The buffer of `watcher.watch`.
         self._recording = recording
         model = model_of(llama)
         self._pieces = model.pieces
@@ -93,7 +94,8 @@ class Call:
         n_past = llama.n_tokens if position is None else position + 1
         address = logits_address(llama._ctx.ctx, n_past - 1 - llama.n_tokens)
         read = bool(address) and 0 <= id < self._n_vocab
-        self._note((id, n_past, now, read, self._measure(address, id) if read else None))
+        measures = self._measure(address, id) if read else None
+        self._note((id, n_past, now, read, measures, self.draw and self.draw.raw))
         if self._eager:
             self._recording.catch_up()
 

@@ -14,6 +14,7 @@ from npast.pipeline.pacing import token_sampled
 from npast.pipeline.recorder import Recorder
 from npast.record import Operation
 from npast.sources.python.call import Call, new_generation
+from npast.sources.python.watcher import watch
 
 Method = Callable[..., Any]
 
@@ -38,10 +39,11 @@ _installed: dict[str, tuple[Method, Method]] = {}
 def patch(recorder: Recorder) -> None:
     global _recorder
     _recorder = recorder
-    for name in (*_ENTRIES, "eval", "sample"):
+    steps = {"eval": _eval, "sample": _sample, "_init_sampler": _init_sampler}
+    for name in (*_ENTRIES, *steps):
         if name not in _installed:
             original = getattr(Llama, name)
-            wrap = {"eval": _eval, "sample": _sample}.get(name) or functools.partial(_entry, name)
+            wrap = steps.get(name) or functools.partial(_entry, name)
             wrapper = functools.wraps(original)(wrap(original))
             _installed[name] = original, wrapper
             setattr(Llama, name, wrapper)
@@ -167,6 +169,18 @@ def _eval(original: Method) -> Method:
         return original(llama, tokens, *args, **kwargs)
 
     return eval
+
+
+def _init_sampler(original: Method) -> Method:
+    def init_sampler(llama: Llama, /, *args: Any, **kwargs: Any) -> Any:
+        sampler = original(llama, *args, **kwargs)
+        call = _thread.call
+        if call is not None and call.llama is llama:
+            with health.guard("capture"):
+                call.draw = watch(sampler)
+        return sampler
+
+    return init_sampler
 
 
 def _sample(original: Method) -> Method:

@@ -11,11 +11,12 @@ from llama_cpp import Llama
 
 from npast.native.rows import Measures
 from npast.pipeline.recorder import Recording
+from npast.protocol.draws import add_draw
 from npast.record import Token, alternative, sampled_token
 from npast.sources.python.model import is_end, model_of
 
-# Its id, n_past and monotonic time, whether its logits could be read, and their measures.
-Sample = tuple[int, int, int, bool, Measures | None]
+# Its id, n_past and monotonic time, whether its logits could be read, their measures, and its draw.
+Sample = tuple[int, int, int, bool, Measures | None, bytes | None]
 
 _open: WeakKeyDictionary[Llama, set[Recording]] = WeakKeyDictionary()
 
@@ -47,13 +48,21 @@ class Samples:
                 self.ended = token.id is not None and is_end(self._vocabulary, token.id)
 
     def _token(
-        self, id: int, n_past: int, clock_ns: int, read: bool, measures: Measures | None
+        self,
+        id: int,
+        n_past: int,
+        clock_ns: int,
+        read: bool,
+        measures: Measures | None,
+        draw: bytes | None,
     ) -> Token:
         pieces = self._pieces
         token = sampled_token(pieces[id], len(self._tokens), n_past, self._epoch_ns + clock_ns)
         if measures:
             token.rank, token.prob, token.entropy, top = measures
             token.top = tuple(map(alternative, map(pieces.__getitem__, top[::2]), top[1::2]))
+            if draw:
+                add_draw(token, draw)
         else:
             token.non_finite = read
         return token

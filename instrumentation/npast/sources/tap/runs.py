@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from npast.pipeline.clock import epoch_ns
 from npast.protocol import frames
+from npast.protocol.draws import add_draw
 from npast.record import Shift, Token, alternative, sampled_token
 from npast.sources.tap.prefills import Prefills
 
@@ -135,6 +136,8 @@ class Runs:
         if frame.measures and frame.measures[0]:
             token.rank, token.prob, token.entropy = frame.measures[2:]
             token.top = tuple([alternative(pieces[id], prob) for id, prob in frame.top])
+            if frame.draw:
+                add_draw(token, frame.draw)
         elif frame.measures:
             token.non_finite = True
         return token

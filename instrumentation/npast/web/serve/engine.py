@@ -129,11 +129,11 @@ class Engine:
         self.recorder = recorder
         self.proxy = _load(path, self.name, settings)
         self.llama: Llama = self.proxy()
-        self.llama._init_sampler = _checking_grammar(self.llama)  # type: ignore[method-assign]
         self._max_waiting = max_waiting
         self._jobs: set[Job] = set()
         self._thread = ThreadPoolExecutor(1, "npast-engine")
         patches.patch(recorder)
+        self.llama._init_sampler = _checking_grammar(self.llama)  # type: ignore[method-assign]
         recorder.expect(self.name)
 
     def describe(self) -> str:
