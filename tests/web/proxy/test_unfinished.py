@@ -78,3 +78,10 @@ def test_a_refused_request_for_many_answers_is_one_record(server):
     response = server.call("/v1/completions", {"prompt": "x", "n": 1024})
     assert (response.status, server.record(response).outcome) == (400, "rejected")
     assert server.metric("npast_requests_total") == before + 1
+
+
+def test_of_a_refused_list_only_the_long_prompt_is_said_not_to_fit(server):
+    response = server.call("/completion", {"prompt": ["short", " a" * CONTEXT], "n_predict": 1})
+    short, long = server.records(response, 2)
+    assert (short.prompt_text, short.prompt.original_count, short.findings) == ("short", None, [])
+    assert [finding.code for finding in long.findings] == ["prompt_truncated"]

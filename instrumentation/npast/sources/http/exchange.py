@@ -82,16 +82,9 @@ class Exchange:
         return await asyncio.to_thread(lambda: self._passed(data, decode_lazily(data)))
 
     def record_begun(self) -> None:
-        first = self.answers[0].generation
         for answer in self.answers[1:]:
-            taken_up = answer.begun or answer.generation.admitted_ns or answer.generation.tokens
-            if taken_up and answer not in self._recordings:
-                headers = self.headers
-                if first.trace_id and not first.parent_span_id:
-                    # It joins the first one's trace, whose id the client gets.
-                    parent = f"00-{first.trace_id}-{first.span_id}-0{first.sampled:d}"
-                    headers = {"traceparent": parent}
-                self._recordings[answer] = self._recorder.start(answer.generation, headers)
+            if answer.begun or answer.generation.admitted_ns or answer.generation.tokens:
+                self._record(answer)
 
     def close(self, outcome: Outcome, error: Failure | None) -> None:
         """The response is over. `outcome` is for those answers that the server did not finish."""
@@ -112,8 +105,32 @@ class Exchange:
                 await self._complete()
         finally:
             self.record_begun()
+            self._blame_the_long_prompt()
             for answer, recording in self._recordings.items():
                 recording.finish(*self._ending_of(answer))
+
+    def _record(self, answer: Answer) -> None:
+        if answer in self._recordings:
+            return
+        first, headers = self.answers[0].generation, self.headers
+        if first.trace_id and not first.parent_span_id:
+            # It joins the first one's trace, whose id the client gets.
+            headers = {"traceparent": f"00-{first.trace_id}-{first.span_id}-0{first.sampled:d}"}
+        self._recordings[answer] = self._recorder.start(answer.generation, headers)
+
+    def _blame_the_long_prompt(self) -> None:
+        """A list of prompts is refused as a whole, with the length of one that does not fit."""
+        if len(self.prompts) == 1:
+            return
+        too_long = []
+        for answer in self.answers:
+            prompt = answer.generation.prompt
+            if answer.error and prompt.original_count == len(prompt.tokens):
+                too_long.append(answer)
+            elif answer.error:
+                prompt.original_count = None
+        if too_long:
+            self._record(too_long[0])
 
     def _ending_of(self, answer: Answer) -> tuple[Outcome, Failure | None]:
         if answer.final:
