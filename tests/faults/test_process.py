@@ -122,13 +122,12 @@ def test_a_terminal_that_takes_no_more_holds_up_nothing(upstream, db):
         server = Server(process, url, db)
         try:
             eventually(lambda: answers(f"{url}/health"))
-            for _ in range(40):
-                complete(server, 4000)
-            eventually(lambda: dropped(server, "terminal"))
+            sent = []
+            eventually(lambda: sent.append(complete(server, 4000)) or dropped(server, "terminal"))
         finally:
             process.terminate()
         assert process.wait(60) == 0
-    assert server.store.count() == 40
+    assert server.store.count() == len(sent)
 
 
 def test_after_a_fork_each_process_records_its_own_exactly_once(model_path, db, otlp):

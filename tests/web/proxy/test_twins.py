@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.fast_model import PLAIN_WORDS, fast_model
+from tests.support.llama_server import knows
 from tests.support.processes import eventually
 from tests.web.proxy.requests import CHAT
 from tests.web.proxy.test_tap import shown, text_of
@@ -75,8 +76,9 @@ def test_sampled_answers_that_stop_strings_cut_agree_too(server):
 def test_identical_requests_that_the_server_fails_keep_their_prompt(server):
     byte = server.call("/tokenize", {"content": "🦙"}).json["tokens"][-1]  # Not UTF-8 by itself.
     body = ROUTES[CHAT] | {"max_tokens": 2, "logit_bias": [[byte, 100]]}
+    ending = (200, "ok") if knows("--agent") else (500, "error")  # The newest builds let it pass.
     for response, record in send_all(server, [(CHAT, body)] * 8):
-        assert (response.status, record.outcome) == (500, "error")
+        assert (response.status, record.outcome) == ending
         assert "Is it so?" in record.prompt_text
         assert [token.id for token in record.tokens] == [byte] * 2 or "told apart" in record.notes[
             0
