@@ -20,6 +20,7 @@ NAMES = (
     "scaling",
     "store",
     "viewer",
+    "conversation",
     "importing",
     "findings",
     "false_findings",

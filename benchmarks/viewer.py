@@ -18,6 +18,7 @@ from tests.support.records import make_generation, store_all
 from tests.support.servers import Server, npast_server
 
 TOKENS, GENERATIONS, ROUNDS = 32_768, 100_000, 7
+DRAWN = "() => new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))"
 QUERIES = (
     {},
     {"search": "the"},
@@ -28,6 +29,7 @@ QUERIES = (
     {"search": "the", "finding": "empty_reply"},
     {"model": "model-3", "outcome": "error"},
     {"search": "the", "before": 500},
+    {"sort": "duration", "since": "1h"},
 )
 
 
@@ -45,9 +47,7 @@ def _until_usable(server: Server, id: str) -> list[float]:
             page.keyboard.press("End")
             shown = "text => document.querySelector('.inspector').textContent.includes(text)"
             page.wait_for_function(shown, arg=f"n_past{TOKENS + 3}")
-            page.evaluate(
-                "() => new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))"
-            )
+            page.evaluate(DRAWN)
             samples.append((time.perf_counter() - start) * 1000)
             page.close()
     return samples[1:]
@@ -79,7 +79,7 @@ def _slowest_query(server: Server) -> tuple[float, str]:
     return max(took)
 
 
-def _command_seconds(*arguments: object) -> float:
+def command_seconds(*arguments: object) -> float:
     start = time.perf_counter()
     npast(*arguments, check=True)
     return time.perf_counter() - start
@@ -92,9 +92,9 @@ def rows() -> Iterator[Row]:
         yield Row(f"Viewer, {TOKENS:,} tokens, until usable", samples, "ms", at_most=1000)
         assert store_all(server.db, _generations()).count() == GENERATIONS + 1
         slowest = [_slowest_query(server) for _ in range(ROUNDS)]
-        stats = [_command_seconds("stats", "--by", "day", "--db", server.db) for _ in range(ROUNDS)]
+        stats = [command_seconds("stats", "--by", "day", "--db", server.db) for _ in range(ROUNDS)]
         megabytes = server.db.stat().st_size / 1e6
-        deletes = [_command_seconds("delete", "last", "-y", "--db", server.db) for _ in range(3)]
+        deletes = [command_seconds("delete", "last", "-y", "--db", server.db) for _ in range(3)]
     yield Row(f"`npast stats --by day`, {GENERATIONS:,} stored", stats, "s", at_most=1)
     yield Row(
         f"`npast delete` of one, {GENERATIONS:,} stored", deletes, "s", detail=f"{megabytes:.0f} MB"

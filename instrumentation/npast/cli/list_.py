@@ -13,7 +13,7 @@ from npast.cli.selection import since_flag, until_flag
 from npast.record import Outcome
 from npast.store import Store
 from npast.store.listing import Order
-from npast.terminal.listing import listing
+from npast.terminal.listing import conversation_listing, listing
 from npast.terminal.screen import Screen
 
 _ORDERS: dict[str, Order] = {
@@ -28,6 +28,7 @@ _ORDERS: dict[str, Order] = {
     "--search", "-s", help="Text in the prompt or the answer, in any letter case; or an id."
 )
 @click.option("--model", help="Only this model.")
+@click.option("--client", help="Only this client.")
 @click.option("--finding", type=click.Choice(CODES, False), metavar="CODE", help="Only with this.")
 @click.option("--outcome", type=click.Choice(get_args(Outcome), False), help="Only ended so.")
 @since_flag
@@ -38,6 +39,9 @@ _ORDERS: dict[str, Order] = {
     default="newest",
     help="Or the slowest first, by that time.",
 )
+@click.option(
+    "--conversations", "-c", is_flag=True, help="A row for each conversation with such a turn."
+)
 @click.option("--limit", "-n", type=click.IntRange(min=0), default=20, help="0 lists them all.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @db_flag
@@ -46,20 +50,25 @@ def command(
     since: int | None,
     until: int | None,
     sort: str,
+    conversations: bool,
     limit: int,
     as_json: bool,
     **filters: Any,
 ) -> None:
     """List stored generations, newest first."""
     store = Store(db)
-    summaries = store.summaries(
+    read, lines = (
+        (store.conversations, conversation_listing) if conversations else (store.summaries, listing)
+    )
+    rows: Any = read(
         order=_ORDERS[sort], limit=limit or None, since_ns=since, until_ns=until, **filters
     )
     if as_json:
-        print_bytes(map(msgspec.json.encode, summaries))
-    elif summaries:
-        print_lines(listing(Screen(), summaries))
+        print_bytes(map(msgspec.json.encode, rows))
+    elif rows:
+        print_lines(lines(Screen(), rows))
     elif store.count():
-        click.echo("No stored generation matches.", err=True)
+        noun = "conversation" if conversations else "generation"
+        click.echo(f"No stored {noun} matches.", err=True)
     else:
         click.echo(f"The store {store.path} is empty. `npast demo` records a few.", err=True)

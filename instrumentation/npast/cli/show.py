@@ -3,13 +3,16 @@
 from pathlib import Path
 
 import click
+import msgspec
 
+from npast.analysis.changes import since_the_turn_before
 from npast.analysis.places import both_sides
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
 from npast.pipeline.redact import outgoing
 from npast.record import export_line
 from npast.store import Store
+from npast.terminal.conversation import changes_page, conversation_page, turn_page
 from npast.terminal.page import previous_prompt, text_page, token_page
 from npast.terminal.screen import Screen
 
@@ -17,15 +20,24 @@ from npast.terminal.screen import Screen
 @click.command("show")
 @click.argument("name", metavar="[ID]", default="last")
 @click.option("--tokens", "-t", is_flag=True, help="Print a line for each token.")
+@click.option("--conversation", "-c", is_flag=True, help="Print the turns of its conversation.")
 @click.option("--json", "as_json", is_flag=True, help="Print the record, as `export` does.")
 @click.option("--html", is_flag=True, help="Print one HTML file that opens offline.")
 @db_flag
-def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> None:
+def command(
+    name: str, tokens: bool, conversation: bool, as_json: bool, html: bool, db: Path
+) -> None:
     """Show one generation, with its findings.
 
-    ID is a generation's id or the start of it, a trace id, or `last`.
+    ID is a generation's id or the start of it, a trace id, or `last`. With --conversation, a
+    conversation's id will do too.
     """
     store = Store(db)
+    if conversation:
+        if tokens or html:
+            raise click.UsageError("--tokens and --html show one generation, not a conversation")
+        _show_conversation(store, name, as_json)
+        return
     generation = store.get(name)
     if html:
         from npast.web.viewer.share import shared_page
@@ -37,3 +49,14 @@ def command(name: str, tokens: bool, as_json: bool, html: bool, db: Path) -> Non
         print_lines((token_page if tokens else text_page)(Screen(), generation))
         if sides := both_sides(generation, store.get):
             print_lines(previous_prompt(Screen(), sides))
+
+
+def _show_conversation(store: Store, name: str, as_json: bool) -> None:
+    found, screen = store.turns(name), Screen()
+    if as_json:
+        print_bytes(map(msgspec.json.encode, found.turns))
+        return
+    generation = store.get(found.focus)
+    print_lines([*conversation_page(screen, found), "", *turn_page(screen, generation)])
+    if changes := since_the_turn_before(generation, store.get):
+        print_lines(changes_page(screen, changes))

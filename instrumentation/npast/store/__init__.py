@@ -1,5 +1,6 @@
 """Generations kept in one SQLite file: `StoreSink` writes them and `Store` reads them."""
 
+from npast.store.conversations import Conversation, Turns
 from npast.store.database import StoreError
 from npast.store.erasing import erase
 from npast.store.reader import NotFound, Store
@@ -7,4 +8,14 @@ from npast.store.sink import StoreSink
 from npast.store.summary import Summary
 from npast.store.totals import Totals
 
-__all__ = ["NotFound", "Store", "StoreError", "StoreSink", "Summary", "Totals", "erase"]
+__all__ = [
+    "Conversation",
+    "NotFound",
+    "Store",
+    "StoreError",
+    "StoreSink",
+    "Summary",
+    "Totals",
+    "Turns",
+    "erase",
+]

@@ -4,11 +4,12 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Literal, TypedDict
 
 from msgspec.structs import replace
 
-from npast.store.database import DAMAGE, bindable, number
+from npast.store.database import DAMAGE, LARGEST, bindable, number
 from npast.store.loading import load
 from npast.store.search import Search
 from npast.store.summary import Summary, decode_summary, summarise
@@ -25,6 +26,7 @@ _OUTCOMES = {
 }
 _CONDITIONS = {
     "model": "g.model = :model",
+    "client": "g.client = :client",
     "conversation": "g.conversation = :conversation",
     "finding": "g.seq IN (SELECT seq FROM findings WHERE code = :finding)",
     "outcome": "g.outcome = :outcome",
@@ -40,6 +42,7 @@ class Filters(TypedDict, total=False):
 
     search: str | None
     model: str | None
+    client: str | None
     conversation: str | None
     finding: str | None
     outcome: str | None
@@ -76,21 +79,31 @@ class Listing:
         """Oldest first."""
         return list(self._passing("seq"))
 
-    def summaries(self, order: Order = "newest") -> Iterator[Summary]:
-        """The newest or the slowest first."""
+    def page(self, order: Order, limit: int | None, grouped: bool = False) -> list[Summary]:
+        """The first of `summaries`, each with what a search found in it."""
+        found = list(islice(self.summaries(order, grouped), limit and min(limit, LARGEST)))
+        if search := self.search:
+            return [replace(summary, match=search.match(summary)) for summary in found]
+        return found
+
+    def summaries(self, order: Order = "newest", grouped: bool = False) -> Iterator[Summary]:
+        """The newest or the slowest first. If `grouped`, only the first of each conversation."""
         key = "" if order == "newest" else f"{self.column(f'{order}_ms')} DESC, "
         row = f"SELECT summary, {OUTCOME} FROM generations g WHERE seq = :seq"
-        for seq in self._passing(f"{key}seq DESC"):
+        for seq in self._passing(f"{key}seq DESC", grouped):
             data, outcome = self._db.execute(row, self.values | {"seq": seq}).fetchone()
             yield replace(decode_summary(seq, data), outcome=outcome)
 
-    def _passing(self, order: str) -> Iterator[int]:
-        search, seen = self.search, set()
+    def _passing(self, order: str, grouped: bool = False) -> Iterator[int]:
+        search, seen, groups = self.search, set(), set()
+        where = self.where + " AND g.conversation IS NOT NULL" * grouped
+        columns = "seq, conversation" if grouped else "seq, seq"
         while True:
             condition, values = search.condition() if search else ("1", {})
-            query = f"SELECT seq FROM generations g WHERE {self.where} AND {condition}"
-            for (seq,) in self._db.execute(f"{query} ORDER BY {order}", self.values | values):
-                if seq not in seen and (not search or search.holds(seq)):
+            query = f"SELECT {columns} FROM generations g WHERE {where} AND {condition}"
+            for seq, group in self._db.execute(f"{query} ORDER BY {order}", self.values | values):
+                if seq not in seen and group not in groups and (not search or search.holds(seq)):
+                    groups.add(group)
                     yield seq
                 seen.add(seq)
                 if search and len(seen) == _PATIENCE_ROWS and search.narrow():

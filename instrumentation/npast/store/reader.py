@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
@@ -12,8 +11,8 @@ from msgspec.structs import replace
 from npast.errors import UserError
 from npast.record import Generation
 from npast.store import format1
+from npast.store.conversations import Conversation, Turns, conversation_named, gather, sum_up
 from npast.store.database import (
-    LARGEST,
     StoreError,
     bindable,
     connect,
@@ -47,11 +46,27 @@ class Store:
     ) -> list[Summary]:
         """For the next page of the newest, pass the last one's `seq` as `before`."""
         with self._snapshot() as (db, dead):
-            listing = Listing(db, dead, filters)
-            found = list(islice(listing.summaries(order), limit and min(limit, LARGEST)))
-            if search := listing.search:
-                return [replace(summary, match=search.match(summary)) for summary in found]
-            return found
+            return Listing(db, dead, filters).page(order, limit)
+
+    def conversations(
+        self, *, order: Order = "newest", limit: int | None = 50, **filters: Unpack[Filters]
+    ) -> list[Conversation]:
+        """Those with a turn that passes, in the order of their newest or slowest such turn."""
+        with self._snapshot() as (db, dead):
+            found = Listing(db, dead, filters).page(order, limit, grouped=True)
+            return [sum_up(db, turn) for turn in found]
+
+    def turns(self, name: str) -> Turns:
+        """Of the conversation with this id, or of the one that holds this generation."""
+        with self._snapshot() as (db, dead):
+            conversation, named = conversation_named(db, name), None
+            if conversation is None:
+                query = "SELECT conversation, id FROM generations WHERE seq = ?"
+                conversation, named = db.execute(query, [self._find(db, name)[0]]).fetchone()
+            if conversation is None:
+                raise NotFound(f"the generation {named!r} is in no recorded conversation")
+            newest = list(Listing(db, dead, Filters(conversation=conversation)).summaries())
+            return gather(db, newest, None if name.strip().lower() == "last" else named)
 
     def summary(self, name: str) -> Summary:
         """Of the one that `get` would give."""
@@ -74,6 +89,9 @@ class Store:
 
     def models(self) -> list[str]:
         return self._distinct("model", "generations")
+
+    def clients(self) -> list[str]:
+        return self._distinct("client", "generations")
 
     def finding_codes(self) -> list[str]:
         return self._distinct("code", "findings")

@@ -7,16 +7,15 @@ from msgspec.structs import replace
 
 from npast.pipeline.pacing import breathe
 from npast.record import NO_PIECES, Generation, Prompt, Token, spell, to_json
-from npast.record.markers import last_question
 from npast.store.packing import pack
 from npast.store.parts import Cutter, Part, cut_text
+from npast.store.previews import prompt_preview
 from npast.store.sharing import Layout
 from npast.store.summary import Summary, summarise
 
 CHUNK_TOKENS = 256
 # A last chunk with fewer compresses badly, so it is written again along with the next tokens.
 _FEWEST_CHUNK_TOKENS = 48
-PREVIEW_CHARACTERS = 120
 _ROW_BYTES = 500
 
 
@@ -73,7 +72,7 @@ def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | 
     layout, preview = stored.layout, stored.preview
     if not same_prompt:
         layout = Layout(cutter.cut(prompt.tokens), cut_text(prompt.text or ""), [])
-        preview = _preview(layout.text or layout.pieces)
+        preview = generation.new_text or prompt_preview(layout.text or layout.pieces)
     if generation.outcome != "running":
         answer = generation.text or spell(_paced(tokens))
         layout = layout._replace(answer=cut_text(answer))
@@ -138,23 +137,3 @@ def _paced(tokens: list[Token]) -> Iterator[Token]:
         if start:
             breathe()
         yield from tokens[start : start + 512]
-
-
-def _preview(parts: list[Part]) -> str | None:
-    """Chats all begin with the same system prompt, so their last question tells them apart."""
-    text = _last_question(parts) or _text(parts[:2])
-    words = " ".join(text.lstrip()[: 4 * PREVIEW_CHARACTERS].split())
-    return (words[: PREVIEW_CHARACTERS - 1] + "…" if words[PREVIEW_CHARACTERS:] else words) or None
-
-
-def _last_question(parts: list[Part]) -> str | None:
-    """From the end, in growing steps: the question is seldom far from there."""
-    count = 4
-    while not (question := last_question(_text(parts[-count:]))) and count < len(parts):
-        breathe()
-        count *= 8
-    return question
-
-
-def _text(parts: list[Part]) -> str:
-    return b"".join(part.spelled for part in parts).decode(errors="backslashreplace")

@@ -50,6 +50,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX by_time ON generations (time_ns)",
         "CREATE INDEX by_duration ON generations (duration_ms)",
         "CREATE INDEX by_first_token ON generations (first_token_ms)",
+        "CREATE INDEX by_client ON generations (client) WHERE client IS NOT NULL",
         "CREATE INDEX by_conversation ON generations (conversation) WHERE conversation IS NOT NULL",
         # A part is a stretch of a prompt or an answer. It goes with the last row that uses it.
         "CREATE TABLE parts (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, data BLOB)",

@@ -6,8 +6,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npast.record import Capture, FinishReason, Generation, Outcome
+from npast.record import Capture, FinishReason, Generation, Outcome, Role, SegmentKind
 from npast.store.database import LARGEST, bindable
+from npast.store.previews import answer_preview
+
+_MOST_CALLS = 16
 
 
 class Match(Struct, frozen=True):
@@ -29,17 +32,29 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     model: str | None = None
     client: str | None = None
     conversation: str | None = None
+    turn: int | None = None
+    continues: str | None = None
+    retries: str | None = None
     outcome: Outcome
     finish_reason: FinishReason | None = None
     start_ns: int | None = None
     end_ns: int | None = None
-    preview: str | None = None  # The start of the prompt, or of a chat's last question.
+    new_role: Role | None = None
+    preview: str | None = None  # The start of a chat's last message, or else of the prompt.
+    answer: str | None = None  # Its start, past any reasoning.
+    calls: tuple[str | None, ...] = ()  # The names of the first tools that it called.
+    n_ctx: int | None = None
+    segment_tokens: dict[SegmentKind, int] = {}  # Of the prompt.
     prompt_count: int | None = None
     cached: int | None = None
     processed: int | None = None  # How far the engine has got in the prompt, until it is through.
     token_count: int
     duration_ms: float | None = None
     first_token_ms: float | None = None
+    load_ms: float | None = None
+    queue_ms: float | None = None
+    prompt_ms: float | None = None
+    predict_ms: float | None = None
     tokens_per_second: float | None = None
     findings: tuple[str, ...]
     redacted: bool = False
@@ -72,9 +87,20 @@ def summarise(generation: Generation, preview: str | None) -> Summary:
         first, last = tokens[0].time_ns, tokens[-1].time_ns
         if first and last and last > first:
             speed = (len(tokens) - 1) * 1e9 / (last - first)
+    sizes: dict[SegmentKind, int] = {}
+    for segment in generation.prompt.segments:
+        sizes[segment.kind] = sizes.get(segment.kind, 0) + segment.end - segment.start
     return Summary(
         **{name: getattr(generation, name) for name in _SHARED},
+        load_ms=generation.timings.load_ms,
+        queue_ms=generation.timings.queue_ms,
+        prompt_ms=generation.timings.prompt_ms,
+        predict_ms=generation.timings.predict_ms,
         preview=preview,
+        answer=answer_preview(generation),
+        calls=tuple(call.name for call in generation.tool_calls[:_MOST_CALLS]),
+        n_ctx=generation.runtime.n_ctx,
+        segment_tokens=sizes,
         prompt_count=generation.prompt.count,
         cached=generation.prompt.cached,
         processed=generation.prompt.processed,

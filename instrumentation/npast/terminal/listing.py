@@ -1,55 +1,97 @@
-"""Stored generations, one a line, as `npast list` prints them."""
+"""Stored generations and conversations, one a line, as `npast list` prints them."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
 
+from npast.store import Conversation, Summary
 from npast.terminal import words
-from npast.terminal.screen import OUTCOME_STYLES, WARNING, Screen, clip, columns
+from npast.terminal.screen import OUTCOME_STYLES, WARNING, Screen, clip
+from npast.terminal.table import Entry, table
 
-if TYPE_CHECKING:
-    from npast.store import Summary
-
-_HEADINGS = ("id", "time", "model", "in", "out", "tokens/s", "outcome", "findings", "prompt")
-_NUMBERS = ("in", "out", "tokens/s")
-_MODEL_COLUMNS, _FINDINGS_COLUMNS = 20, 31
+_NAME_COLUMNS, _FINDINGS_COLUMNS = 20, 31
 
 
-def listing(screen: Screen, summaries: Sequence["Summary"]) -> Iterator[str]:
-    rows = [_row(summary, screen.is_terminal) for summary in summaries]
-    widths = [max(map(columns, column)) for column in zip(_HEADINGS, *rows, strict=True)]
-    yield screen.paint(_line(screen, _HEADINGS, widths, {}), "dim")
-    for summary, row in zip(summaries, rows, strict=True):
-        outcome = OUTCOME_STYLES.get(summary.outcome, "yellow")
-        styles = {"id": "bold", "time": "dim", "outcome": outcome, "findings": WARNING}
-        yield _line(screen, row, widths, styles)
+def listing(screen: Screen, summaries: Sequence[Summary]) -> Iterator[str]:
+    rows = [generation_row(screen, summary) for summary in summaries]
+    spare = ["model", "tokens/s", "client", "out", "cached", "in", "time"]
+    if all(summary.outcome == "ok" for summary in summaries):
+        spare.insert(0, "outcome")
+    return table(screen, rows, spare)
 
 
-def _row(summary: "Summary", narrow: bool) -> tuple[str, ...]:
-    model, findings = words.escape(summary.model or ""), words.escape(",".join(summary.findings))
+def conversation_listing(screen: Screen, conversations: Sequence[Conversation]) -> Iterator[str]:
+    rows = [_conversation_row(screen, conversation) for conversation in conversations]
+    return table(screen, rows, ["model", "out", "duration", "context", "client", "time"])
+
+
+def generation_row(screen: Screen, summary: Summary) -> dict[str, Entry]:
     speed = summary.tokens_per_second
-    return (
-        words.short_id(summary.id),
-        words.moment(summary.start_ns, "%m-%d %H:%M" if narrow else "%Y-%m-%d %H:%M:%S"),
-        clip(model, _MODEL_COLUMNS) if narrow else model,
-        "" if summary.prompt_count is None else str(summary.prompt_count),
-        str(summary.token_count) if summary.token_count or summary.capture != "log" else "",
-        f"{speed:.1f}" if speed else "",
-        summary.outcome,
-        clip(findings, _FINDINGS_COLUMNS) if narrow else findings,
-        words.escape(_text(summary)),
-    )
+    counted = summary.token_count or summary.capture != "log"
+    return {
+        "id": Entry(words.short_id(summary.id), "bold"),
+        "time": _time(screen, summary.start_ns),
+        "model": _name(screen, summary.model),
+        "client": _name(screen, summary.client),
+        "in": _number(summary.prompt_count),
+        "cached": _number(summary.cached),
+        "out": _number(summary.token_count if counted else None),
+        "first-token": _duration(summary.first_token_ms),
+        "duration": _duration(summary.duration_ms),
+        "tokens/s": Entry(f"{speed:.1f}" if speed else "", number=True),
+        "outcome": Entry(summary.outcome, OUTCOME_STYLES.get(summary.outcome, "yellow")),
+        "findings": _findings(screen, summary.findings),
+        "prompt": Entry(words.escape(_matched(summary) or _exchange(summary))),
+    }
 
 
-def _text(summary: "Summary") -> str:
+def _conversation_row(screen: Screen, found: Conversation) -> dict[str, Entry]:
+    codes = (f"{code}×{n}" if n > 1 else code for code, n in found.findings.items())
+    return {
+        "conversation": Entry(words.short_id(found.conversation), "bold"),
+        "time": _time(screen, found.latest_ns),
+        "model": _name(screen, found.model),
+        "client": _name(screen, found.client),
+        "turns": _number(found.turns),
+        "context": _number(found.longest_prompt),
+        "cached": Entry(words.percent(found.cache_reuse), number=True),
+        "out": _number(found.output_tokens),
+        "slowest": _duration(found.longest_duration_ms),
+        "duration": _duration(found.duration_ms),
+        "findings": _findings(screen, codes),
+        "prompt": Entry(words.escape(_matched(found.listed_by) or found.preview or "")),
+    }
+
+
+def _matched(summary: Summary) -> str | None:
     if (match := summary.match) and match.where != "id":
         return f"{match.where}: {match.before}{match.text}{match.after}"
+    return None
+
+
+def _exchange(summary: Summary) -> str:
+    """In a tool loop, it is often the answer that tells turns apart."""
+    if summary.conversation and summary.preview and summary.answer:
+        return f"{clip(summary.preview, 60)} ⇒ {summary.answer}"
     return summary.preview or ""
 
 
-def _line(screen: Screen, row: Sequence[str], widths: list[int], styles: dict[str, str]) -> str:
-    cells = []
-    for name, text, width in zip(_HEADINGS[:-1], row, widths, strict=False):
-        pad, text = " " * (width - columns(text)), screen.paint(text, styles.get(name, ""))
-        cells.append(pad + text if name in _NUMBERS else text + pad)
-    room = max(screen.width - sum(widths[:-1]) - 2 * len(cells), 24)
-    return "  ".join([*cells, clip(row[-1], room) if screen.is_terminal else row[-1]]).rstrip()
+def _time(screen: Screen, time_ns: int | None) -> Entry:
+    pattern = "%m-%d %H:%M" if screen.is_terminal else "%Y-%m-%d %H:%M:%S"
+    return Entry(words.moment(time_ns, pattern), "dim")
+
+
+def _name(screen: Screen, name: str | None) -> Entry:
+    text = words.escape(name or "")
+    return Entry(clip(text, _NAME_COLUMNS) if screen.is_terminal else text)
+
+
+def _findings(screen: Screen, codes: Iterable[str]) -> Entry:
+    text = words.escape(",".join(codes))
+    return Entry(clip(text, _FINDINGS_COLUMNS) if screen.is_terminal else text, WARNING)
+
+
+def _number(value: int | None) -> Entry:
+    return Entry("" if value is None else str(value), number=True)
+
+
+def _duration(milliseconds: float | None) -> Entry:
+    return Entry("" if milliseconds is None else words.duration(milliseconds), number=True)

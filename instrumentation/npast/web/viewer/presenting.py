@@ -18,6 +18,7 @@ def presented(generation: Generation, sides: Sides | None = None) -> dict[str, A
         "chosen": list(map(place_in_top, generation.tokens)),
         "discarded": {"prompt": in_prompt, "answer": in_answer},
         "withheld": withheld(generation),
+        "first_token_ms": generation.first_token_ms,
         "sides": sides,
     }
     fields = msgspec.json.decode(to_json(generation), type=dict[str, msgspec.Raw])

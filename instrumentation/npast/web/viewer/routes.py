@@ -9,10 +9,14 @@ from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Re
 from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
+from npast.analysis.changes import since_the_turn_before
 from npast.analysis.compare import compare, verdict
 from npast.analysis.places import both_sides
+from npast.errors import UserError
+from npast.pipeline.ages import moment_ns
 from npast.record import Outcome
 from npast.store import NotFound, Store, StoreError, erase
+from npast.store.listing import Order
 from npast.web.bodies import Refusal, json_response
 from npast.web.listen import Listen
 from npast.web.viewer.actions import action
@@ -64,10 +68,15 @@ def viewer_routes(
         "keyed": bool(listen.api_keys),
     }
     routes = [
-        *(Route(path, page) for path in ("/", "/g/{id:path}", "/compare", "/explain")),
+        *(
+            Route(path, page)
+            for path in ("/", "/g/{id:path}", "/c/{id:path}", "/compare", "/explain")
+        ),
         api("/about", lambda _store, _request: about),
         api("/generations", _list),
         api("/generations/{id:path}", _generation),
+        api("/conversation", lambda store, request: store.turns(_name(request))),
+        api("/turn", _turn),
         api("/compare", _compare),
         api("/share/{id:path}", _share),
         action("/delete", delete, listen),
@@ -89,17 +98,30 @@ def _number(request: Request, name: str) -> int | None:
 
 def _list(store: Store, request: Request) -> dict[str, Any]:
     query = request.query_params
-    summaries = store.summaries(
+    order: Any = query.get("sort") or "newest"
+    if order not in get_args(Order):
+        raise Refusal(400, f"sort must be one of {', '.join(get_args(Order))}")
+    try:
+        since_ns = moment_ns(query["since"]) if query.get("since") else None
+    except UserError as error:
+        raise Refusal(400, str(error)) from None
+    # Only the newest generations have a cursor, `before`. Other orders count their rows.
+    grouped, skip = bool(query.get("grouped")), _number(request, "skip") or 0
+    rows = (store.conversations if grouped else store.summaries)(
+        order=order,
         search=query.get("search"),
         model=query.get("model"),
+        client=query.get("client"),
         finding=query.get("finding"),
         outcome=query.get("outcome"),
+        since_ns=since_ns,
         before=_number(request, "before"),
-        limit=min(_number(request, "limit") or 50, MAX_PAGE),
+        limit=skip + min(_number(request, "limit") or 50, MAX_PAGE),
     )
     return {
-        "generations": summaries,
+        "conversations" if grouped else "generations": rows[skip:],
         "models": store.models(),
+        "clients": store.clients()[:MAX_PAGE],
         "findings": store.finding_codes(),
         "outcomes": get_args(Outcome),
     }
@@ -111,6 +133,18 @@ def _generation(store: Store, request: Request) -> Any:
         request.path_params["id"], start=_number(request, "start") or 0, prompt=with_prompt
     )
     return presented(generation, both_sides(generation, store.get))
+
+
+def _name(request: Request) -> str:
+    return request.query_params.get("id", "")
+
+
+def _turn(store: Store, request: Request) -> dict[str, Any]:
+    """Why a turn went as it did. Its prompt, which may be megabytes, stays here."""
+    generation = store.get(_name(request))
+    told = ("id", "outcome", "error", "findings", "tool_calls")
+    changes = since_the_turn_before(generation, store.get)
+    return {name: getattr(generation, name) for name in told} | {"changes": changes}
 
 
 def _compare(store: Store, request: Request) -> dict[str, Any]:

@@ -4,6 +4,10 @@ import { h } from "./dom.js";
 
 export const HOME = "/npast/";
 export const pageOf = (id) => `${HOME}g/${encodeURIComponent(id)}`;
+/** A browser would read a name such as ".." as a path, so then a turn stands for it. */
+export const conversationOf = ({ conversation, id }) =>
+  `${HOME}c/${encodeURIComponent(/^\.*$/.test(conversation) ? id : conversation)}`;
+export const turnOf = (turn) => `${conversationOf(turn)}#${encodeURIComponent(turn.id)}`;
 export const status = h("span.status", { role: "status" });
 
 const KEY = "npast.key";

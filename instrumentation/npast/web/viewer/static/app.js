@@ -5,7 +5,11 @@ import { fill, h } from "./dom.js";
 import { frame } from "./frame.js";
 
 const actions = h("div.actions");
-const links = [h("a", { href: HOME }, "Generations"), h("a", { href: `${HOME}explain` }, "Explain a log")];
+const links = [
+  h("a", { href: HOME }, "Generations"),
+  h("a", { href: `${HOME}?grouped=1` }, "Conversations"),
+  h("a", { href: `${HOME}explain` }, "Explain a log"),
+];
 const main = frame(HOME, localStorage, links, status, actions);
 const path = location.pathname.slice(HOME.length);
 
@@ -18,6 +22,9 @@ try {
       read(`generations/${encodeURIComponent(decodeURIComponent(path.slice(2)))}`),
     ]);
     await showGeneration(main, actions, about, generation);
+  } else if (path.startsWith("c/")) {
+    const { showConversation } = await import("./conversation.js");
+    await showConversation(main, decodeURIComponent(path.slice(2)));
   } else if (path === "compare") {
     const { showComparison } = await import("./compare.js");
     await showComparison(main, new URLSearchParams(location.search));

@@ -15,6 +15,7 @@ export const percent = known((prob) => {
 });
 
 export const duration = known((ms) => {
+  if (ms >= 600_000) return `${count(Math.round(ms / 60_000))} min`;
   if (ms >= 1000) return `${(ms / 1000).toFixed(ms < 10_000 ? 2 : 1)} s`;
   return `${ms.toFixed(ms < 1 ? 2 : ms < 100 ? 1 : 0)} ms`;
 });

@@ -2,6 +2,7 @@
 
 import { Cursor } from "./cursor.js";
 import { fill, h, refresh } from "./dom.js";
+import { foldsOf, showWhatIsNew } from "./folds.js";
 import { count } from "./format.js";
 import { barLines, inspectPromptToken, inspectToken } from "./inspector.js";
 import { answerKey, markPromptToken, markToken, promptKey } from "./marks.js";
@@ -101,19 +102,21 @@ export class GenerationView {
   }
 
   #updatePrompt(generation) {
-    const { tokens, text } = generation.prompt;
-    if (!this.#prompt && tokens) {
+    const { tokens, text, segments = [] } = generation.prompt;
+    // Segments are known only once the generation has ended.
+    if (tokens && (!this.#prompt || (segments.length > 0 && this.#prompt.folds.size === 0))) {
       const mark = (span, position) => markPromptToken(this.generation, span, position);
-      this.#prompt = new TokenText("Prompt", tokens, mark);
+      this.#prompt = new TokenText("Prompt", tokens, mark, foldsOf(generation.prompt));
       this.cursor.watch(this.#prompt);
       fill(this.#promptBody, this.#prompt.element);
+      showWhatIsNew(this.#promptBody);
     }
     if (this.#prompt) {
       this.#prompt.paint();
       refresh(this.#promptKey, promptKey(generation, this.#prompt));
     } else {
       const reason = generation.redacted ? CONTENT_OFF : "The prompt was not recorded.";
-      refresh(this.#promptBody, text ? plain(text) : h("p.absent", {}, reason));
+      refresh(this.#promptBody, text ? plain(text) : [h("p.absent", {}, reason), [...foldsOf(generation.prompt).values()]]);
     }
   }
 

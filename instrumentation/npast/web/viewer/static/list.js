@@ -1,30 +1,37 @@
-// Recent and running generations. The filters live in the address, so a search can be linked to.
+// Recent and running generations, or their conversations. The filters live in the address, so a search can be linked to.
 
-import { HOME, forgetKeyButton, pageOf, poll, read, status } from "./api.js";
+import { HOME, forgetKeyButton, poll, read, status } from "./api.js";
 import { fill, h, refresh } from "./dom.js";
-import { briefMoment, count, moment, speed } from "./format.js";
+import { CONVERSATIONS, GENERATIONS } from "./rows.js";
 import { visible } from "./spelling.js";
-import { outcomeBadge } from "./summary.js";
 import { welcome } from "./welcome.js";
 
 const PAGE = 50;
-const HEADINGS = ["Time", "Prompt", "Findings", "Model", "In", "Out", "Tok/s", "Outcome"];
+const AGES = { "15m": "Last 15 minutes", "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days" };
+const ORDERS = { duration: "Slowest first", first_token: "Slowest to first token" };
+const FIRST_PAGE = { before: null, skip: null };
 
 export async function showList(main) {
   const address = new URLSearchParams(location.search);
   const picked = new Set(address.getAll("pick"));
   const rows = new Map();
+  const kind = address.get("grouped") ? CONVERSATIONS : GENERATIONS;
   const about = await read("about");
   let [asked, awaited] = [0, false];
 
   const search = h("input", { type: "search", placeholder: "Search prompts and answers" });
-  const filters = { search, model: h("select"), finding: h("select"), outcome: h("select") };
+  const menus = ["model", "client", "finding", "outcome", "since", "sort"];
+  const filters = { search, ...Object.fromEntries(menus.map((name) => [name, h("select")])) };
   const body = h("tbody");
-  const headings = HEADINGS.map((name) => h("th", { scope: "col" }, name));
-  const pick = h("th", { scope: "col", "aria-label": "Compare" });
+  const headings = kind.columns.map(({ name, style, sort }) => {
+    const label = sort ? h("button", { onclick: () => go({ sort: sort === "newest" ? null : sort, ...FIRST_PAGE }) }, name) : name;
+    return h(`th.${style}`, { scope: "col", "data-sort": sort }, label);
+  });
+  const pick = kind.compared && h("th", { scope: "col", "aria-label": "Compare" });
+  const slowest = h("button.link", { onclick: () => go({ since: "1h", sort: "duration", ...FIRST_PAGE }) }, "Slowest of the last hour");
   const table = h("table.card.list", {}, h("thead", {}, h("tr", {}, pick, headings)), body);
   const [comparing, below] = [h("span.comparing"), h("div.below")];
-  const toolbar = h("div.toolbar", { role: "search" }, Object.values(filters), comparing);
+  const toolbar = h("div.toolbar", { role: "search" }, Object.values(filters), slowest, comparing);
 
   const newer = h("button.button.primary.newer", { hidden: true, onclick: () => go({}) });
 
@@ -47,7 +54,7 @@ export async function showList(main) {
     input.setAttribute("aria-label", name);
     input.addEventListener("input", () => {
       clearTimeout(input.timer);
-      const apply = () => go({ [name]: input.value, before: null });
+      const apply = () => go({ [name]: input.value, ...FIRST_PAGE });
       if (input === search) input.timer = setTimeout(apply, 120);
       else apply();
     });
@@ -55,6 +62,7 @@ export async function showList(main) {
   search.value = address.get("search") ?? "";
 
   function choose(id, chosen) {
+    if (!kind.compared) return;
     if (chosen) picked.add(id);
     else picked.delete(id);
     if (picked.size > 2) picked.delete([...picked][0]);
@@ -73,28 +81,37 @@ export async function showList(main) {
     awaited ||= wanted;
     const found = await read("generations", { ...Object.fromEntries(address), limit: PAGE + 1 });
     if (mine !== asked) return; // A later search has overtaken this one.
-    const choices = { model: found.models, finding: found.findings, outcome: found.outcomes };
-    for (const [name, values] of Object.entries(choices)) {
-      offer(filters[name], name, values, address.get(name) ?? "");
+    const chosen = (name) => address.get(name) ?? "";
+    for (const name of ["model", "client", "finding", "outcome"]) {
+      offer(filters[name], `Any ${name}`, found[`${name}s`].map((value) => [value, value]), chosen(name));
     }
-    const shown = found.generations.slice(0, PAGE);
+    offer(filters.since, "Any time", Object.entries(AGES), chosen("since"));
+    offer(filters.sort, "Newest first", Object.entries(ORDERS), chosen("sort"));
+    for (const heading of headings) heading.ariaSort = heading.dataset.sort === (chosen("sort") || "newest") ? "descending" : null;
+    const listed = found[`${kind.noun}s`];
+    const shown = listed.slice(0, PAGE);
     const held = !awaited && rows.size > 0 && (table.matches(":hover") || scrollY > 0);
-    const waiting = held ? shown.filter(({ id }) => !rows.has(id)).length : 0;
+    const waiting = held ? shown.filter((item) => !rows.has(kind.key(item))).length : 0;
     awaited = false;
     newer.hidden = waiting === 0;
     newer.textContent = `Show ${waiting}${waiting === PAGE ? "+" : ""} new`;
-    if (waiting) return shown.forEach((summary) => rows.has(summary.id) && write(rows.get(summary.id), summary));
-    place(body, rows, shown, choose);
+    const moved = [...body.children].some((row, at) => row !== (shown[at] && rows.get(kind.key(shown[at]))));
+    if (waiting || (held && moved && shown.length === rows.size)) {
+      return shown.forEach((item) => rows.has(kind.key(item)) && write(rows.get(kind.key(item)), kind, item));
+    }
+    place(body, rows, kind, shown, choose);
     choose(null, false);
-    const filtered = [...Object.keys(filters), "before"].some((name) => address.has(name));
-    const turn = (label, before) => h("button.button", { onclick: () => go({ before }), "data-before": before }, label);
+    const filtered = [...Object.keys(filters), "before", "skip"].some((name) => address.has(name));
+    const turn = (label, to) => h("button.button", { onclick: () => go(to), "data-to": to.before ?? to.skip }, label);
+    const byArrival = kind === GENERATIONS && !chosen("sort");
+    const next = () => (byArrival ? { before: shown.at(-1).seq } : { skip: Number(chosen("skip")) + PAGE });
     table.hidden = shown.length === 0;
     toolbar.hidden = table.hidden && !filtered;
     refresh(
       below,
-      table.hidden && (filtered ? h("p.absent", {}, "No generation matches.") : welcome(about)),
-      address.has("before") && turn("Newest", null),
-      found.generations.length > PAGE && turn("Older", shown.at(-1).seq),
+      table.hidden && (filtered ? h("p.absent", {}, `No ${kind.noun} matches.`) : welcome(about)),
+      (address.has("before") || address.has("skip")) && turn(chosen("sort") ? "Slowest" : "Newest", FIRST_PAGE),
+      listed.length > PAGE && turn(chosen("sort") ? "Quicker" : "Older", next()),
     );
     if (table.isConnected) return;
     fill(main, toolbar, newer, table, below, h("div.below", {}, forgetKeyButton()));
@@ -103,53 +120,33 @@ export async function showList(main) {
   await poll(() => load(false), 1000);
 }
 
-function offer(select, name, values, chosen) {
+/** `choices` are pairs of a value and its label. */
+function offer(select, none, choices, chosen) {
   // Its menu may be open, and new options would move or change what is chosen there.
   if (select === document.activeElement) return;
-  const all = [...new Set([...values, chosen])].filter(Boolean);
-  const options = all.map((value) => h("option", { value }, visible(value)));
-  refresh(select, h("option", { value: "" }, `Any ${name}`), options);
+  const all = new Map([["", none], ...choices]);
+  if (!all.has(chosen)) all.set(chosen, chosen);
+  refresh(select, [...all].map(([value, label]) => h("option", { value }, visible(label))));
   select.value = chosen;
 }
 
 /** Rows that stay are not moved or rebuilt, so that the keyboard keeps its place. */
-function place(body, rows, summaries, choose) {
-  const ids = new Set(summaries.map(({ id }) => id));
+function place(body, rows, kind, items, choose) {
+  const ids = new Set(items.map(kind.key));
   for (const [id, row] of rows) if (!ids.has(id)) rows.delete(id), row.remove();
-  summaries.forEach((summary, at) => {
-    const { id } = summary;
+  items.forEach((item, at) => {
+    const id = kind.key(item);
     if (!rows.has(id)) {
       const onchange = (event) => choose(id, event.target.checked);
-      const box = h("input", { type: "checkbox", "aria-label": `Compare ${id}`, onchange });
-      rows.set(id, h("tr", {}, h("td", {}, box), HEADINGS.map(() => h("td"))));
+      const box = kind.compared && h("td", {}, h("input", { type: "checkbox", "aria-label": `Compare ${id}`, onchange }));
+      rows.set(id, h("tr", {}, box, kind.columns.map(({ style }) => h(`td.${style}`))));
     }
     const row = rows.get(id);
-    write(row, summary);
+    write(row, kind, item);
     if (body.children[at] !== row) body.insertBefore(row, body.children[at] ?? null);
   });
 }
 
-function write(row, summary) {
-  cells(summary).forEach((content, column) => refresh(row.cells[column + 1], content));
-}
-
-function matched({ where, before, text, after }) {
-  const words = [visible(before), h("mark", {}, visible(text)), visible(after)];
-  return h("p.match", {}, h("span.absent", {}, `${where}: `), h("bdi", {}, words));
-}
-
-function cells(summary) {
-  const { id, preview, redacted, findings, model, token_count, capture, match, processed } = summary;
-  const time = summary.start_ns ?? summary.end_ns;
-  const unseen = h("span.absent", {}, redacted ? "content off" : "prompt not recorded");
-  return [
-    h("span", { title: moment(time) }, briefMoment(time)),
-    [h("a", { href: pageOf(id), dir: "auto" }, preview ? visible(preview) : unseen), match && matched(match)],
-    findings.map((code) => h("code.code", {}, code)),
-    model && visible(model),
-    [processed != null && h("span.absent", { title: "Processed" }, `${count(processed)} of `), count(summary.prompt_count)],
-    (token_count > 0 || capture !== "log") && count(token_count),
-    speed(summary.tokens_per_second),
-    outcomeBadge(summary.outcome),
-  ];
+function write(row, { columns, compared }, item) {
+  columns.forEach(({ cell }, at) => refresh(row.cells[at + Number(compared)], cell(item)));
 }

@@ -1,6 +1,6 @@
 // The page of one stored generation, which grows while that runs.
 
-import { HOME, poll, read, request, status } from "./api.js";
+import { HOME, poll, read, request, status, turnOf } from "./api.js";
 import { deleteButton } from "./deleting.js";
 import { fill, h, refresh } from "./dom.js";
 import { GenerationView } from "./generation.js";
@@ -31,9 +31,10 @@ export async function showGeneration(main, actions, about, first) {
   }, 300);
 }
 
-function links({ id, trace_id, sampled }, jaeger) {
+function links({ id, trace_id, sampled, conversation, turn }, jaeger) {
   const traced = /^https?:\/\//i.test(jaeger) && trace_id && sampled !== false;
   return [
+    conversation && h("a.button", { href: turnOf({ conversation, id }) }, turn ? `Turn ${turn} of its conversation` : "Conversation"),
     traced && h("a.button", { href: `${jaeger.replace(/\/$/, "")}/trace/${trace_id}` }, "Jaeger"),
     h("a.button", { href: `${HOME}?${new URLSearchParams({ pick: id })}` }, "Compare…"),
     h("button.button", { onclick: () => share(id), title: "Save as one HTML file" }, "Share"),

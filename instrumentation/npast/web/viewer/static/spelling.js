@@ -52,7 +52,7 @@ export function bytesOf(piece) {
 /** The text of a selection as the client got it, without what the page adds or was never sent. */
 export function copied(range) {
   const copy = range.cloneContents();
-  for (const unsent of copy.querySelectorAll(".withheld, .end")) unsent.remove();
+  for (const unsent of copy.querySelectorAll(".withheld, .end, summary")) unsent.remove();
   // A control character stays spelled out, since it could act on a terminal that it is pasted in.
   for (const mark of copy.querySelectorAll("[data-character]")) {
     if (!/[^\P{Cc}\r]/u.test(mark.dataset.character)) mark.replaceWith(mark.dataset.character);

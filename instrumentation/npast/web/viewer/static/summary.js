@@ -16,8 +16,8 @@ export const modelName = (generation) => visible(generation.model ?? "Unknown mo
 export const outcomeBadge = (outcome) => h("span.outcome", { "data-outcome": outcome }, outcome);
 
 export function byline(generation) {
-  const { id, start_ns, engine, route, operation } = generation;
-  const parts = [h("code", {}, id), moment(start_ns), engine, route ?? operation];
+  const { id, start_ns, engine, route, operation, client } = generation;
+  const parts = [h("code", {}, id), moment(start_ns), engine, route ?? operation, client && visible(client)];
   return parts.filter(Boolean).map((part) => h("span", {}, part));
 }
 
@@ -33,7 +33,7 @@ export function figures(generation) {
     ["Prompt", figure(count(prompt.count), `tokens${cached}`)],
     ["Processed", figure(count(prompt.processed), prompt.count && `of ${count(prompt.count)}`)],
     ["Answer", (view.counted || tokens.length > 0) && figure(count(tokens.length), `tokens${hidden}`)],
-    ["First token", begun && duration(timings.prompt_ms)],
+    ["First token", begun && duration(view.first_token_ms ?? timings.prompt_ms)],
     ["Speed", figure(speed(view.tokens_per_second), "tok/s")],
     ["Context", peak > 0 && figure(count(peak), runtime.n_ctx && `of ${count(runtime.n_ctx)}`)],
     ["Ended by", STOP_CAUSES[generation.stop_cause] ?? generation.finish_reason],
@@ -58,12 +58,12 @@ export function findingCards(generation, linkTo) {
     );
   return [
     failure,
-    findings.map((finding) => findingCard(finding, linkTo(finding), finding.code === "cache_miss" && view.sides)),
+    findings.map((finding) => findingCard(finding, linkTo(finding), finding.code === "cache_miss" && view?.sides)),
     notes.map((note) => h("p.note", {}, prose(note))),
   ];
 }
 
-function findingCard({ code, cause, message, remedy, excerpt }, link, sides) {
+function findingCard({ code, reason, cause, message, remedy, excerpt }, link, sides) {
   return h(
     "article.finding",
     {},
@@ -71,6 +71,7 @@ function findingCard({ code, cause, message, remedy, excerpt }, link, sides) {
       "header",
       {},
       h("h2", {}, code),
+      reason && h("code.cause", {}, reason),
       cause && h("span.cause", {}, "probably caused by ", h("code", {}, cause)),
       link,
     ),

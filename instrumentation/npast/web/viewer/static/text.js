@@ -30,8 +30,10 @@ export class TokenText {
     { rootMargin: "600px", scrollMargin: "600px" },
   );
 
-  /** `decorate(span, position)` adds what a token's place means: cached, after a shift, and so on. */
-  constructor(label, pieces, decorate = () => {}) {
+  /** `decorate(span, position)` adds what a token's place means: cached, after a shift, and so on.
+   * `folds` maps a position to the `details` element that holds the text from there on. */
+  constructor(label, pieces, decorate = () => {}, folds = new Map()) {
+    this.folds = folds;
     this.pieces = pieces;
     this.decorate = decorate;
     this.element = h("div.text", { tabindex: 0, role: "group", "aria-label": label });
@@ -61,7 +63,9 @@ export class TokenText {
   }
 
   span(position) {
-    this.#expand(this.#blocks.find((block) => position < block.end));
+    const block = this.#blocks.find((block) => position < block.end);
+    if (block?.fold) block.fold.open = true;
+    this.#expand(block);
     return this.#spans[position];
   }
 
@@ -92,7 +96,7 @@ export class TokenText {
   }
 
   #breaksBefore(position) {
-    if (position === 0) return true;
+    if (position === 0 || this.folds.has(position)) return true;
     if (this.reading.isInner(position - 1)) return false;
     const size = position - this.#blocks.at(-1).start;
     return (
@@ -103,9 +107,11 @@ export class TokenText {
   }
 
   #addBlock(start) {
-    const block = { start, end: start, element: h("div.block"), expanded: start === 0 };
+    const fold = this.folds.get(start) ?? this.#blocks.at(-1)?.fold;
+    const block = { start, end: start, element: h("div.block"), expanded: start === 0, fold };
     this.#blocks.push(block);
-    this.element.append(block.element);
+    if (this.folds.has(start)) this.element.append(fold);
+    (fold ?? this.element).append(block.element);
     if (!block.expanded) this.#observer.observe(block.element);
   }
 

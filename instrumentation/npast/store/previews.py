@@ -1,0 +1,44 @@
+"""The lines by which a list tells generations apart."""
+
+from npast.pipeline.pacing import breathe
+from npast.record import Generation, spell
+from npast.record.markers import last_question
+from npast.store.parts import Part
+
+_CHARACTERS = 120
+_TOKENS = 64
+
+
+def answer_preview(generation: Generation) -> str | None:
+    """Its first call, or the start of what it said."""
+    if calls := generation.tool_calls:
+        return _line(f"{calls[0].name or ''} {calls[0].arguments or ''}")
+    if generation.text:
+        return _line(generation.text)
+    start = next((part.start for part in generation.segments if part.kind != "reasoning"), 0)
+    tokens = generation.tokens[start : start + _TOKENS]
+    return _line(spell(token for token in tokens if not token.special))
+
+
+def prompt_preview(parts: list[Part]) -> str | None:
+    """For a record without messages, such as a log's. It may be a chat all the same, and chats
+    begin with the same system prompt, so their last question tells them apart."""
+    return _line(_last_question(parts) or _text(parts[:2]))
+
+
+def _line(text: str) -> str | None:
+    words = " ".join(text.lstrip()[: 4 * _CHARACTERS].split())
+    return (words[: _CHARACTERS - 1] + "…" if words[_CHARACTERS:] else words) or None
+
+
+def _last_question(parts: list[Part]) -> str | None:
+    """From the end, in growing steps: the question is seldom far from there."""
+    count = 4
+    while not (question := last_question(_text(parts[-count:]))) and count < len(parts):
+        breathe()
+        count *= 8
+    return question
+
+
+def _text(parts: list[Part]) -> str:
+    return b"".join(part.spelled for part in parts).decode(errors="backslashreplace")

@@ -1,0 +1,112 @@
+// A conversation's turns, one a row: where the time went, and what filled the context.
+
+import { fill, h } from "./dom.js";
+import { briefMoment, count, duration, plural } from "./format.js";
+import { answerLine, codeBadge, previewText } from "./rows.js";
+import { outcomeBadge } from "./summary.js";
+
+const PHASES = ["load", "queue", "prompt", "answer", "waiting"];
+const KINDS = ["system", "tools", "user", "assistant", "tool"];
+
+/** While it runs, or if it never ended, a turn has only the time to its first token. */
+function phases({ load_ms, queue_ms, prompt_ms, predict_ms, first_token_ms, duration_ms }) {
+  if (prompt_ms != null) return { load: load_ms, queue: queue_ms, prompt: prompt_ms, answer: predict_ms };
+  return { load: load_ms, queue: queue_ms, waiting: (first_token_ms ?? duration_ms) - (load_ms ?? 0) - (queue_ms ?? 0) };
+}
+
+const total = (sizes) => Object.values(sizes).reduce((sum, size) => sum + (size || 0), 0);
+
+/** Parts are sized in their own unit. The row's `--whole` scales them, so a new longest turn redraws nothing. */
+function stack(sizes, say) {
+  const parts = Object.entries(sizes).filter(([, size]) => size > 0);
+  const title = parts.map(([name, size]) => `${name} ${say(size)}`).join(", ");
+  const part = ([name, size]) => h("i", { "data-kind": name, "--size": size });
+  return parts.length > 0 && h("span.stack", { role: "img", title, "aria-label": title }, parts.map(part));
+}
+
+const key = (names) => h("span.key", {}, names.map((name) => h("span", { "data-kind": name }, name)));
+
+export class Timeline {
+  #rows = new Map();
+  #list = h("ol");
+  #scale = h("small");
+  #phases = h("span");
+  #kinds = h("span");
+
+  constructor() {
+    const head = h(
+      "header",
+      {},
+      h("h2.said", {}, "Turns"),
+      h("div.time", {}, h("h2", {}, "Time"), this.#phases),
+      h("div.context", {}, h("h2", {}, "Context ", this.#scale), this.#kinds, key(["cached", "processed"])),
+    );
+    this.element = h("section.card.timeline", {}, head, this.#list);
+  }
+
+  update(turns) {
+    const most = (measure) => turns.reduce((most, turn) => Math.max(most, measure(turn) || 0), 1);
+    const longest = most((turn) => turn.prompt_count);
+    const { n_ctx } = turns.at(-1);
+    // Against a context that is nearly empty, no segment could be seen.
+    const whole = n_ctx > longest && n_ctx < 4 * longest ? n_ctx : longest;
+    this.#list.style.setProperty("--longest", most((turn) => total(phases(turn))));
+    this.#list.style.setProperty("--context", whole);
+    this.#scale.textContent = whole === n_ctx || !n_ctx ? `of ${count(whole)}` : `${count(longest)} of ${count(n_ctx)}`;
+    fill(this.#phases, key(PHASES.filter((phase) => turns.some((turn) => phases(turn)[phase] > 0))));
+    fill(this.#kinds, key(KINDS.filter((kind) => turns.some((turn) => turn.segment_tokens?.[kind]))));
+    const ids = new Set(turns.map(({ id }) => id));
+    for (const [id, { element }] of this.#rows) if (!ids.has(id)) this.#rows.delete(id), element.remove();
+    turns.forEach((turn, at) => this.#write(turn, turns[at - 1]));
+  }
+
+  /** Returns the turn's row. */
+  select(id) {
+    this.#list.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    const element = this.#rows.get(id)?.element;
+    element?.firstChild.setAttribute("aria-current", "true");
+    return element;
+  }
+
+  #write(turn, above) {
+    if (!this.#rows.has(turn.id)) {
+      const link = h("a.turn", { href: `#${encodeURIComponent(turn.id)}` });
+      this.#rows.set(turn.id, { element: this.#list.appendChild(h("li", {}, link)) });
+    }
+    const row = this.#rows.get(turn.id);
+    const drawn = JSON.stringify(turn);
+    if (row.drawn !== drawn) fill(row.element.firstChild, cells(turn, above));
+    row.drawn = drawn;
+  }
+}
+
+function cells(turn, above) {
+  const { prompt_count, cached, segment_tokens, outcome, findings, calls = [] } = turn;
+  const processed = cached == null ? null : (turn.processed ?? prompt_count) - cached;
+  const filled = segment_tokens ? Object.fromEntries(KINDS.map((kind) => [kind, segment_tokens[kind]])) : { tokens: prompt_count };
+  const branches = turn.continues && above && turn.continues !== above.id && turn.turn;
+  const origin = turn.retries ? "retry" : branches && `after turn ${turn.turn - 1}`;
+  const badges = [
+    origin && h("span.outcome", {}, origin),
+    outcome !== "ok" && outcomeBadge(outcome),
+    findings.map((code) => codeBadge(code)),
+  ];
+  const called = calls.length > 0 && (!turn.answer || calls.length > 1) && plural(calls.length, "tool call");
+  return [
+    h("b.ordinal", { title: briefMoment(turn.start_ns) }, turn.turn),
+    h(
+      "span.said",
+      {},
+      h("span", {}, turn.new_role && h("b", { "data-kind": turn.new_role }, turn.new_role), h("bdi", {}, previewText(turn))),
+      h("span", {}, badges, called && h("small", {}, called, " "), answerLine(turn)),
+    ),
+    h("span.time", {}, stack(phases(turn), duration), h("small", {}, duration(turn.duration_ms))),
+    h(
+      "span.context",
+      {},
+      stack(filled, count),
+      stack({ cached, processed }, count),
+      h("small", {}, prompt_count != null && [`${count(prompt_count)} in`, processed != null && `, ${count(processed)} processed`]),
+    ),
+  ];
+}
