@@ -23,6 +23,7 @@ COLLECTOR, COLLECTOR_STABLE = "0.165.0", "1.71.0"
 PROMETHEUS, PROMETHEUS_MODULE = "3.16.0", "v0.316.0"
 ALERTMANAGER = "0.35.0"
 LLAMA_BUILD = 9222
+OLLAMA = "0.24.0"
 
 CORE = "go.opentelemetry.io/collector"
 CONTRIB = "github.com/open-telemetry/opentelemetry-collector-contrib"
@@ -125,6 +126,10 @@ def llama_server():
     return _from_conda(f"llama.cpp={LLAMA_BUILD}=cpu*", "llama-server")
 
 
+def ollama():
+    return _from_conda(f"ollama={OLLAMA}=cpu*", "ollama")
+
+
 def chromium():
     found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
     return next(found, None) or missing("chromium is not installed, and some tests need it")
@@ -164,6 +169,7 @@ PROGRAMS = {
     get.__name__: get
     for get in (
         llama_server,
+        ollama,
         chromium,
         compose,
         prometheus,

@@ -31,7 +31,7 @@ def call(url, body=None, headers=None, method=None):
         connection.close()
     text = raw.decode(errors="replace")
     lines = [line[6:] for line in text.split("\n") if line.startswith("data: {")]
-    is_json = "json" in response.headers.get("content-type", "") and raw
+    is_json = "/json" in response.headers.get("content-type", "") and raw
     return SimpleNamespace(
         status=response.status,
         headers=response.headers,

@@ -15,7 +15,7 @@ from npast.errors import UserError
 from npast.native import gpu
 from npast.native.placement import Placement
 from npast.sinks.otel import transport
-from npast.sources.tap.ring import NoTap, open_ring
+from npast.sources.tap.ring import NoTap, open_rings, tap_environment
 from npast.store import Store
 
 _SECONDS = 60
@@ -88,17 +88,17 @@ def _llama_server(name: str, offloads: dict[str, Placement]) -> Iterator[Check]:
         )
         return
     try:
-        ring, reason = open_ring(), None
+        ring, reason = open_rings(1)[0], None
     except NoTap as error:
         ring, reason = None, error
-    worked, output = _run(program, "--version", env=ring.environment(0) if ring else None)
+    worked, output = _run(program, "--version", env=tap_environment([ring], 0) if ring else None)
     if not worked:
         yield Check("llama-server", "failed", output.splitlines()[-1], "Reinstall llama.cpp.")
         return
     version = re.search(r"^version: .*", output, re.MULTILINE)
     yield Check("llama-server", "ok", f"{program}, {version[0] if version else 'version unknown'}")
     offloads["llama-server"] = _server_devices(program)
-    if ring and ring.attached:
+    if ring and ring.owner:
         yield Check("tap", "ok", "it loads into this llama-server")
     elif ring:
         mend = "Build llama.cpp with -DBUILD_SHARED_LIBS=ON. Until then, `run` captures over HTTP."

@@ -5,7 +5,6 @@ from contextlib import closing
 import click
 
 from npast.cli.flags import listen_flags, recording_flags
-from npast.errors import UserError
 from npast.pipeline.options import Options
 from npast.web.listen import Listen, address_of
 
@@ -15,12 +14,12 @@ from npast.web.listen import Listen, address_of
 @listen_flags(port=8081)
 @recording_flags()
 def command(url: str, options: Options, listen: Listen) -> None:
-    """Trace a llama-server that is already running, from its HTTP responses.
+    """Trace a llama-server or an Ollama that is already running, from its HTTP responses.
 
     Point clients at this proxy in place of URL. `npast run` sees more, and costs less.
     """
     from npast.assembly import build_recorder
-    from npast.sources.http.upstream import Upstream, parse_url
+    from npast.sources.http.upstream import Upstream, parse_url, refuse_own_address
     from npast.web.proxy.app import Proxy
     from npast.web.routes import server_registry
     from npast.web.server import Server, announce
@@ -28,7 +27,6 @@ def command(url: str, options: Options, listen: Listen) -> None:
     upstream = Upstream(parse_url(url), next(iter(listen.api_keys), None))
     registry = server_registry()
     with listen.bind() as bound, closing(build_recorder(options, registry)) as recorder:
-        if str(upstream.url).replace("//localhost", "//127.0.0.1") == address_of(bound):
-            raise UserError(f"{upstream.url} is this proxy's own address. Choose another --port.")
+        refuse_own_address(upstream.url, address_of(bound))
         announce(bound)
-        Server(Proxy(upstream, recorder, registry, options, listen).app).run([bound])
+        Server(Proxy(upstream, recorder, registry, options, listen)).run([bound])

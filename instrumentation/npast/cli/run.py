@@ -9,60 +9,84 @@ import click
 from click.core import ParameterSource
 
 from npast.cli.flags import flag, listen_flags, recording_flags
+from npast.errors import UserError
 from npast.pipeline.options import Options
-from npast.web.listen import Listen
+from npast.web.listen import Listen, address_of
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.argument("words", metavar="-- llama-server ARGS...", nargs=-1, required=True)
+@click.argument("words", metavar="-- COMMAND ARGS...", nargs=-1, required=True)
 @flag("--tap/--no-tap", default=True, help="Without the tap, capture is as under `proxy`.")
+@flag("--upstream", metavar="URL", help="Where a script or a swapper listens; it is run as it is.")
+@flag("--terminal", is_flag=True, help="The command has no port, as a script around llama-cli.")
 @listen_flags(port=8080)
 @recording_flags()
-def command(words: tuple[str, ...], tap: bool, options: Options, listen: Listen) -> None:
-    """Start your own llama-server, and trace every token from inside the engine.
+def command(
+    words: tuple[str, ...],
+    tap: bool,
+    upstream: str | None,
+    terminal: bool,
+    options: Options,
+    listen: Listen,
+) -> None:
+    """Start llama-server, llama-cli, llama-completion or `ollama serve`, and trace every token.
 
-    Its --host, --port and --api-key keep their meaning: clients need no change.
+    A server's own address and keys keep their meaning: clients need no change.
     """
-    run_server(words, tap, options, listen)
+    from npast.assembly import build_recorder
+    from npast.web.proxy.portless import is_portless, run_portless
+
+    if not (terminal or is_portless(words)):
+        run_server(words, tap, options, listen, upstream)
+        return
+    if upstream or not tap:
+        raise UserError("a program without a port needs the tap, and has no --upstream")
+    if not _was_given("console"):
+        options = replace(options, console="off")
+    with closing(build_recorder(options)) as recorder:
+        code = run_portless(words, recorder)
+    sys.exit(code)
 
 
-def run_server(words: tuple[str, ...], tap: bool, options: Options, listen: Listen) -> None:
+def run_server(
+    words: tuple[str, ...], tap: bool, options: Options, listen: Listen, url: str | None = None
+) -> None:
     """Ends by exiting with the server's code."""
     from npast.assembly import build_recorder
-    from npast.sources.http.upstream import Upstream, parse_url
+    from npast.sources.http.upstream import Upstream, refuse_own_address
     from npast.web.proxy.app import Proxy
-    from npast.web.proxy.child import child, exit_code, private_port
-    from npast.web.proxy.command_line import default_port, read_command
+    from npast.web.proxy.child import child, exit_code
+    from npast.web.proxy.launch import plan_launch
     from npast.web.proxy.server_tools import allows_open_tools, refuse_open_tools
     from npast.web.proxy.tapped import TappedProxy, open_tap
     from npast.web.routes import server_registry
     from npast.web.server import Server, announce
 
-    wanted = read_command(words)
+    wanted, address = plan_launch(words, url, needs_port=not _was_given("port"))
     hosts = wanted.hosts if wanted.hosts and not _was_given("host") else (listen.host,)
-    port = listen.port
-    if not _was_given("port"):
-        port = default_port(words) or port if wanted.port is None else wanted.port
+    port = listen.port if _was_given("port") or wanted.port is None else wanted.port
     guard = not wanted.api_keys  # A server with keys refuses requests in its own words.
     keys, names = listen.api_keys + wanted.api_keys, listen.allowed_hosts + hosts
     listen = replace(listen, port=port, api_keys=keys, allowed_hosts=names)
     listens = [replace(listen, host=host) for host in hosts]
     refuse_open_tools(words, listens)
-    ring, variables = open_tap(options.top_k) if tap else (None, {})
+    rings, variables = open_tap(options.top_k) if tap else ([], {})
     registry = server_registry()
 
     with ExitStack() as stack:
         sockets = [stack.enter_context(each.bind()) for each in listens]
+        refuse_own_address(address, address_of(sockets[0]))
         recorder = stack.enter_context(closing(build_recorder(options, registry)))
-        private = private_port()
-        key = next(iter(wanted.api_keys), None)
-        upstream = Upstream(parse_url(f"127.0.0.1:{private}"), key, wanted.prefix)
+        key = next(iter(listen.api_keys if url else wanted.api_keys), None)
+        upstream = Upstream(address, key, wanted.prefix)
+        upstream.may_swap = bool(url)
         parts = upstream, recorder, registry, options, listens[0], guard
-        proxy = TappedProxy(ring, *parts) if ring else Proxy(*parts)
-        proxy.owns_engine, proxy.open_tools = True, allows_open_tools(words)
-        server = Server(proxy.app, end_requests=None, own_signals=False, **wanted.tls)
-        line = [*wanted.words, "--host", "127.0.0.1", "--port", str(private)]
-        process = stack.enter_context(child(line, wanted.environment | variables, proxy.stop))
+        proxy = TappedProxy(rings, *parts) if rings else Proxy(*parts)
+        proxy.owns_engine, proxy.stands_in = True, not url
+        proxy.open_tools = allows_open_tools(words)
+        server = Server(proxy, end_requests=None, own_signals=False, **wanted.tls)
+        environment = wanted.environment | variables
+        process = stack.enter_context(child(wanted.words, environment, proxy.stop))
 
         def stop_with_child() -> None:
             process.wait()

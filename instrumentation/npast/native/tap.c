@@ -4,7 +4,6 @@
  * measures: sources/tap/ makes sense of the frames, and protocol/frames.py has their layouts.
  */
 #define _GNU_SOURCE
-#include <arpa/inet.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,10 +13,12 @@
 #include "row.h"
 #include "tap_batches.h"
 #include "tap_real.h"
+#include "tap_requests.h"
 #include "tap_ring.h"
 #include "tap_samplers.h"
 
 enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED };
+enum { LOADED = 20, ARRIVED };
 enum { MAX_TOKENISED = 1 << 20 }; /* Or one vast request would fill the ring. */
 
 /* llama.h's llama_batch. Builds before late 2024 have three more fields, which pass through. */
@@ -51,7 +52,8 @@ static __thread struct {
     const float *logits;
     int32_t index;
 } row; /* Read, and no token accepted since. */
-static __thread uint32_t peer_port;
+static __thread uint32_t request_tag;
+static const void *loaded; /* The context that was reported as such. */
 
 static bool enter(void) { return ring.shared && pthread_mutex_lock(&lock) == 0; }
 static void leave(void) { pthread_mutex_unlock(&lock); }
@@ -61,6 +63,7 @@ static void forget(const void *owner) {
     if (!owner || !enter()) return;
     rows *table = rows_of(owner, false);
     if (table) table->owner = NULL;
+    if (owner == loaded) loaded = NULL;
     if (owner == target) target = NULL, described = spelled = false;
     leave();
 }
@@ -204,13 +207,22 @@ static int32_t end_batch(bool reported, int32_t result) {
 
 /* ---- Batches, in both generations of the API ---- */
 
+static int32_t next_position(const void *context) {
+    const void *(*memory_of)(const void *) = FOUND("llama_get_memory");
+    int32_t (*last_in)(const void *, int32_t) = FOUND("llama_memory_seq_pos_max");
+    return memory_of && last_in ? last_in(memory_of(context), 0) + 1 : -1;
+}
+
 WRAP int32_t llama_decode(void *context, llama_batch batch) {
     rows *table = begin_batch(context);
     bool reported = false;
     if (table) {
-        for (int32_t i = 0; batch.pos && batch.seq_id && i < batch.n_tokens; i++) {
+        /* Without positions, as from llama-completion, a batch continues sequence 0. */
+        int32_t next = batch.pos || batch.seq_id ? -1 : next_position(context);
+        for (int32_t i = 0; (batch.pos || next >= 0) && i < batch.n_tokens; i++) {
             int32_t id = batch.token ? batch.token[i] : -1;
-            set_place(table, i, (place){batch.seq_id[i][0], batch.pos[i], id});
+            int32_t seq = batch.seq_id ? batch.seq_id[i][0] : 0;
+            set_place(table, i, (place){seq, batch.pos ? batch.pos[i] : next + i, id});
         }
         reported = report_batch(table);
         leave();
@@ -301,21 +313,45 @@ WRAP void llama_sampler_free(void *sampler) {
     REAL(llama_sampler_free)(sampler);
 }
 
-/* ---- Whose prompt it is: the thread that serves a connection also tokenises its request ---- */
+/* ---- Models and requests, as they come ---- */
 
-WRAP int getpeername(int socket, __SOCKADDR_ARG address, socklen_t *restrict size) {
-    int failed = ((__typeof__(&getpeername))FOUND("getpeername"))(socket, address, size);
-    const struct sockaddr_in *peer = address.__sockaddr_in__;
-    if (ring.shared && !failed && *size == sizeof *peer && peer->sin_family == AF_INET)
-        peer_port = ntohs(peer->sin_port);
-    return failed;
+static uint32_t ask_size(uint32_t (*size_of)(const void *), const void *object) {
+    return size_of ? size_of(object) : 0;
+}
+
+/* Every program asks this of a context that it has made. Later ones only draft. */
+WRAP uint32_t llama_n_ctx(const void *context) {
+    uint32_t n_ctx = REAL(llama_n_ctx)(context);
+    if (!ring.shared || __atomic_load_n(&loaded, __ATOMIC_RELAXED) || !enter()) return n_ctx;
+    const void *model = ASK(const void *, "llama_get_model", context);
+    uint32_t sizes[] = {ask_size(FOUND("llama_n_ctx_seq"), context),
+                        ask_size(FOUND("llama_model_n_ctx_train"), model),
+                        ask_size(FOUND("llama_n_seq_max"), context)};
+    if (!sizes[0] && sizes[2]) sizes[0] = n_ctx / sizes[2];
+    report(LOADED, sizes, sizeof sizes, NULL, 0);
+    loaded = context;
+    leave();
+    return n_ctx;
+}
+
+/* Under another name, since a fortified header defines this one. */
+WRAP ssize_t tapped_recv(int, void *, size_t, int) __asm__("recv");
+ssize_t tapped_recv(int socket, void *data, size_t room, int flags) {
+    ssize_t size = ((__typeof__(&tapped_recv))FOUND("recv"))(socket, data, room, flags);
+    bool plain = ring.shared && size > 0 && !(flags & (MSG_PEEK | MSG_TRUNC));
+    if (plain && read_tag(data, size, &request_tag) && request_tag && enter()) {
+        arrival where = arrival_at(socket, request_tag);
+        report(ARRIVED, &where, sizeof where, NULL, 0);
+        leave();
+    }
+    return size;
 }
 
 WRAP int32_t llama_tokenize(const void *vocab, const char *text, int32_t size, int32_t *ids,
                             int32_t room, bool add_special, bool parse_special) {
     int32_t count = REAL(llama_tokenize)(vocab, text, size, ids, room, add_special, parse_special);
-    if (count >= 0 && peer_port && enter()) {
-        uint32_t head[] = {peer_port, add_special};
+    if (count >= 0 && request_tag && enter()) {
+        uint32_t head[] = {request_tag, add_special};
         if (!spelled) report_vocabulary(vocab); /* A refused prompt is never sampled from. */
         report(TOKENISED, head, sizeof head, ids, count < MAX_TOKENISED ? count : MAX_TOKENISED);
         leave();

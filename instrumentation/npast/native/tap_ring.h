@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -38,7 +39,7 @@ static struct {
     int lost;
 } ring;
 
-static int ring_attach(const char *path) {
+static int ring_take(const char *path) {
     struct stat status;
     int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0) return 0;
@@ -46,13 +47,24 @@ static int ring_attach(const char *path) {
     if (fstat(file, &status) == 0 && status.st_size > (off_t)sizeof *shared)
         shared = mmap(NULL, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     close(file);
+    if (shared == MAP_FAILED) return 0;
     uint64_t nobody = 0;
-    if (shared == MAP_FAILED || !__atomic_compare_exchange_n(&shared->owner, &nobody, getpid(), 0,
-                                                             __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+    if (!__atomic_compare_exchange_n(&shared->owner, &nobody, getpid(), 0, __ATOMIC_SEQ_CST,
+                                     __ATOMIC_SEQ_CST)) {
+        munmap(shared, status.st_size);
         return 0;
+    }
     ring.capacity = status.st_size - sizeof *shared;
     ring.shared = shared;
     return 1;
+}
+
+/* Takes the first free one of these rings, whose paths have spaces between them. */
+static int ring_attach(const char *paths) {
+    char path[64];
+    for (int used; sscanf(paths, "%63s%n", path, &used) == 1; paths += used)
+        if (ring_take(path)) return 1;
+    return 0;
 }
 
 static void ring_copy(uint64_t at, const void *bytes, size_t size) {

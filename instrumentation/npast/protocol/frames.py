@@ -4,6 +4,7 @@ import struct
 from array import array
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from ipaddress import IPv6Address
 from typing import Any, NamedTuple
 
 from npast.protocol import draws
@@ -29,6 +30,8 @@ class Kind(IntEnum):
     FREED = 7
     VOCABULARY = 8
     DECODED = 9
+    LOADED = 20
+    ARRIVED = 21
 
 
 class Loss(NamedTuple):
@@ -73,8 +76,26 @@ class Model(NamedTuple):
     placement: tuple[int, ...]  # As in native/placement.h.
 
 
+class Loaded(NamedTuple):
+    """A context was made. A size that is not known is 0."""
+
+    time_ns: int
+    n_ctx: int  # Of one sequence.
+    n_ctx_train: int
+    n_slots: int
+
+
+class Arrived(NamedTuple):
+    """The process received the request that has this tag, at this address of its own."""
+
+    time_ns: int
+    tag: int
+    host: str
+    port: int  # 0 for a socket file.
+
+
 class Tokenised(NamedTuple):
-    port: int  # Of the connection whose request held the text.
+    tag: int  # Of the request that held the text.
     opens_prompt: bool  # As opposed to a later part of one, a stop string and the like.
     ids: bytes  # The first `MAX_TOKENISED`.
 
@@ -132,7 +153,7 @@ class Freed(NamedTuple):
     chain: int
 
 
-Frame = (Loss | OtherVersion | Model | Vocabulary) | (
+Frame = (Loss | OtherVersion | Model | Vocabulary | Loaded | Arrived) | (
     Tokenised | Prompted | Decode | Decoded | Sampled | Shifted | Freed
 )
 
@@ -182,8 +203,14 @@ def _model(_: int, body: bytes) -> Model:
 
 
 def _tokenised(_: int, body: bytes) -> Tokenised:
-    port, opens_prompt = struct.unpack_from("=II", body)
-    return Tokenised(port, bool(opens_prompt), _ids(body[8:]))
+    tag, opens_prompt = struct.unpack_from("=II", body)
+    return Tokenised(tag, bool(opens_prompt), _ids(body[8:]))
+
+
+def _arrived(time_ns: int, body: bytes) -> Arrived:
+    tag, port, packed = struct.unpack("=II16s", body)
+    address = IPv6Address(packed)
+    return Arrived(time_ns, tag, str(address.ipv4_mapped or address), port)
 
 
 def _prompted(time_ns: int, body: bytes) -> Prompted:
@@ -205,6 +232,8 @@ def _decode(time_ns: int, body: bytes) -> Decode:
 
 _READERS: dict[int, Callable[[int, bytes], Frame]] = {
     Kind.MODEL: _model,
+    Kind.LOADED: lambda time_ns, body: Loaded(time_ns, *struct.unpack("=3I", body)),
+    Kind.ARRIVED: _arrived,
     Kind.TOKENISED: _tokenised,
     Kind.PROMPT: _prompted,
     Kind.DECODE: _decode,

@@ -11,7 +11,7 @@ import pytest
 from npast import native
 from npast.pipeline import health
 from npast.protocol import frames
-from npast.sources.tap.ring import Ring
+from npast.sources.tap.ring import Ring, tap_environment
 from npast.sources.tap.runs import Runs
 from tests.support.llama_server import llama_server
 from tests.support.processes import missing
@@ -35,7 +35,7 @@ def built(tmp_path_factory):
         subprocess.run(["cc", *SANITISE, *arguments, "-lm", "-pthread"], cwd=folder, check=True)
 
     def environment(ring):
-        own = ring.environment(5, folder / "tap.so")
+        own = tap_environment([ring], 5, folder / "tap.so")
         return own | {
             "LD_PRELOAD": f"{runtime} {own['LD_PRELOAD']}",
             "ASAN_OPTIONS": "detect_leaks=0",
@@ -94,7 +94,7 @@ def test_with_nobody_reading_it_drops_and_counts_and_the_engine_goes_on(built):
 def test_nonsense_from_two_threads_does_no_harm(built, capacity):
     (program, environment), ring = built, Ring(capacity)
     subprocess.run([program], env=os.environ | environment(ring), check=True)
-    assert ring.attached
+    assert ring.owner
     runs_in(ring.take(), Runs())
 
 
@@ -130,9 +130,9 @@ def test_a_program_that_opens_libllama_privately_runs_as_it_would_without_the_ta
         subprocess.run([*shared, *arguments], cwd=tmp_path, check=True)
     program = f"import ctypes; print(ctypes.CDLL({str(tmp_path / caller)!r}).add(42))"
     ring = Ring()
-    environment = os.environ | ring.environment(5)
+    environment = os.environ | tap_environment([ring], 5)
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
-    assert (done.returncode, done.stdout, ring.attached) == (0, b"42\n", False)
+    assert (done.returncode, done.stdout, bool(ring.owner)) == (0, b"42\n", False)
 
 
 def test_the_real_engine_opened_privately_gives_the_same_answer(model_path):
@@ -141,6 +141,6 @@ def test_the_real_engine_opened_privately_gives_the_same_answer(model_path):
         "llama = Llama(sys.argv[1], n_threads=1, n_threads_batch=1, verbose=False);"
         "print(llama('1, 2, 3,', max_tokens=3, temperature=0)['choices'][0]['text'])"
     )
-    environment = os.environ | Ring().environment(5)
+    environment = os.environ | tap_environment([Ring()], 5)
     command = [sys.executable, "-c", program, model_path]
     assert subprocess.check_output(command, env=environment) == b" 4,\n"

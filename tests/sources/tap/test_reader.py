@@ -199,7 +199,7 @@ def test_of_two_cancelled_twins_with_one_run_neither_gets_it():
         engine.end(twin)
     engine.wait(5)
     assert [spelled(twin) for twin in engine.done] == ["", ""]
-    assert health.dropped() == {("tap", "unmatched_answers"): 1}
+    assert [len(run.tokens) for run in engine.reader.take_unclaimed()] == [3]
 
 
 def test_a_retry_takes_over_the_progress_of_the_prompt_that_was_given_up():

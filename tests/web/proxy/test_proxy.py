@@ -227,7 +227,7 @@ def test_an_upstream_that_dies_in_mid_stream_gives_an_error_and_the_tokens_so_fa
 
         down = server.call("/completion", LONG)
         assert (down.status, down.json["error"]["type"]) == (502, "upstream_error")
-        assert server.record(down).error.message.startswith("llama-server at http://127.0.0.1")
+        assert server.record(down).error.message.startswith("the server at http://127.0.0.1")
         assert server.metric("npast_requests_total", outcome="error") == 2
 
 

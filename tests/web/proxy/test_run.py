@@ -189,26 +189,3 @@ def test_off_linux_there_is_no_tap(monkeypatch):
 
     monkeypatch.setattr(sys, "platform", "darwin")
     assert why_no_tap() == "the tap needs Linux"
-
-
-def test_a_router_is_captured_over_http_under_its_models_own_name(model_path, db, tmp_path):
-    (tmp_path / "models").mkdir()
-    (tmp_path / "models/tiny.gguf").symlink_to(model_path)
-    command = (
-        programs.llama_server(),
-        "--models-dir",
-        tmp_path / "models",
-        "-t",
-        1,
-        "-c",
-        512,
-        "--offline",
-    )
-    with npast_server("run", "--", *command, db=db) as server:
-        eventually(lambda: "a router runs" in server.process.output)
-        path, body = ROUTES["/v1/chat/completions stream"]
-        record = server.record(server.call(path, body | {"model": "tiny"}))
-        assert (record.capture, record.model, record.missing) == ("http", "tiny", 0)
-        assert "Say hello." in record.prompt_text
-        server.call(path, body | {"model": "made-up"})
-        assert "made-up" not in server.call("/metrics").text

@@ -16,6 +16,7 @@ from npast.analysis.findings import (
     engine,
     leaks,
     loops,
+    ollama,
     prompts,
     sampling,
 )
@@ -28,6 +29,7 @@ _CHECKS: dict[str, Callable[[Case], Finding | None]] = {
     check.__name__: check
     for check in (
         engine.non_finite_logits,
+        ollama.history_dropped,
         context.prompt_truncated,
         context.context_shift,
         aborted.context_exhausted,

@@ -1,6 +1,7 @@
 """Findings about a context that was too small."""
 
 from npast.analysis.findings.case import Case, counted, known
+from npast.analysis.findings.ollama import tokens_sent
 from npast.analysis.findings.remedies import context_size, more_context
 from npast.record import Finding, Generation
 
@@ -43,9 +44,13 @@ def prompt_truncated(case: Case) -> Finding | None:
     sent, used = generation.prompt.original_count, generation.prompt.count
     if sent is None and not generation.prompt.truncated:
         return None
+    loss = generation.prompt.loss
     failed_at_once = generation.outcome == "error" and not generation.tokens
     if sent is None:
         fate = "it was refused" if generation.outcome == "rejected" else "part of it was left out"
+        if loss and loss.cut_characters:
+            whole = loss.sent_characters - loss.message_characters
+            fate = f"about {loss.cut_characters} of its {whole} characters were left out"
         message = f"The prompt did not fit, so {fate}."
     elif generation.outcome == "rejected" or (failed_at_once and used in (None, sent)):
         used, message = None, f"The prompt of {sent} tokens did not fit, so it was refused."
@@ -59,8 +64,9 @@ def prompt_truncated(case: Case) -> Finding | None:
     return Finding(
         code="prompt_truncated",
         message=message + context_size(generation.runtime),
-        remedy=more_context(generation.runtime, case.controls, sent or 0),
-        evidence=known(sent=sent, used=used) | _sizes(generation),
+        remedy=more_context(generation.runtime, case.controls, sent or tokens_sent(generation)),
+        evidence=known(sent=sent, used=used, cut_characters=loss.cut_characters if loss else None)
+        | _sizes(generation),
     )
 
 

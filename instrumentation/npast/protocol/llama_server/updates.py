@@ -108,7 +108,7 @@ def _openai(body: Json) -> list[Update]:
         message = mapping(choice.get("delta") or choice.get("message"))
         calls = (mapping(call.get("function")) for call in mappings(message.get("tool_calls")))
         texts = {
-            "reasoning": string(message.get("reasoning_content")),
+            "reasoning": string(message.get("reasoning_content") or message.get("reasoning")),
             "content": string(message.get("content")) or string(choice.get("text")),
             "arguments": "".join(string(call.get("arguments")) or "" for call in calls),
         }

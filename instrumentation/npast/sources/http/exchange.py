@@ -36,13 +36,12 @@ class Exchange:
     """Subclasses say where the tokens come from."""
 
     additions = Additions()
-    port_listener: Callable[[int], None] | None = None  # Told where the request leaves from.
+    tag: int | None = None  # Goes with the request, for the tap to know it by.
 
     def __init__(self, request: Request) -> None:
         self._recorder, self._upstream, self.route, self.body, self.headers = request
         self.model = string(self.body.get("model"))  # Only to ask a router about: it is no label.
-        self.prompts = requests.prompts(self.route, self.body)
-        self.per_prompt = requests.answers_per_prompt(self.body)
+        self.prompts, self.per_prompt = self._shape(self.body)
         self.ending: tuple[Outcome, Failure | None] = ("cancelled", None)
         self.facts = self._upstream.known(self.model)
         self._fields = requests.response_fields(self.route, self.body)
@@ -101,7 +100,7 @@ class Exchange:
                 await self._learning
                 if self.facts.name is None and any(answer.begun for answer in self.answers):
                     # A router has only now loaded the model.
-                    self._adopt(await self._upstream.facts(self.headers, self.model))
+                    self._adopt(await self._ask_facts())
                 await self._complete()
         finally:
             self.record_begun()
@@ -151,7 +150,14 @@ class Exchange:
 
     async def _learn(self) -> None:
         """Runs beside the request, and never delays it."""
-        self._adopt(await self._upstream.facts(self.headers, self.model))
+        self._adopt(await self._ask_facts())
+
+    async def _ask_facts(self) -> Facts:
+        return await self._upstream.facts(self.headers, self.model)
+
+    def _shape(self, body: Json) -> tuple[list[Any], int]:
+        """Its prompts, and how many answers each gets."""
+        return requests.prompts(self.route, body), requests.answers_per_prompt(body)
 
     @staticmethod
     async def _apart(answer: Answer, work: Callable[[], None]) -> None:
@@ -186,7 +192,7 @@ class Exchange:
         if self._fields and not self.additions.fields:
             # The server left out what the client did not ask for.
             part = [{"content": ""} | b for b in mappings(part if type(part) is list else [part])]
-        for update in read_updates(part):
+        for update in self._read_updates(part):
             if update.error:
                 for answer in self.answers:
                     if not answer.final:
@@ -199,6 +205,9 @@ class Exchange:
                 if update.final:
                     answer.generation.end_ns = now
                 self._updated(self._last, update, now)
+
+    def _read_updates(self, part: Any) -> list[Update]:
+        return read_updates(part)
 
     def _adopt(self, facts: Facts) -> None:
         if facts is not self.facts and facts.name:

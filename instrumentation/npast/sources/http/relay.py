@@ -6,7 +6,7 @@ chunk, which costs several times as much as passing the chunk on.
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable
 from typing import cast
 
 import httptools
@@ -31,6 +31,8 @@ class Reply(asyncio.Protocol):
         self._parts: list[bytes] = []
         self._size = 0
         self._complete = self._lost = False
+        self._writable = asyncio.Event()
+        self._writable.set()
         self._waiter: asyncio.Future[None] | None = None
 
     def header(self, name: bytes) -> bytes:
@@ -49,6 +51,23 @@ class Reply(asyncio.Protocol):
             self._transport.resume_reading()
         return data
 
+    async def upload(self, parts: AsyncIterable[bytes]) -> None:
+        """Send the body of a request that had none, no faster than the server takes it."""
+        async for part in parts:
+            await self._writable.wait()
+            if self.status or self._transport.is_closing():  # It has no use for the rest.
+                return
+            if part:
+                self._transport.writelines([b"%x\r\n" % len(part), part, b"\r\n"])
+        if not self._transport.is_closing():
+            self._transport.write(b"0\r\n\r\n")
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
     def close(self) -> None:
         """This is also how the server learns to stop."""
         self._transport.abort()
@@ -60,6 +79,7 @@ class Reply(asyncio.Protocol):
         framed = self.header(b"content-length") or self.header(b"transfer-encoding")
         self._complete |= bool(self.status) and not framed and exc is None
         self._lost = True
+        self._writable.set()
         self._wake()
 
     def data_received(self, data: bytes) -> None:
@@ -113,12 +133,11 @@ async def request(
     method: str,
     target: bytes,
     headers: list[Header],
-    body: bytes,
-    port_listener: Callable[[int], None] | None = None,
+    body: bytes | None,
 ) -> Reply:
     """On a new connection, since the server can close a used one without an answer.
 
-    `port_listener` is told the local port before anything is sent. Raises `OSError`.
+    Without a `body`, call `Reply.upload`. Raises `OSError`.
     """
     async with asyncio.timeout(_CONNECT_SECONDS):
         transport, reply = await asyncio.get_running_loop().create_connection(
@@ -128,11 +147,11 @@ async def request(
             ssl=True if url.scheme == "https" else None,
             proto=socket.IPPROTO_TCP,
         )
-    if port_listener:
-        port_listener(transport.get_extra_info("sockname")[1])
     lines = [b"%b %b HTTP/1.1" % (method.encode(), url.raw_path.rstrip("/").encode() + target)]
     lines += [b"%b: %b" % header for header in headers] + [b"connection: close"]
-    if body or method in ("POST", "PUT", "PATCH"):
+    if body is None:
+        lines.append(b"transfer-encoding: chunked")
+    elif body or method in ("POST", "PUT", "PATCH"):
         lines.append(b"content-length: %d" % len(body))
-    transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", body])
+    transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", body or b""])
     return reply

@@ -51,6 +51,11 @@ def parse_url(text: str) -> URL:
     return url.with_path(url.path.rstrip("/").removesuffix("/v1"))
 
 
+def refuse_own_address(url: URL, own: str) -> None:
+    if str(url).replace("//localhost", "//127.0.0.1") == own:
+        raise UserError(f"{url} is this proxy's own address. Choose another --port.")
+
+
 class Upstream:
     """`prefix` is the server's `--api-prefix`, and `key` opens it to npast's own questions."""
 
@@ -58,7 +63,9 @@ class Upstream:
         self.url = url
         self.prefix = prefix
         self.router = False
+        self.may_swap = False  # It may be no llama-server, but a program that starts them.
         self.wants_key = False
+        self.status = 0  # Of its latest answer to a question.
         self._credentials = {"authorization": f"Bearer {key}"} if key else {}
         self._facts: dict[str, Facts] = {}
 
@@ -73,9 +80,20 @@ class Upstream:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def ask(self, path: str, headers: Headers, body: Json | None = None) -> Json:
-        """With a client's credentials if it gave any. Empty if the server does not answer."""
-        return mapping(decode(await self._fetch(path, headers, body, _ASK_SECONDS)))
+    def beside(self, url: URL) -> "Upstream":
+        """A server behind this one."""
+        other = Upstream(url)
+        other._session, other._credentials = self._session, self._credentials
+        return other
+
+    async def ask(
+        self, path: str, headers: Headers, body: Json | None = None, status: int = 200
+    ) -> Json:
+        """With a client's credentials if it gave any. Empty unless it answers with `status`."""
+        return mapping(decode(await self._fetch(path, headers, body, _ASK_SECONDS, status)))
+
+    async def read(self, path: str) -> bytes:
+        return await self._fetch(path, {}, None, _ASK_SECONDS)
 
     def known(self, model: str | None) -> Facts:
         """The latest facts, without asking. Only a router has more than one model."""
@@ -132,6 +150,8 @@ class Upstream:
         props = mapping(decode(await self._fetch("/props", {}, None, _SCRAPE_SECONDS / 2)))
         if props.get("is_sleeping") or props.get("endpoint_metrics") is False or self.router:
             return []
+        if self.may_swap and not props:  # A swapper might load a model to answer.
+            return []
         text = await self._fetch("/metrics", {}, None, _SCRAPE_SECONDS)
         try:
             families = {m.name: m for m in text_string_to_metric_families(text.decode())}
@@ -165,7 +185,9 @@ class Upstream:
     def _key(self, model: str | None) -> str:
         return model or "" if self.router else ""
 
-    async def _fetch(self, path: str, headers: Headers, body: Json | None, seconds: float) -> bytes:
+    async def _fetch(
+        self, path: str, headers: Headers, body: Json | None, seconds: float, status: int = 200
+    ) -> bytes:
         given = {name: headers[name] for name in ("authorization", "x-api-key") if name in headers}
         try:
             async with self._session.request(
@@ -176,7 +198,9 @@ class Upstream:
                 timeout=aiohttp.ClientTimeout(total=seconds),
                 allow_redirects=False,
             ) as response:
+                self.status = response.status
                 self.wants_key |= response.status == 401
-                return await response.read() if response.status == 200 else b""
+                return await response.read() if response.status == status else b""
         except (aiohttp.ClientError, OSError, ValueError):
+            self.status = 0
             return b""

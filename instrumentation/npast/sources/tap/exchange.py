@@ -3,75 +3,52 @@
 import asyncio
 import time
 from array import array
-from collections.abc import Callable
 from functools import partial
 
-from npast.pipeline import health
+from npast.protocol import frames
 from npast.protocol.loose import natural
 from npast.record import Generation
-from npast.sources.http.exchange import Exchange, Request
+from npast.sources.http.exchange import Request
+from npast.sources.http.vectors import VectorExchange
 from npast.sources.tap import filling
 from npast.sources.tap.claims import Claim, Connection
-from npast.sources.tap.reader import TapReader
-from npast.sources.tap.ring import Ring
+from npast.sources.tap.engines import Engine
+from npast.sources.tap.runs import Runs
+from npast.sources.tap.tap import Tap
+from npast.sources.tap.visits import Visit
 
-_POLL_SECONDS = 0.2
-
-
-class Tap:
-    """One server's tap. `say_why` is told, once, if it turns out to be of no use."""
-
-    def __init__(self, ring: Ring, say_why: Callable[[str], None]) -> None:
-        self.reader = TapReader()
-        self.exchanges: set[TappedExchange] = set()
-        self.engine_gone = False
-        self._ring = ring
-        self._say_why = say_why
-        self._given_up = False
-
-    @property
-    def usable(self) -> bool:
-        return not self._given_up and self._ring.attached
-
-    def give_up(self, reason: str) -> None:
-        if not self._given_up:
-            self._given_up = True
-            self._say_why(reason)
-
-    async def keep_polling(self) -> None:
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            self.poll()
-
-    def poll(self) -> None:
-        with health.guard("tap"):
-            for exchange in self.exchanges:
-                exchange.catch_up()
-            self.reader.read(self._ring.take(), time.monotonic_ns())
-            self.reader.settle(time.monotonic_ns(), self.engine_gone)
-            for exchange in self.exchanges:
-                exchange.record_begun()
-        if self.reader.other_version:
-            self.give_up("the tap was compiled for another version of npast; install it again")
+_NOT_REACHED = (
+    "a model's server is out of the tap's reach: it is static, in a container or not started by "
+    "this command, or a swapper dropped npast's variables or its header"
+)
 
 
-class TappedExchange(Exchange):
+class TappedVectors(Visit, VectorExchange):
+    """The tap shows which model it went to."""
+
+
+class TappedExchange(Visit):
     def __init__(self, tap: Tap, request: Request) -> None:
-        self._tap = tap
         self._unread: list[bytes] = []
-        super().__init__(request)
-        connection = self._connection = Connection(time.monotonic_ns(), self.epoch_ns)
+        super().__init__(tap, request)
+        connection = self._connection = Connection(self._sent_ns, self.epoch_ns)
         connection.prompts = [_ids(prompt) for prompt in self.prompts]
         # A prompt that mixes text and ids is tokenised a part at a time.
         connection.assembled = self.route == "/infill" or any(
             isinstance(prompt, list | dict) and _ids(prompt) is None for prompt in self.prompts
         )
-        self.port_listener = partial(tap.reader.listen, connection=connection)
         self._decisions: asyncio.Queue[Claim] = asyncio.Queue()
-        for at, answer in enumerate(self.answers):
-            claim = Claim(answer, connection, at // self.per_prompt)
-            tap.reader.expect(claim, self._decisions.put_nowait)
+        self._claims = [
+            Claim(answer, connection, at // self.per_prompt)
+            for at, answer in enumerate(self.answers)
+        ]
         tap.exchanges.add(self)
+
+    def _arrived(self, engine: Engine, frame: frames.Arrived) -> None:
+        super()._arrived(engine, frame)
+        engine.reader.listen(frame.tag, self._connection)
+        for claim in self._claims:
+            engine.reader.expect(claim, self._decisions.put_nowait)
 
     def passed(self, events: bytes) -> bytes:
         # Read later and many at a time, which costs a fraction of reading each as it comes.
@@ -89,7 +66,7 @@ class TappedExchange(Exchange):
     def _describe(self, generation: Generation, settings: bool = True) -> None:
         super()._describe(generation, settings)
         generation.capture, generation.prob_kind = "engine", "raw"
-        filling.describe(generation, self._tap.reader.runs.model)
+        filling.describe(generation, self._engine.reader.runs.model if self._engine else None)
 
     def _closed(self) -> None:
         self.catch_up()
@@ -100,17 +77,21 @@ class TappedExchange(Exchange):
                 answer.error = answer.error or error
 
     async def _complete(self) -> None:
-        tap, runs = self._tap, self._tap.reader.runs
+        tap, engine = self._tap, self._engine
+        runs = engine.reader.runs if engine else Runs()
         try:
-            tap.poll()
-            for _ in self.answers:
-                claim = await self._decisions.get()
+            for claim in self._claims:
+                claim = await self._decisions.get() if engine else claim
                 filling.describe(claim.answer.generation, runs.model)
                 await self._apart(claim.answer, partial(filling.complete, claim, runs.vocabulary))
         finally:
             tap.exchanges.discard(self)
-        if runs.model is None and any(answer.count for answer in self.answers):
-            tap.give_up("this build samples in a way that the tap does not know")
+        await super()._complete()
+        if runs.model is None and any(answer.count or answer.begun for answer in self.answers):
+            if engine is None:
+                tap.give_up_on(str(self.body.get("model")), _NOT_REACHED)
+            elif any(answer.count for answer in self.answers):
+                tap.give_up("this build samples in a way that the tap does not know")
 
 
 def _ids(prompt: object) -> bytes | None:

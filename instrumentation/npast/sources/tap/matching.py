@@ -1,6 +1,6 @@
 """Decide which run belongs to which answer. The engine does not know of requests.
 
-The tap shows which connection's thread tokenised each prompt, and that settles all but identical
+The tap shows which request's thread tokenised each prompt, and that settles all but identical
 prompts in flight together. For those, a run is ruled out by the order of events, the slot, the
 count or the bytes of the response. A run is given away only when it is the last one left.
 """

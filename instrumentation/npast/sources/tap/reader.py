@@ -3,27 +3,33 @@
 from collections.abc import Callable
 from copy import copy
 
-from npast.pipeline import health
 from npast.protocol import frames
 from npast.sources.tap import filling
 from npast.sources.tap.claims import Claim, Connection
 from npast.sources.tap.matching import Matcher
 from npast.sources.tap.prefills import Prefill
-from npast.sources.tap.runs import Runs
+from npast.sources.tap.runs import Run, Runs
+from npast.sources.tap.turns import Turns
 
 _IDLE_NS = 2_000_000_000
 _MAX_RECORDED = 1024
 
 
 class TapReader:
-    def __init__(self) -> None:
+    """Of one process. `arrived` hears of a request before any other frame of it is read."""
+
+    def __init__(self, arrived: Callable[[frames.Arrived], None] = lambda _: None) -> None:
+        self.loaded: frames.Loaded | None = None
+        self.turns: Turns | None = None
+        self._arrived = arrived
+        self._unclaimed: list[Run] = []
         self.runs = Runs()
         self.other_version = False
         self._matcher = Matcher()
         self._open: dict[Claim, Callable[[Claim], None]] = {}
         # Recorded without a run of their own. They may yet own one, which must go to nobody else.
         self._recorded: dict[Claim, None] = {}
-        self._ports: dict[int, Connection] = {}
+        self._tagged: dict[int, Connection] = {}
         self._heard_ns = 0  # When the engine last reported anything.
         self._served_ns = 0  # When the latest request that it has begun on was sent.
 
@@ -31,21 +37,38 @@ class TapReader:
         """Some time after its connection has ended, `decided` gets a copy that stays as it is."""
         self._open[claim] = decided
 
-    def listen(self, port: int, connection: Connection) -> None:
-        """What the server tokenises for the connection from this port is that request's."""
-        self._ports[port] = connection
+    @property
+    def expecting(self) -> bool:
+        return bool(self._open)
+
+    def listen(self, tag: int, connection: Connection) -> None:
+        """What the server tokenises under this tag is that request's."""
+        self._tagged[tag] = connection
+
+    def take_unclaimed(self) -> list[Run]:
+        """Each run that is no request's, once, when it has tokens."""
+        found = [run for run in self._unclaimed if run.tokens]
+        self._unclaimed = [r for r in self._unclaimed if not r.tokens and self.runs.is_open(r)]
+        return found
 
     def read(self, data: bytes, now_ns: int) -> None:
         if data:
             self._heard_ns = now_ns
         for frame in frames.read_frames(data):
             if type(frame) is frames.Tokenised:
-                if frame.port in self._ports:
-                    self._ports[frame.port].add(frame)
+                if frame.tag in self._tagged:
+                    self._tagged[frame.tag].add(frame)
+            elif type(frame) is frames.Arrived:
+                self._arrived(frame)
+            elif type(frame) is frames.Loaded:
+                self.loaded = frame
             elif type(frame) is frames.OtherVersion:
                 self.other_version = True
-            elif run := self.runs.add(frame):
+            elif run := self.runs.add(self.turns.whole(frame) if self.turns else frame):
                 self._matcher.add(run, (*self._open, *self._recorded))
+                if not self._matcher.free[run]:
+                    self._matcher.give_up(run)
+                    self._unclaimed.append(run)
 
     def settle(self, now_ns: int, engine_gone: bool = False) -> None:
         """Match runs, pass their tokens on, and decide what has ended."""
@@ -110,7 +133,7 @@ class TapReader:
             if all(claim.recorded for claim in claims) and self.runs.is_over(run, now_ns):
                 self._matcher.give_up(run)
                 if not any(claim.has_a_run for claim in claims):
-                    health.drop("tap", "unmatched_answers")
+                    self._unclaimed.append(run)
         contending = {claim for claims in self._matcher.free.values() for claim in claims}
         for claim in list(self._recorded):
             # An idle server has nothing left in its queue.
@@ -119,4 +142,4 @@ class TapReader:
                 del self._recorded[claim]
                 self._matcher.forget(claim)
         live = {claim.connection for claim in (*self._open, *self._recorded)}
-        self._ports = {port: found for port, found in self._ports.items() if found in live}
+        self._tagged = {tag: found for tag, found in self._tagged.items() if found in live}

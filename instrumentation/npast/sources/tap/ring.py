@@ -1,13 +1,16 @@
 """The reading end of native/tap_ring.h."""
 
+import mmap
 import os
 import struct
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 from npast.pipeline import health
 
 CAPACITY = 32 * 1024 * 1024  # A vocabulary is up to 4 MB, a prompt 4 bytes a token, a token 140.
+MAX_PROCESSES = 32  # At once. A ring takes memory only as it is written.
 _HEADER = struct.Struct("=4Q")
 
 
@@ -27,13 +30,26 @@ class NoTap(Exception):
     """Its message says why the tap cannot be used."""
 
 
-def open_ring() -> "Ring":
+def open_rings(count: int = MAX_PROCESSES) -> "list[Ring]":
     if reason := why_no_tap():
         raise NoTap(reason)
     try:
-        return Ring()
+        return [Ring() for _ in range(count)]
     except OSError as error:
         raise NoTap(f"the tap's shared memory cannot be made: {error.strerror}") from None
+
+
+def tap_environment(rings: "Sequence[Ring]", top_k: int, tap: str | None = None) -> dict[str, str]:
+    """The variables that put the tap into processes, each of which takes the first free ring."""
+    # By descriptor, since LD_PRELOAD cannot quote a path with a space or a colon.
+    files = f"/proc/{os.getpid()}/fd"
+    opened = os.open(tap or library() or "", os.O_RDONLY)
+    preload = f"{os.environ.get('LD_PRELOAD', '')} {files}/{opened}"
+    return {
+        "LD_PRELOAD": preload.strip(),
+        "NPAST_TAP_RING": " ".join(f"{files}/{ring.file}" for ring in rings),
+        "NPAST_TAP_TOP_K": str(top_k),
+    }
 
 
 class Ring:
@@ -41,25 +57,29 @@ class Ring:
 
     def __init__(self, capacity: int = CAPACITY) -> None:
         self._capacity = capacity
-        self._file = os.memfd_create("npast-tap")
-        os.ftruncate(self._file, _HEADER.size + capacity)
+        self.file = os.memfd_create("npast-tap")
+        os.ftruncate(self.file, _HEADER.size + capacity)
         self._dropped = 0
 
-    def environment(self, top_k: int, tap: str | None = None) -> dict[str, str]:
-        """The variables that put the tap into a process and connect it to this ring."""
-        # By descriptor, since LD_PRELOAD cannot quote a path with a space or a colon.
-        files = f"/proc/{os.getpid()}/fd"
-        opened = os.open(tap or library() or "", os.O_RDONLY)
-        preload = f"{os.environ.get('LD_PRELOAD', '')} {files}/{opened}"
-        return {
-            "LD_PRELOAD": preload.strip(),
-            "NPAST_TAP_RING": f"{files}/{self._file}",
-            "NPAST_TAP_TOP_K": str(top_k),
-        }
+    @property
+    def owner(self) -> int:
+        """The id of the process that writes to it, or 0."""
+        return self._header()[3]
 
     @property
-    def attached(self) -> bool:
-        return bool(self._header()[3])
+    def unread(self) -> bool:
+        written, read, _, _ = self._header()
+        return written > read
+
+    def release(self) -> None:
+        """Its owner is gone: give the memory back, and let another process take it."""
+        # Not by truncating it, which would crash a process that is looking for a free ring.
+        with mmap.mmap(self.file, 0) as memory:
+            if len(memory) > mmap.PAGESIZE:
+                memory.madvise(mmap.MADV_REMOVE, mmap.PAGESIZE)
+        self._dropped = 0
+        os.pwrite(self.file, bytes(_HEADER.size - 8), 0)
+        os.pwrite(self.file, bytes(8), _HEADER.size - 8)
 
     def take(self) -> bytes:
         """All whole frames that were written since the last call."""
@@ -74,10 +94,10 @@ class Ring:
             return b""
         start, size = read % self._capacity, min(written - read, self._capacity)
         first = min(size, self._capacity - start)
-        data = os.pread(self._file, first, _HEADER.size + start)
-        data += os.pread(self._file, size - first, _HEADER.size)
-        os.pwrite(self._file, struct.pack("=Q", written), 8)
+        data = os.pread(self.file, first, _HEADER.size + start)
+        data += os.pread(self.file, size - first, _HEADER.size)
+        os.pwrite(self.file, struct.pack("=Q", written), 8)
         return data
 
     def _header(self) -> tuple[int, ...]:
-        return _HEADER.unpack(os.pread(self._file, _HEADER.size, 0))
+        return _HEADER.unpack(os.pread(self.file, _HEADER.size, 0))

@@ -79,6 +79,10 @@ class Runs:
                 self.prefills = Prefills()
         return None
 
+    def is_open(self, run: Run) -> bool:
+        """Its sampler is still there, with this prompt."""
+        return run in self._by_chain.values()
+
     def is_over(self, run: Run, now_ns: int) -> bool:
         """The server does not announce an end, so silence has to do."""
         if run.superseded:

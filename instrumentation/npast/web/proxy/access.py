@@ -12,9 +12,10 @@ from npast.sources.http.upstream import Upstream
 from npast.web.bodies import Refusal
 from npast.web.listen import is_loopback
 
+TAG_HEADER = b"x-npast-request"  # native/tap_requests.h reads it.
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 _NOT_FORWARDED = _HOP_BY_HOP | {b"content-length", b"expect", b"http2-settings"}
-_NOT_FORWARDED |= {b"proxy-authorization"}
+_NOT_FORWARDED |= {b"proxy-authorization", TAG_HEADER}
 # As on llama-server itself, these need no key: the web UI's files, health and the models' names.
 _PUBLIC = re.compile(r"/|(/v1)?/(health|models)|(/[\w@-][\w@.-]*)*/[\w.-]+\.[a-z0-9]+")
 _TOOL_ROUTES = {"tools", "cors-proxy"}
@@ -65,6 +66,19 @@ def request_headers(request: Request, upstream: URL) -> list[Header]:
         elif name != b"host":
             readdressed.append((name, value))
     return readdressed
+
+
+def ollama_headers(request: Request, upstream: URL, checks_host: bool) -> list[Header]:
+    """Ollama checks `Host` if it listens on loopback, wherever the client is. It always checks
+    `Origin`, and lets in one that is exactly the request's `Host`."""
+    headers = [header for header in request.scope["headers"] if header[0] not in _NOT_FORWARDED]
+    given = dict(reversed(headers)).get(b"host")
+    if given and checks_host:
+        return headers
+    own = (upstream.host_port_subcomponent or "").encode()
+    same = [(b"origin", scheme + given) for scheme in (b"http://", b"https://") if given]
+    others = [(b"origin", b"http://" + own) if h in same else h for h in headers if h[0] != b"host"]
+    return [(b"host", own), *others]
 
 
 def response_headers(headers: list[Header]) -> list[Header]:

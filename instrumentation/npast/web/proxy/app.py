@@ -2,26 +2,31 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.pipeline.recorder import Recorder
 from npast.protocol.llama_server.requests import ROUTES, read_request
+from npast.protocol.ollama import requests as ollama_requests
 from npast.sources.http import exchange as traced
 from npast.sources.http.exchange import Exchange
+from npast.sources.http.ollama.exchange import OllamaExchange, OllamaVectors
 from npast.sources.http.over_http import HttpExchange
+from npast.sources.http.relay import Header
 from npast.sources.http.upstream import Upstream
+from npast.sources.http.vectors import VECTOR_ROUTES, VectorExchange
 from npast.web.bodies import Refusal, read_body
 from npast.web.listen import Listen, is_loopback
 from npast.web.proxy import access
 from npast.web.proxy.forward import Ending, forward, while_connected
+from npast.web.proxy.ollama import Recogniser, check_as_ollama
 from npast.web.routes import own_routes
 
 MAX_BODY_BYTES = 100_000_000  # Room for images and audio.
@@ -45,6 +50,8 @@ class Proxy:
         self.recorder = recorder
         self.owns_engine = False
         self.open_tools = False  # The user lets the network use the server's tools without a key.
+        self.recogniser = Recogniser(upstream)
+        self.stands_in = False  # It listens where the server would have.
         self._stopping = False
         self._listen = listen
         self._guard = guard
@@ -53,10 +60,13 @@ class Proxy:
         self._tasks: set[asyncio.Task[None]] = set()
         routes = own_routes(registry, options, listen, self._upstream_metrics)
         router = Router(routes, redirect_slashes=False, default=self._pass, lifespan=self._life)
-        self.app = access.ServersKey(router, upstream) if not listen.api_keys else router
+        self._routed = access.ServersKey(router, upstream) if not listen.api_keys else router
 
     def new_exchange(self, request: traced.Request) -> Exchange:
-        return HttpExchange(request)
+        if ollama := self.recogniser.ollama:
+            kind = OllamaVectors if request.route in VECTOR_ROUTES else OllamaExchange
+            return kind(ollama, request)
+        return (VectorExchange if request.route in VECTOR_ROUTES else HttpExchange)(request)
 
     def stop(self) -> None:
         """From now on, an answer that is left unfinished is not its client's doing."""
@@ -69,9 +79,14 @@ class Proxy:
         """Runs for as long as the proxy does."""
         # Known before the first request, the model labels its metrics from the start.
         while not (name := (await self.upstream.facts({})).name):
-            if self.upstream.router or self.upstream.wants_key:
+            await self.recogniser.ask()
+            if self.upstream.router or self.upstream.wants_key or self.recogniser.ollama:
+                return
+            if self.upstream.may_swap and self.upstream.status not in (0, 503):
+                await self.upstream.ask("/v1/models", {})  # It shows whether a key is wanted.
                 return
             await asyncio.sleep(0.2)
+        self.recogniser.decided = True
         self.recorder.expect(name)
 
     @asynccontextmanager
@@ -87,7 +102,36 @@ class Proxy:
                     await task
 
     async def _upstream_metrics(self, _: Request) -> Iterable[Metric]:
-        return await self.upstream.metrics()
+        return [] if self.recogniser.ollama else await self.upstream.metrics()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app: ASGIApp = self._routed
+        if scope["type"] == "http":
+            await self.recogniser.ask()
+            own = scope["path"] == "/metrics" or scope["path"].startswith("/npast")
+            if own and self.recogniser.ollama:
+                request = Request(scope)
+                try:
+                    allowed = request.url.hostname in self._listen.allowed_hosts
+                    await check_as_ollama(self.upstream.url, self._headers(request, allowed))
+                except Refusal as refusal:
+                    app = refusal.response()
+        await app(scope, receive, send)
+
+    def _headers(self, request: Request, host_allowed: bool = False) -> list[Header]:
+        url = self.upstream.url
+        if not self.recogniser.ollama:
+            return access.request_headers(request, url)
+        bare_host = self._listen.host if self.stands_in else url.host
+        return access.ollama_headers(
+            request, url, is_loopback(bare_host or "") and not host_allowed
+        )
+
+    async def _forward(
+        self, request: Request, data: bytes, send: Send, exchange: Exchange | None = None
+    ) -> Ending:
+        work = forward(self.upstream.url, request, self._headers(request), data, send, exchange)
+        return await while_connected(request, work)
 
     async def _pass(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -95,11 +139,16 @@ class Proxy:
         self._requests += 1
         try:
             self._check(request, path)
+            ollama = self.recogniser.ollama
+            if ollama and request.method == "POST" and path.startswith("/api/blobs/"):
+                await forward(self.upstream.url, request, self._headers(request), None, send)
+                return
             data = await read_body(request, MAX_BODY_BYTES)
-            if request.method == "POST" and path in ROUTES:
-                await self._trace(request, ROUTES[path], data, send)
+            routes = ollama_requests.ROUTES if ollama else ROUTES
+            if request.method == "POST" and (path in routes or path in VECTOR_ROUTES):
+                await self._trace(request, path if ollama else ROUTES.get(path, path), data, send)
             else:
-                await while_connected(request, forward(self.upstream.url, request, data, send))
+                await self._forward(request, data, send)
         except Refusal as refusal:
             await refusal.response()(scope, receive, send)
         except (ClientDisconnect, asyncio.CancelledError):  # The second is the server stopping.
@@ -121,19 +170,24 @@ class Proxy:
             exchange, body = None, read_request(data)
         except RecursionError:
             raise Refusal(400, "the body is nested too deeply") from None
+        ollama = self.recogniser.ollama
         with health.guard("proxy"):
-            asked = traced.Request(self.recorder, self.upstream, route, body, request.headers)
-            exchange = self.new_exchange(asked)
-            data = exchange.additions.add_to(data) if exchange.additions else data
-        if exchange is None:
-            await while_connected(request, forward(self.upstream.url, request, data, send))
-            return
+            if not ollama or route in VECTOR_ROUTES or ollama_requests.generates(route, body):
+                asked = traced.Request(self.recorder, self.upstream, route, body, request.headers)
+                exchange = self.new_exchange(asked)
+                data = exchange.additions.add_to(data) if exchange.additions else data
+        with ollama.serving(body) if ollama else nullcontext():
+            if exchange is None:
+                await self._forward(request, data, send)
+            else:
+                await self._follow(request, data, send, exchange)
+
+    async def _follow(self, request: Request, data: bytes, send: Send, exchange: Exchange) -> None:
         self._active[exchange] = None
         self._admit()
         ending: Ending = ("interrupted", None)  # Unless this task is left to end.
         try:
-            forwarding = forward(self.upstream.url, request, data, send, exchange)
-            ending = await while_connected(request, forwarding)
+            ending = await self._forward(request, data, send, exchange)
         finally:
             del self._active[exchange]
             self._admit()

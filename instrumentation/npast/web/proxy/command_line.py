@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from npast.errors import UserError
@@ -27,11 +27,11 @@ _READ = {
 class ServerCommand:
     words: list[str]  # Without an address.
     environment: dict[str, str]
-    hosts: tuple[str, ...]
-    port: int | None
-    tls: dict[str, str]  # As uvicorn names them.
-    api_keys: tuple[str, ...]
-    prefix: str
+    hosts: tuple[str, ...] = ()
+    port: int | None = None
+    tls: dict[str, str] = field(default_factory=dict)  # As uvicorn names them.
+    api_keys: tuple[str, ...] = ()
+    prefix: str = ""
 
 
 def default_port(words: Sequence[str]) -> int | None:

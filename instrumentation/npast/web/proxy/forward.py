@@ -37,20 +37,28 @@ async def while_connected(request: Request, work: Awaitable[Ending]) -> Ending:
 
 
 async def forward(
-    upstream: URL, request: Request, data: bytes, send: Send, exchange: Exchange | None = None
+    upstream: URL,
+    request: Request,
+    headers: list[Header],
+    data: bytes | None,
+    send: Send,
+    exchange: Exchange | None = None,
 ) -> Ending:
-    """The outcome is for an answer that the response leaves unfinished."""
+    """The outcome is for an answer that the response leaves unfinished. Without `data`, the
+    body is passed on as it comes."""
     scope = request.scope
     target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-    headers = access.request_headers(request, upstream)
     if exchange:
         headers = [header for header in headers if header[0] != b"accept-encoding"]
     own = {TRACE_HEADER: exchange.trace_id} if exchange and exchange.trace_id else {}
-    listener = exchange.port_listener if exchange else None
+    if exchange and exchange.tag:  # First, since the tap reads only a request's first bytes.
+        headers.insert(0, (access.TAG_HEADER, b"%08x" % exchange.tag))
     response = _Response(request, send, own)
     try:
-        reply = await relay.request(upstream, request.method, target, headers, data, listener)
+        reply = await relay.request(upstream, request.method, target, headers, data)
         with closing(reply):
+            if data is None:
+                await reply.upload(request.stream())
             await reply.head()
             await response.pass_on(reply, exchange)
     except OSError as error:
@@ -68,11 +76,13 @@ class _Response:
         self._request = request
         self._send = send
         self._own = own
-        self._answered = self._started = False
+        self._answered = self._started = self._lines = False
 
     async def pass_on(self, reply: Reply, exchange: Exchange | None) -> None:
         self._answered = True
-        self.streamed = reply.header(b"content-type").startswith(b"text/event-stream")
+        kind = reply.header(b"content-type")
+        self._lines = kind.startswith(b"application/x-ndjson")
+        self.streamed = self._lines or kind.startswith(b"text/event-stream")
         headers = access.response_headers(reply.headers)
         # A client that asked for a vast list of probabilities just gets it.
         vast = int(reply.header(b"content-length") or 0) > _MAX_READ_BYTES
@@ -83,7 +93,7 @@ class _Response:
         elif self.streamed:
             await self._start(reply.status, [h for h in headers if h[0] != b"content-length"])
             # Only whole events go out, so that an error can follow them.
-            events = sse.Events()
+            events = sse.Events(self._lines)
             await self._stream(reply, lambda part: exchange.passed(events.feed(part)))
             await self._end(events.rest())
         else:
@@ -98,10 +108,12 @@ class _Response:
     async def fail(self, upstream: URL, error: OSError, exchange: Exchange | None) -> Ending:
         address = str(upstream).rstrip("/")
         what = "went away in mid-response" if self._answered else f"at {address} does not answer"
-        refusal = Refusal(502, f"llama-server {what}: {_reason(error)}")
+        refusal = Refusal(502, f"the server {what}: {_reason(error)}")
         if not self._started:
             request = self._request
             await refusal.response(self._own)(request.scope, request.receive, self._send)
+        elif self._lines:
+            await self._end(msgspec.json.encode({"error": str(refusal)}) + b"\n")
         elif self.streamed:
             name = b"event: error\n" if exchange and exchange.route == "/v1/messages" else b""
             await self._end(name + b"data: %b\n\n" % msgspec.json.encode(refusal.body))

@@ -1,4 +1,4 @@
-"""The proxy for a server with the tap inside."""
+"""The proxy for servers with the tap inside."""
 
 import asyncio
 from typing import Any
@@ -6,47 +6,60 @@ from typing import Any
 import click
 
 from npast.sources.http.exchange import Exchange, Request
-from npast.sources.tap.exchange import Tap, TappedExchange
-from npast.sources.tap.ring import NoTap, Ring, open_ring
+from npast.sources.http.vectors import VECTOR_ROUTES
+from npast.sources.tap.exchange import TappedExchange, TappedVectors
+from npast.sources.tap.ring import NoTap, Ring, open_rings, tap_environment
+from npast.sources.tap.tap import Tap
 from npast.web.proxy.app import Proxy
+
+STATIC = "this program is static, or its libllama is not one that the tap knows"
 
 
 def say_over_http(reason: str) -> None:
-    click.echo(f"npast: capturing over HTTP, which hides some tokens: {reason}", err=True)
+    click.echo(
+        f"npast: capturing over HTTP, which hides some tokens: {reason}. See `npast doctor`.",
+        err=True,
+    )
 
 
-def open_tap(top_k: int) -> tuple[Ring | None, dict[str, str]]:
-    """The ring, and the variables that put the tap into a server; or neither, having said why."""
+def open_tap(top_k: int) -> tuple[list[Ring], dict[str, str]]:
+    """The rings, and the variables that put the tap into servers; or neither, having said why."""
     try:
-        ring = open_ring()
+        rings = open_rings()
     except NoTap as reason:
         say_over_http(str(reason))
-        return None, {}
-    return ring, ring.environment(top_k)
+        return [], {}
+    return rings, tap_environment(rings, top_k)
 
 
 class TappedProxy(Proxy):
-    def __init__(self, ring: Ring, *arguments: Any, **settings: Any) -> None:
+    def __init__(self, rings: list[Ring], *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        self._tap = Tap(ring, say_over_http)
+        self._tap = Tap(rings, self.recorder, say_over_http)
 
     def new_exchange(self, request: Request) -> Exchange:
-        if self._tap.usable:
-            return TappedExchange(self._tap, request)
-        return super().new_exchange(request)
+        tap, upstream = self._tap, self.upstream
+        # A swapper starts its first server only when it is asked for a model.
+        may_come = upstream.may_swap and not upstream.known(None).name
+        unseen = str(request.body.get("model")) in tap.unseen_models
+        if self.recogniser.ollama or tap.given_up or unseen or not (may_come or tap.attached):
+            return super().new_exchange(request)
+        return (TappedVectors if request.route in VECTOR_ROUTES else TappedExchange)(tap, request)
 
     def engine_ended(self) -> None:
         super().engine_ended()
-        self._tap.engine_gone = True
+        self._tap.stopped = True
 
     async def attend(self) -> None:
-        await asyncio.gather(self._check_engine(), self._tap.keep_polling())
+        try:
+            await asyncio.gather(self._check_engine(), self._tap.keep_polling())
+        finally:
+            self._tap.poll()  # For what no request waits on.
 
     async def _check_engine(self) -> None:
         await super().attend()
-        if self.upstream.router:
-            self._tap.give_up("a router runs its models in other processes")
-        elif not self._tap.usable:
-            self._tap.give_up(
-                "this program is static, or its libllama is not one that the tap knows"
-            )
+        is_server = self.upstream.router or self.upstream.known(None).name
+        if self.recogniser.ollama:
+            self._tap.give_up("Ollama is traced through its API")
+        elif (is_server or not self.upstream.may_swap) and not self._tap.attached:
+            self._tap.give_up(STATIC)

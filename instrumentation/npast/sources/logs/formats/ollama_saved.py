@@ -5,8 +5,9 @@ from typing import Any
 
 from npast.protocol.llama_server.entries import Entry, read_entry
 from npast.protocol.loose import Json, mapping, mappings, natural, real, string
-from npast.record import Generation, Piece, Token, alternative, piece_text
-from npast.sources.logs.draft import Draft, as_token
+from npast.protocol.ollama.responses import listed_token, milliseconds
+from npast.record import Generation
+from npast.sources.logs.draft import Draft
 from npast.sources.logs.lines import Line, moment
 from npast.sources.logs.program import LogFormat, Program
 
@@ -33,23 +34,11 @@ class _Response(Draft):
         # The end token has no entry. If more are lacking, nothing says where.
         if len(self.entries) + (generation.finish_reason == "stop") == self.count:
             for index, entry in enumerate(self.entries):
-                self.add(_token(entry, index))
+                self.add(listed_token(entry, index))
             generation.prob_kind = "raw" if self.entries else None
         if len(generation.tokens) != self.count:
             generation.text = "\n".join(filter(None, (thinking, content))) or None
         super().close()
-
-
-def _token(entry: Entry, index: int) -> Token:
-    token = as_token(_piece(entry.data), index)
-    token.prob = entry.prob
-    token.top = tuple(alternative(_piece(other.data), other.prob) for other in entry.top)
-    return token
-
-
-def _piece(data: bytes) -> Piece:
-    text, hex = piece_text(data)
-    return Piece(text=text or None, hex=hex)
 
 
 class OllamaResponses(LogFormat):
@@ -112,8 +101,8 @@ class OllamaResponses(LogFormat):
         if body.get("done_reason") in ("stop", "length"):
             generation.finish_reason = body["done_reason"]
         generation.prompt.count = natural(body.get("prompt_eval_count"))
-        generation.timings.prompt_ms = _milliseconds(body.get("prompt_eval_duration"))
-        generation.timings.predict_ms = _milliseconds(body.get("eval_duration"))
+        generation.timings.prompt_ms = milliseconds(body.get("prompt_eval_duration"))
+        generation.timings.predict_ms = milliseconds(body.get("eval_duration"))
         generation.end_ns = moment(string(body.get("created_at")) or "")
         took_ns = int(real(body.get("total_duration")) or 0)
         if generation.end_ns and 0 < took_ns < generation.end_ns:
@@ -125,8 +114,3 @@ class OllamaResponses(LogFormat):
     def _open(self, line: Line) -> _Response:
         self._draft = self._draft or self.new(line, _Response)
         return self._draft
-
-
-def _milliseconds(nanoseconds: object) -> float | None:
-    value = real(nanoseconds)
-    return value / 1e6 if value and value > 0 else None

@@ -1,0 +1,1 @@
+"""The requests and responses of Ollama, on its own routes and those that imitate others."""

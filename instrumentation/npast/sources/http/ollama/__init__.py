@@ -1,0 +1,1 @@
+"""Capture from the HTTP traffic of Ollama."""

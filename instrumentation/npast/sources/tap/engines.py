@@ -1,0 +1,60 @@
+"""One tapped process, from when it takes a ring until its last answer is recorded."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from npast.protocol import frames
+from npast.protocol.llama_server.arguments import read_arguments
+from npast.record import Runtime
+from npast.sources.http.upstream import Facts, Upstream
+from npast.sources.tap.reader import TapReader
+from npast.sources.tap.ring import Ring
+
+
+class Engine:
+    """`words` stand in for the command line of a process that is already gone."""
+
+    def __init__(
+        self,
+        ring: Ring,
+        arrived: Callable[["Engine", frames.Arrived], None],
+        words: Sequence[str] = (),
+    ) -> None:
+        self.ring: Ring | None = ring  # Until the process is gone.
+        self.reader = TapReader(lambda frame: arrived(self, frame))
+        self.upstream: Upstream | None = None  # Its own port, once a request has shown it.
+        self._pid = ring.owner
+        own = os.fsdecode(self._read("cmdline")).split("\0")[:-1]
+        self._name, self._defaults = read_arguments(own or words)
+
+    @property
+    def alive(self) -> bool:
+        state = self._read("stat").rpartition(b") ")[2][:1]
+        return self.ring is not None and state not in (b"", b"Z", b"X")
+
+    @property
+    def facts(self) -> Facts:
+        """What is known without asking it."""
+        runtime = Runtime()
+        if loaded := self.reader.loaded:
+            runtime.n_ctx, runtime.n_ctx_train, runtime.n_slots = (n or None for n in loaded[1:])
+        return Facts(self._name, runtime, self._defaults)
+
+    def poll(self, stopped: bool) -> None:
+        """With `stopped`, it is taken to be gone."""
+        if ring := self.ring:
+            gone = stopped or not self.alive  # First, so that its last frames are read.
+            self.reader.read(ring.take(), time.monotonic_ns())
+            if gone:
+                self.ring = None
+            if gone and not stopped:
+                ring.release()
+        self.reader.settle(time.monotonic_ns(), self.ring is None)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return Path(f"/proc/{self._pid}/{name}").read_bytes()
+        except OSError:
+            return b""

@@ -1,0 +1,123 @@
+"""Every tapped process under one command, as they come and go, and which has each request."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from npast.pipeline import health
+from npast.pipeline.recorder import Recorder
+from npast.protocol import frames
+from npast.sources.tap.engines import Engine
+from npast.sources.tap.ring import Ring
+from npast.sources.tap.strays import Stray
+from npast.sources.tap.turns import Turns
+
+POLL_SECONDS = 0.2
+_MAX_AWAITED = 4096
+
+Arrival = Callable[[Engine, frames.Arrived], None]
+
+
+class Follower(Protocol):
+    def catch_up(self) -> None: ...
+    def record_begun(self) -> None: ...
+
+
+class Tap:
+    """`say_why` is told, once for each reason, where it turns out to be of no use.
+    `terminal` is the command, if that is a program without a port."""
+
+    def __init__(
+        self,
+        rings: Sequence[Ring],
+        recorder: Recorder,
+        say_why: Callable[[str], None],
+        terminal: Sequence[str] = (),
+    ) -> None:
+        self.engines: list[Engine] = []
+        self.exchanges: set[Follower] = set()
+        self.stopped = False  # The whole command has ended.
+        self.given_up = False
+        self.unseen_models: set[str] = set()  # As requests name them.
+        self.keeps_strays = True  # Not where requests are recorded over HTTP as well.
+        self._rings = rings
+        self._recorder = recorder
+        self._say_why = say_why
+        self._terminal = terminal
+        self._said: set[str] = set()
+        self._awaited: dict[int, Arrival] = {}
+        self._strays: list[Stray] = []
+
+    @property
+    def attached(self) -> bool:
+        return any(ring.owner for ring in self._rings)
+
+    def give_up(self, reason: str) -> None:
+        self.given_up = True
+        self._fall_back(reason)
+
+    def give_up_on(self, model: str, reason: str) -> None:
+        if len(self.unseen_models) < _MAX_AWAITED:
+            self.unseen_models.add(model)
+        self._fall_back(reason)
+
+    def await_request(self, arrived: Arrival) -> int:
+        """The tag for a request. It is random, so that no client can give another's."""
+        while not (tag := secrets.randbits(32)) or tag in self._awaited:
+            pass
+        self._awaited[tag] = arrived
+        if len(self._awaited) > _MAX_AWAITED:
+            del self._awaited[next(iter(self._awaited))]
+        return tag
+
+    def forget(self, tag: int) -> None:
+        self._awaited.pop(tag, None)
+
+    async def keep_polling(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            self.poll()
+
+    def poll(self) -> None:
+        with health.guard("tap"):
+            for exchange in self.exchanges:
+                exchange.catch_up()
+            self._find_engines()
+        for engine in self.engines:
+            with health.guard("tap"):
+                engine.poll(self.stopped)
+                self._take_strays(engine)
+            if engine.reader.other_version:
+                self.give_up("the tap was compiled for another version of npast; install it again")
+        with health.guard("tap"):
+            self.engines = [e for e in self.engines if e.ring or e.reader.expecting]
+            now_ns = time.monotonic_ns()
+            self._strays = [stray for stray in self._strays if stray.follow(now_ns)]
+            for exchange in self.exchanges:
+                exchange.record_begun()
+
+    def _find_engines(self) -> None:
+        taken = {engine.ring for engine in self.engines}
+        for ring in self._rings:
+            if ring not in taken and ring.owner and (ring.unread or not self.stopped):
+                self.engines.append(Engine(ring, self._arrived, self._terminal))
+                if self._terminal:
+                    self.engines[-1].reader.turns = Turns()
+
+    def _arrived(self, engine: Engine, frame: frames.Arrived) -> None:
+        # A router is tapped too, and has no model.
+        if engine.reader.loaded and (arrived := self._awaited.pop(frame.tag, None)):
+            arrived(engine, frame)
+
+    def _take_strays(self, engine: Engine) -> None:
+        for run in engine.reader.take_unclaimed():
+            if self.keeps_strays:
+                self._strays.append(Stray(run, engine, self._recorder, bool(self._terminal)))
+
+    def _fall_back(self, reason: str) -> None:
+        self.keeps_strays = False
+        if reason not in self._said:
+            self._said.add(reason)
+            self._say_why(reason)
