@@ -24,10 +24,11 @@ MARKER, MARKED_ID = "Zanzibar", 987_654_321
 # The text fields that the engine or npast fills, never a request. All others get the marker.
 OWN_TEXT = {
     "Generation": {"id", "trace_id", "span_id", "parent_span_id", "model", "route"}
-    | {"response_id", "notes"},
+    | {"response_id", "notes", "continues", "retries"}
+    | {"client", "conversation"},  # A request names these two, but apart from its prompt.
     "Divergence": {"previous_id"},
     "Failure": {"type"},
-    "Finding": {"code", "reason", "message", "remedy", "cause"},
+    "Finding": {"code", "reason", "message", "remedy", "cause", "other"},
     "Runtime": {"version", "gpus"},
     "Settings": {"samplers", "lora", "tool_choice"},
 }

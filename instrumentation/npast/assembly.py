@@ -22,8 +22,13 @@ def build_recorder(
         from npast.sinks.metrics import MetricsSink
 
         sinks.append(MetricsSink(registry))
+    archive = None
     if options.store is not None:
         from npast.store import StoreSink
+        from npast.store.archive import StoredTurns
+
+        # A file's generations continue nothing that was recorded live.
+        archive = None if options.lossless else StoredTurns(options.store)
 
         sinks.append(
             StoreSink(options.store, options.store_mb, options.lossless, options.keep_seconds)
@@ -38,4 +43,5 @@ def build_recorder(
         content=options.content,
         top_k=options.top_k,
         lossless=options.lossless,
+        archive=archive,
     )

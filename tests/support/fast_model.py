@@ -5,6 +5,7 @@ or the attention over a long prompt takes gigabytes.
 """
 
 import os
+import zlib
 
 import gguf
 import numpy as np
@@ -19,13 +20,15 @@ WIDTH = 32
 PLAIN_WORDS = dict.fromkeys(range(1000, 1040), 40.0)
 
 
-def fast_model(n_vocab=None, *, recurrent=False):
+def fast_model(n_vocab=None, *, recurrent=False, phrases=()):
     """The path of the GGUF file, which is made on first use. `n_vocab` pads or cuts the vocabulary.
 
     A `recurrent` model has no attention, so its tokens do not slow down as its context fills.
+    Each of `phrases` becomes one token, after the vocabulary's own.
     """
-    n_vocab = n_vocab or OWN_VOCABULARY
-    target = TOOLS / f"fast-{n_vocab}{'-recurrent' * recurrent}.gguf"
+    n_vocab = n_vocab or OWN_VOCABULARY + len(phrases)
+    words = f"-{zlib.crc32(repr(phrases).encode()):x}" if phrases else ""
+    target = TOOLS / f"fast-{n_vocab}{'-recurrent' * recurrent}{words}.gguf"
     if not target.exists():
         TOOLS.mkdir(parents=True, exist_ok=True)
         # Another process may be writing too, and an interrupted file must not pass for a model.
@@ -34,7 +37,7 @@ def fast_model(n_vocab=None, *, recurrent=False):
         random = np.random.default_rng(1)
         _add_frame(writer, random, n_vocab)
         (_add_recurrence if recurrent else _add_attention)(writer, random)
-        _add_tokenizer(writer, n_vocab)
+        _add_tokenizer(writer, n_vocab, phrases)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -96,13 +99,15 @@ def _add_recurrence(writer, random):
     writer.add_tensor("blk.0.ssm_a", np.full((inner, state), -1, np.float32))
 
 
-def _add_tokenizer(writer, n_vocab):
+def _add_tokenizer(writer, n_vocab, phrases):
     fields = gguf.GGUFReader(demo_model()).fields
     values = {name: fields[name].contents() for name in fields if name.startswith("tokenizer.")}
     tokens, types, merges = (f"tokenizer.ggml.{key}" for key in ("tokens", "token_type", "merges"))
     added = range(OWN_VOCABULARY, n_vocab)
     values[tokens] = values[tokens][:n_vocab] + [f"pad{id}" for id in added]
     values[types] = values[types][:n_vocab] + [int(gguf.TokenType.NORMAL)] * len(added)
+    for id, phrase in enumerate(phrases, OWN_VOCABULARY):
+        values[tokens][id], values[types][id] = phrase, int(gguf.TokenType.USER_DEFINED)
     kept = set(values[tokens])
     values[merges] = [merge for merge in values[merges] if merge.replace(" ", "") in kept]
     for name, value in values.items():

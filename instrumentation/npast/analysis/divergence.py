@@ -1,5 +1,7 @@
 """Compare each prompt with the one before it, which explains what the cache could not reuse."""
 
+from array import array
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,20 +32,24 @@ class LastPrompts:
 def diverge(previous_id: str, previous: Pieces, current: Pieces) -> Divergence | None:
     """Where `current` parts from `previous`; `None` if one only extends the other."""
     old, new = np.asarray(previous.codes), np.asarray(current.codes)
-    shorter = min(len(old), len(new))
-    differences = np.flatnonzero(old[:shorter] != new[:shorter])
-    if not differences.size:
+    index = common_start(previous.codes, current.codes)
+    if index == min(len(old), len(new)):
         return None
-    index = int(differences[0])
     return Divergence(
         index=index,
         previous_count=len(old),
-        shared_after=_shared(old[index:], new[index:]),
+        shared_after=shared_runs(old[index:], new[index:]),
         previous_id=previous_id,
     )
 
 
-def _shared(old: NDArray[np.int32], new: NDArray[np.int32]) -> int:
+def common_start(old: "array[int]", new: "array[int]") -> int:
+    shorter = min(len(old), len(new))
+    differences = np.flatnonzero(np.asarray(old)[:shorter] != np.asarray(new)[:shorter])
+    return int(differences[0]) if differences.size else shorter
+
+
+def shared_runs(old: NDArray[np.int32], new: NDArray[np.int32]) -> int:
     """How many of the new tokens lie in a run that the old ones have too."""
     if min(len(old), len(new)) < _RUN:
         return 0

@@ -5,11 +5,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from npast.pipeline.sink import Sink
+from npast.protocol.chat import Dialogue
 from npast.record import Generation
 
 
 class Started(NamedTuple):
     generation: Generation
+    dialogue: Dialogue  # The one exception: its source fills it in as it learns more.
 
 
 class Grew(NamedTuple):
@@ -17,6 +19,12 @@ class Grew(NamedTuple):
 
 
 class Finished(NamedTuple):
+    generation: Generation
+
+
+class Due(NamedTuple):
+    """A generation that was held back for its client's retry has waited long enough."""
+
     generation: Generation
 
 
@@ -28,7 +36,7 @@ class Replayed(NamedTuple):
     sinks: tuple[Sink, ...]
 
 
-Message = Started | Grew | Finished | Replayed
+Message = Started | Grew | Finished | Due | Replayed
 
 
 def snapshot(generation: Generation) -> Generation:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 from opentelemetry import context, propagate
 
+from npast.analysis.conversations.memory import Archive
 from npast.pipeline import health
 from npast.pipeline.clock import epoch_ns
 from npast.pipeline.delivery import Delivery
@@ -20,6 +21,9 @@ from npast.pipeline.messages import Finished, Grew, Message, Replayed, Started, 
 from npast.pipeline.pacing import breathe
 from npast.pipeline.sink import Sink, Tracing
 from npast.pipeline.worker import Worker
+from npast.protocol.callers import client_of, named_in_headers
+from npast.protocol.chat import Dialogue
+from npast.protocol.loose import Json
 from npast.record import Failure, Generation, Outcome
 
 TICK_SECONDS = 0.2
@@ -32,6 +36,7 @@ class Recording:
 
     def __init__(self, recorder: "Recorder", generation: Generation) -> None:
         self.generation = generation
+        self.dialogue = Dialogue()
         # For a source that puts off work on its tokens: this appends those that it still owes.
         self.deferred: Callable[[], None] | None = None
         self._recorder = recorder
@@ -95,12 +100,15 @@ class Recorder:
         content: bool = True,
         top_k: int = 5,
         lossless: bool = False,
+        archive: Archive | None = None,
     ) -> None:
         self.sinks = tuple(sinks)
         self.tracing = tracing
         self.content = content
         self.top_k = top_k
-        delivery = Delivery(self.sinks, content, paced=not lossless)
+        delivery = self._delivery = Delivery(
+            self.sinks, content, not lossless, archive, self._later
+        )
         self._queue: Worker[Message] = Worker("pipeline", delivery.handle, QUEUE_TOKENS, lossless)
         self.after_fork()
         reset_after_fork(self)
@@ -118,16 +126,26 @@ class Recorder:
         for sink in self.sinks:
             sink.expect(model)
 
-    def start(self, generation: Generation, headers: Mapping[str, str] | None = None) -> Recording:
+    def start(
+        self,
+        generation: Generation,
+        headers: Mapping[str, str] | None = None,
+        body: Json | None = None,
+    ) -> Recording:
         """Begin a live generation, under the `traceparent` in `headers` or else the current span.
 
         Its `trace_id` is set on return. Header names must be lower case or case-insensitive.
+        The request's `body` is read later, on another thread, so nobody may change it.
         """
         recording = Recording(self, generation)
         generation.start_ns = generation.start_ns or recording.now_ns()
+        recording.dialogue.body = body
+        if headers:
+            generation.client = client_of(headers)
+            recording.dialogue.named = named_in_headers(headers)
         with _trace_context(headers):
             self._identify(generation)
-        if not self._queue.put(Started(snapshot(generation))):
+        if not self._queue.put(Started(snapshot(generation), recording.dialogue)):
             self._refuse(generation)
             return recording
         with self._changed:
@@ -170,10 +188,16 @@ class Recorder:
             self._changed.notify()
         for recording in list(self._running):
             recording.finish("cancelled")
-        self._queue.close(timeout)
+        if self._queue.close(timeout):
+            self._delivery.release()
         for sink in self.sinks:
             with health.guard(sink.name):
                 sink.close(timeout)
+
+    def _later(self, seconds: float, message: Message) -> None:
+        timer = threading.Timer(seconds, self._queue.insist, (message, 0))
+        timer.daemon = True
+        timer.start()
 
     def _identify(self, generation: Generation) -> None:
         with health.guard("spans"):

@@ -1,8 +1,9 @@
 """What a destination for generations implements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from npast.protocol.chat import Chat
 from npast.record import Generation, Token
 
 
@@ -29,6 +30,9 @@ class Sink:
 
     def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
         """Called several times a second with the new tokens, if any. Each is passed once."""
+
+    def chatted(self, generation: Generation, chat: Chat, told: Mapping[str, str]) -> None:
+        """Just before `finish`, with content on: the messages, and what the client was told."""
 
     def finish(self, generation: Generation) -> None:
         """The record is complete, findings included, and `progress` has had all its tokens."""

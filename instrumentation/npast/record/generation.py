@@ -100,6 +100,7 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     remedy: Safe[str]
     evidence: Safe[dict[str, int | float]] = {}
     cause: Safe[str | None] = None  # The code of another finding that probably led to this one.
+    other: Safe[str | None] = None  # The id of another generation that it speaks of.
     excerpt: str | None = None
 
 

@@ -40,5 +40,6 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True):
 
     history: str  # Of all messages but the system's.
     messages: int  # How many those are.
+    tail: str | None = None  # Of the last two.
     answer: str | None = None
     exchange: str | None = None  # Of the last message and the answer, if those are distinctive.

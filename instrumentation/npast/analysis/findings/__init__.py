@@ -14,11 +14,13 @@ from npast.analysis.findings import (
     context,
     ending,
     engine,
+    history,
     leaks,
     loops,
     ollama,
     prompts,
     sampling,
+    tools,
 )
 from npast.analysis.findings.case import Case
 from npast.analysis.findings.causes import link
@@ -33,12 +35,16 @@ _CHECKS: dict[str, Callable[[Case], Finding | None]] = {
         context.prompt_truncated,
         context.context_shift,
         aborted.context_exhausted,
+        history.history_dropped,
         prompts.bos_mismatch,
         sampling.sampler_override,
         sampling.unlikely_draws,
         leaks.special_token_leak,
         collapse.degenerate_output,
         loops.repetition_loop,
+        tools.tool_call_unparsed,
+        tools.tool_call_invalid,
+        history.tool_loop,
         ending.empty_reply,
         ending.length_cutoff,
         cache.cache_miss,
@@ -53,10 +59,14 @@ def diagnose(
     generation: Generation, around_check: Callable[[], AbstractContextManager[None]] = nullcontext
 ) -> list[Finding]:
     """What went wrong, with at most one finding for each of `CODES`."""
-    case = Case(generation, around_check)
+    return examine(Case(generation, around_check))
+
+
+def examine(case: Case) -> list[Finding]:
+    """The same for a case that may know its conversation."""
     findings = []
     for check in _CHECKS.values():
-        with around_check():
+        with case.around_check():
             if finding := check(case):
                 findings.append(finding)
     return link(findings)

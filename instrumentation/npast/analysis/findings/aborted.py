@@ -2,7 +2,7 @@
 
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.remedies import context_size, more_context
-from npast.record import Finding
+from npast.record import Finding, Generation
 
 # llama-server gives this failure no type of its own. The second is how builds up to 2025 put it.
 _NO_ROOM = ("Context size has been exceeded", "Input prompt is too big compared to KV size")
@@ -44,9 +44,13 @@ def context_exhausted(case: Case) -> Finding | None:
 
 
 def client_gave_up(case: Case) -> Finding | None:
-    generation, prompt = case.generation, case.generation.prompt
-    # Without `processed`, there may have been tokens that the source could not see.
-    if generation.outcome != "cancelled" or generation.tokens or prompt.processed is None:
+    generation, prompt, setting = case.generation, case.generation.prompt, case.setting
+    if generation.outcome != "cancelled" or generation.tokens or generation.text:
+        return None
+    # Otherwise there may have been tokens that the source could not see.
+    sees_all = generation.capture == "engine" and not generation.notes
+    streamed = generation.capture == "http" and generation.settings.stream
+    if prompt.processed is None and not ((sees_all or streamed) and _is_served(generation)):
         return None
     start, end = generation.start_ns, generation.end_ns
     waited_ms = (end - start) / 1e6 if start and end else None
@@ -56,14 +60,24 @@ def client_gave_up(case: Case) -> Finding | None:
     if waited_ms is not None and waited_ms < _PATIENCE_MS:
         return None
     waited = f" after {waited_ms / 1000:.1f} s" if waited_ms else ""
-    if prompt.count:
-        done = f"{prompt.processed} of {prompt.count} tokens"
+    state = ": the engine was still processing the prompt, and had done"
+    if prompt.processed is None:
+        state = ", and before the engine reported any progress on the prompt"
+    elif prompt.count:
+        state += f" {prompt.processed} of {prompt.count} tokens"
     else:
-        done = f"at least {counted(prompt.processed, 'token')}"
+        state += f" at least {counted(prompt.processed, 'token')}"
+    retry, again = setting.retried_by, ""
+    if setting.attempt > 1:
+        again = f" This was its try number {setting.attempt}."
+    if retry:
+        again += f" It sent the same request again, as generation {retry.id}."
+    elif setting.awaited_seconds:
+        again += f" It did not retry within {setting.awaited_seconds:.0f} s."
     return Finding(
         code="client_gave_up",
-        message=f"The client hung up{waited} with no token yet: the engine was still "
-        f"processing the prompt, and had done {done}.",
+        other=retry.id if retry else None,
+        message=f"The client hung up{waited} with no token yet{state}.{again}",
         remedy="Raise the timeout of the client and of any proxy before the server, or shorten "
         "the prompt. A retry of the same prompt can go on from what is cached.",
         evidence=known(
@@ -71,5 +85,17 @@ def client_gave_up(case: Case) -> Finding | None:
             prompt_tokens=prompt.count,
             cached=prompt.cached,
             waited_ms=waited_ms,
+            attempt=setting.attempt if setting.attempt > 1 else None,
+            retried=bool(retry) if retry or setting.awaited_seconds else None,
         ),
     )
+
+
+def _is_served(generation: Generation) -> bool:
+    return (generation.route or "").startswith("/")
+
+
+def may_be_retried(case: Case) -> bool:
+    """Whether the findings should wait a moment, to say if the client came back."""
+    live = case.generation.capture != "log" and _is_served(case.generation)
+    return live and case.setting.chat is not None and client_gave_up(case) is not None

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from npast.analysis.conversations.turn import Setting
 from npast.analysis.findings.remedies import Controls, controls
 from npast.record import Generation, Piece
-from npast.record.markers import earlier_answers
+from npast.record.markers import REASONING, earlier_answers
 
 T = TypeVar("T")
 _EXCERPT = 120
@@ -65,11 +66,12 @@ class Case:
         around_check: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.generation = generation
-        self._around_check = around_check
+        self.setting = Setting()
+        self.around_check = around_check
 
     def pause(self) -> None:
         """Call after each millisecond or so of work: other threads may be waiting for the GIL."""
-        with self._around_check():
+        with self.around_check():
             pass
 
     def in_steps(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -108,6 +110,21 @@ class Case:
         spans = earlier_answers(text)
         self.pause()
         return spans
+
+    @cached_property
+    def reasoning_end(self) -> int:
+        """The offset in the answer at which its reasoning is over; 0 if it has none."""
+        text, end = self.answer.text, 0
+        # Some templates open the reasoning themselves, as the prompt's last words.
+        lead, opening = self.prompt.text[-64:].rstrip(), text[:64].lstrip()
+        closings = (
+            last for first, last in REASONING if lead.endswith(first) or opening.startswith(first)
+        )
+        if closing := next(closings, None):
+            end = text.find(closing) + len(closing) if closing in text else len(text)
+        elif (told := self.setting.told.get("reasoning", "").strip()) and told in text:
+            end = text.find(told) + len(told)
+        return len(text) - len(text[end:].lstrip()) if end else 0
 
     @cached_property
     def controls(self) -> Controls:

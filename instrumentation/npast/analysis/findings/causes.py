@@ -12,6 +12,7 @@ _CAUSES = {
     "empty_reply": ("non_finite_logits", "prompt_truncated", "bos_mismatch"),
     "length_cutoff": (*_RUNAWAYS, "unlikely_draws", "special_token_leak", "non_finite_logits"),
     "context_shift": _RUNAWAYS,
+    "cache_miss": ("history_dropped",),
 }
 
 
@@ -45,6 +46,8 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
     # A runaway that the model left by itself did not use up the answer or the context.
     if cause.cause == symptom.code or (cause.code in _RUNAWAYS and not cause.evidence["to_end"]):
         return False
+    if symptom.code == "cache_miss":
+        return symptom.reason == "history_rewritten"
     if cause.token_index is None or symptom.token_index is None:
         return True
     return cause.token_index <= symptom.token_index

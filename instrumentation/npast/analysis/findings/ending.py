@@ -28,6 +28,9 @@ def length_cutoff(case: Case) -> Finding | None:
         after += ", inside a tool call, which is left incomplete"
     elif in_reasoning:
         after += ", while the model was still reasoning"
+    parts = (part for part in generation.segments if part.kind == "reasoning")
+    if thought := sum(part.end - part.start for part in parts):
+        after += f". Reasoning took {thought} of them ({thought / count:.0%})"
     raise_limit = f"Raise {case.controls.max_tokens}."
     raise_context = more_context(generation.runtime, case.controls)
     if cause == "max_tokens":
@@ -50,6 +53,7 @@ def length_cutoff(case: Case) -> Finding | None:
             n_ctx=generation.runtime.n_ctx,
             in_reasoning=in_reasoning or None,
             in_tool_call=in_tool_call or None,
+            reasoning_tokens=thought or None,
         ),
     )
 

@@ -35,6 +35,18 @@ class Controls:
         "recurrent one more places to go back to."
     )
     one_slot: str = "--parallel 1"
+    more_slots: str = (
+        "Give each client a slot with --parallel and a larger --ctx-size, or raise --cache-ram, "
+        "which keeps the prompts that lose their slot."
+    )
+    keep_cache: str = (
+        "Start the server without --no-cache-prompt and --sleep-idle-seconds, and see that it was "
+        "not restarted and that no client goes around npast."
+    )
+    tool_calls: str = (
+        "Use the model's own chat template (--jinja, or --chat-template-file) and a recent build; "
+        "tool_choice required holds the call to a grammar."
+    )
 
 
 _SERVER = Controls()
@@ -58,6 +70,10 @@ _PYTHON = Controls(
     max_tokens="max_tokens",
     against_loops="repeat_penalty=1.1",
     template="create_chat_completion, with no chat_format",
+    more_slots="Llama.set_cache(LlamaRAMCache()) keeps the state of several conversations.",
+    keep_cache="Keep the Llama, and do not call its reset() between turns.",
+    tool_calls="llama-cpp-python parses a call only if tool_choice names the tool, or with a "
+    "chat_format such as chatml-function-calling.",
     rewind="Llama(swa_full=True) lets a sliding-window model go back.",
     plain_attention="Llama(flash_attn=False) with no type_k or type_v",
     cache_reuse=None,
@@ -65,6 +81,10 @@ _PYTHON = Controls(
 _SERVE = replace(
     _PYTHON,
     context="--n-ctx {}",
+    more_slots="`npast serve` caches one prompt. For several clients, use llama-server.",
+    keep_cache="See that the server was not restarted.",
+    tool_calls="`npast serve` parses a call only if tool_choice names the tool. For an agent, use "
+    "llama-server under `npast run`.",
     offload="--n-gpu-layers -1",
     against_loops="repeat_penalty 1.1",
     template="/v1/chat/completions",
@@ -94,6 +114,9 @@ _OLLAMA = replace(
     against_loops="repeat_penalty 1.1",
     template="the Modelfile's TEMPLATE, without raw",
     one_slot="OLLAMA_NUM_PARALLEL=1",
+    more_slots="Give each client a slot with OLLAMA_NUM_PARALLEL.",
+    keep_cache="Raise keep_alive, and keep num_ctx the same, so that the model stays loaded.",
+    tool_calls="Use a model whose TEMPLATE has the tool format that it was trained for.",
 )
 _LM_STUDIO = replace(
     _FRONT_END,

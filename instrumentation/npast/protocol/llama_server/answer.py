@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from npast.protocol.calls import Calls
 from npast.protocol.llama_server.updates import Update
 from npast.protocol.loose import Json, first_natural, mapping, natural
 from npast.protocol.settings import read_reported_settings
@@ -24,6 +25,7 @@ class Answer:
         self.final = False
         self.error: Failure | None = None
         self.details: Json = {}
+        self.calls = Calls()
         self._entries = 0
         self._last_text_at: int | None = None  # The count when a chunk last ended in text.
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
@@ -51,6 +53,8 @@ class Answer:
         for kind, text in update.texts.items():
             if text:
                 self._texts[kind].append(text)
+        if update.calls:
+            self.calls.add(update.calls)
         self._entries += len(update.entries)
         if update.entries and update.entries[-1].data and update.texts.get("content"):
             self._last_text_at = update.count

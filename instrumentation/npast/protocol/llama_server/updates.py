@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from npast.protocol.calls import CallPart, anthropic_calls, openai_calls, responses_calls
 from npast.protocol.llama_server.entries import Entry, read_entry, read_logprobs
 from npast.protocol.loose import (
     Json,
@@ -42,6 +43,7 @@ _DELTA_EVENTS = {
 class Update(Struct, kw_only=True):
     index: int | None = 0  # Of the answer. `None` where a chunk does not say.
     texts: dict[str, str] = {}  # New "reasoning", "content" and tool "arguments".
+    calls: list[CallPart] | None = None
     entries: list[Entry] = []
     count: int | None = None  # Tokens sampled so far.
     final: bool = False
@@ -117,6 +119,7 @@ def _openai(body: Json) -> list[Update]:
             Update(
                 index=natural(choice.get("index")) or 0,
                 texts={kind: text for kind, text in texts.items() if text},
+                calls=openai_calls(message) if "tool_calls" in message else None,
                 entries=read_logprobs(mapping(choice.get("logprobs"))),
                 final=reason is not None,
                 finish_reason=_REASONS.get(reason),
@@ -142,6 +145,8 @@ def _anthropic(body: Json, kind: str) -> Update:
         for field, text_kind in _BLOCK_FIELDS.items():
             if text := string(block.get(field)):
                 update.texts[text_kind] = update.texts.get(text_kind, "") + text
+    if "text" not in delta and "thinking" not in delta:
+        update.calls = anthropic_calls(body)
     if (fresh := natural(usage.get("input_tokens"))) is not None:
         update.cached = natural(usage.get("cache_read_input_tokens"))
         update.prompt_count = fresh + (update.cached or 0)
@@ -159,7 +164,7 @@ def _responses(body: Json, kind: str) -> Update:
     if kind in _DELTA_EVENTS:
         update.texts = {_DELTA_EVENTS[kind]: string(body.get("delta")) or ""}
     if usage := mapping(response.get("usage")):
-        update.final = True
+        update.final, update.calls = True, responses_calls(response)
         update.cached = natural(mapping(usage.get("input_tokens_details")).get("cached_tokens"))
         _add_counts(update, body, usage.get("output_tokens"), usage.get("input_tokens"))
         # It says "completed" even at max_output_tokens, so a plain ending is left unknown.

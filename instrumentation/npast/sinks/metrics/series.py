@@ -9,6 +9,7 @@ from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import HistogramMetricFamily
 
 from npast.analysis.findings import CODES
+from npast.analysis.findings.cache import MISS_REASONS
 from npast.record import VECTOR_OPERATIONS, FinishReason, Generation, Operation, Outcome
 
 # From a token on a fast GPU to a long answer on a slow CPU.
@@ -30,6 +31,8 @@ _SPLIT_COUNTERS = {
     "finishes": ("Why answers ended.", "reason", get_args(FinishReason)),
     "input_tokens": ("Tokens read for embeddings or reranking.", "operation", VECTOR_OPERATIONS),
     "findings": ("Generations with a finding.", "code", CODES),
+    "reprocessed_tokens": ("Prompt tokens that a cache miss cost.", "reason", MISS_REASONS),
+    "reprocessed_seconds": ("Their share of the prompt's time.", "reason", MISS_REASONS),
 }
 _HISTOGRAMS = {
     "load_duration_seconds": ("Wait for the model to be loaded.", _SECONDS),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import GaugeMetricFamily
 
+from npast.analysis.findings.cache import MISS_REASONS
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.sink import Sink
 from npast.record import VECTOR_OPERATIONS, Generation, Token
@@ -90,6 +91,10 @@ class MetricsSink(Sink):
         for finding in generation.findings:
             if counter := series.get(("findings", finding.code)):
                 counter.inc(exemplar=exemplar)
+            if finding.code == "cache_miss" and (reason := finding.reason or "") in MISS_REASONS:
+                tokens, ms = (finding.evidence.get(name, 0) for name in ("unchanged", "wasted_ms"))
+                series["reprocessed_tokens", reason].inc(tokens, exemplar)
+                series["reprocessed_seconds", reason].inc(ms / 1000, exemplar)
         if generation.outcome == "rejected":
             return
         _count_prompt(live, series)

@@ -61,13 +61,15 @@ class ApplicationExport:
         self._lock = threading.RLock()
         self._unflushed = 0  # Bytes that the provider holds, or that are about to reach it.
 
-    def finish(self, generation: Generation, span: Span) -> None:
+    def finish(self, generation: Generation, span: Span, chat: attributes.Attributes) -> None:
         if not span.is_recording():
             span.end(attributes.span_times(generation)[1])
-        elif is_short(generation) and self._export_now(generation, span):
+        elif is_short(generation) and self._export_now(generation, span, chat):
             if self._is_filling() and not self._worker.pending:
                 self._worker.put(self._flush, 0)
-        elif not self._worker.put(lambda: self._export_later(generation, span), weight(generation)):
+        elif not self._worker.put(
+            lambda: self._export_later(generation, span, chat), weight(generation)
+        ):
             _lost(1, "the tracer provider is not keeping up")
 
     def hold_exit(self) -> None:
@@ -88,13 +90,13 @@ class ApplicationExport:
         deadline = time.monotonic() + timeout
         return self._drain(timeout) and self._worker.flush(max(deadline - time.monotonic(), 0))
 
-    def _layout(self, generation: Generation, span: Span) -> Layout:
+    def _layout(self, generation: Generation, span: Span, chat: attributes.Attributes) -> Layout:
         budget = dataclasses.replace(self._budget, max_events=sdk_spans.most_events(span))
-        return Layout(generation, self._extent, budget, self._pause)
+        return Layout(generation, self._extent, budget, self._pause, chat)
 
-    def _export_now(self, generation: Generation, span: Span) -> bool:
+    def _export_now(self, generation: Generation, span: Span, chat: attributes.Attributes) -> bool:
         """False if the provider's batch has no room."""
-        layout = self._layout(generation, span)
+        layout = self._layout(generation, span, chat)
         size = sum(map(_size, [layout.main, *(child.part for child in layout.children)]))
         with self._lock:  # Held to the end, so that no flush is thought to cover these spans.
             if self._unflushed + size > self._budget.max_bytes:
@@ -105,8 +107,10 @@ class ApplicationExport:
                 one.end(end_ns)
         return True
 
-    def _export_later(self, generation: Generation, span: Span) -> None:
-        layout = self._layout(generation, span)
+    def _export_later(
+        self, generation: Generation, span: Span, chat: attributes.Attributes
+    ) -> None:
+        layout = self._layout(generation, span, chat)
         for one, part, end_ns in self._spans(generation, span, layout):
             sdk_spans.add_events(one, layout.events(part), self._pause)
             with self._lock:

@@ -71,6 +71,7 @@ def marker_events(generation: Generation, start_ns: int) -> list[Event]:
                 "finding.message": finding.message,
                 "finding.remedy": finding.remedy,
                 "finding.cause": finding.cause,
+                "finding.other": finding.other,
                 "finding.excerpt": finding.excerpt and finding.excerpt[:MAX_TEXT],
                 **{f"finding.evidence.{name}": value for name, value in finding.evidence.items()},
             }

@@ -70,11 +70,17 @@ class Layout:
     """The spans of a generation. `pause` is called between slices of the work."""
 
     def __init__(
-        self, generation: Generation, extent: SpanPrompt, budget: Budget, pause: Callable[[], None]
+        self,
+        generation: Generation,
+        extent: SpanPrompt,
+        budget: Budget,
+        pause: Callable[[], None],
+        chat: Attributes | None = None,
     ) -> None:
+        self._chat = chat or {}
         self._generation = generation
         self._budget = budget
-        self._parts = [Part()]
+        self._parts = [Part(size=sum(len(str(value).encode()) for value in self._chat.values()))]
         self._shed: dict[str, int] = {}
         self.start_ns, self.end_ns = attributes.span_times(generation)
         self.main = self._parts[0]
@@ -98,7 +104,7 @@ class Layout:
 
     def attributes(self) -> Attributes:
         """Those of the request's span."""
-        values = attributes.span_attributes(self._generation)
+        values = attributes.span_attributes(self._generation) | self._chat
         if self.children:
             values["npast.child_spans"] = len(self.children)
         for kind, count in self._shed.items():

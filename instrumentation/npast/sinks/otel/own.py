@@ -23,7 +23,7 @@ SCOPE = InstrumentationScope("npast", version("npast"))
 # How many tokens may wait for a slow endpoint: about 70 MB of records.
 QUEUE_TOKENS = 100_000
 
-_Item = tuple[Generation, TraceState | None]
+_Item = tuple[Generation, TraceState | None, attributes.Attributes]
 
 
 class OwnExport:
@@ -45,10 +45,12 @@ class OwnExport:
     def after_fork(self) -> None:
         self._transport = None  # Its connection is the parent's.
 
-    def finish(self, generation: Generation, trace_state: TraceState | None) -> None:
+    def finish(
+        self, generation: Generation, trace_state: TraceState | None, chat: attributes.Attributes
+    ) -> None:
         if not self._enabled or not generation.sampled:
             return
-        if not self._worker.put((generation, trace_state), weight(generation)):
+        if not self._worker.put((generation, trace_state, chat), weight(generation)):
             _lost(1, "is not keeping up")
 
     def close(self, timeout: float | None) -> None:
@@ -61,9 +63,9 @@ class OwnExport:
     def _export(self, items: list[_Item]) -> None:
         batch: list[bytes] = []
         size = 0
-        for generation, trace_state in items:
+        for generation, trace_state, chat in items:
             with health.guard("otlp"):
-                for request in self._requests(generation, trace_state):
+                for request in self._requests(generation, trace_state, chat):
                     if batch and size + len(request) > self._budget.max_bytes:
                         self._send(batch)
                         batch, size = [], 0
@@ -85,9 +87,11 @@ class OwnExport:
             # A command that waits for every batch would otherwise time out on each in turn.
             self._given_up = self._given_up or self._lossless
 
-    def _requests(self, generation: Generation, state: TraceState | None) -> Iterator[bytes]:
+    def _requests(
+        self, generation: Generation, state: TraceState | None, chat: attributes.Attributes
+    ) -> Iterator[bytes]:
         """One for each span. The request's own is first, since a tail sampler decides on it."""
-        layout = Layout(generation, self._extent, self._budget, self._pause)
+        layout = Layout(generation, self._extent, self._budget, self._pause, chat)
         context = _context(generation, generation.span_id, state)
         span = ReadableSpan(
             attributes.span_name(generation),

@@ -1,16 +1,18 @@
 """Start each generation's span, and end it wherever spans go in this process."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from opentelemetry import trace
 from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
 
 from npast.pipeline.options import SpanPrompt
 from npast.pipeline.sink import Sink, SpanIds
+from npast.protocol.chat import Chat
 from npast.record import Generation
 from npast.sinks.otel import attributes
 from npast.sinks.otel.application import ApplicationExport, is_short
+from npast.sinks.otel.chats import chat_attributes, messages_are_wanted
 from npast.sinks.otel.layout import Budget
 from npast.sinks.otel.own import OwnExport
 
@@ -28,6 +30,8 @@ class SpanSink(Sink):
     ) -> None:
         self._extent = prompt
         self._lossless = lossless
+        self._with_messages = messages_are_wanted()
+        self._chats: dict[str, attributes.Attributes] = {}
         self._drain: Callable[[float | None], bool] = lambda _: True
         self._adopting = threading.Lock()
         self._provider = provider
@@ -76,12 +80,19 @@ class SpanSink(Sink):
             self._application.hold_exit()
         return is_short(generation)
 
+    def chatted(self, generation: Generation, chat: Chat, told: Mapping[str, str]) -> None:
+        if self._with_messages and generation.sampled:
+            self._chats[generation.id] = chat_attributes(generation, chat, told, self._extent)
+
     def finish(self, generation: Generation) -> None:
+        chat = self._chats.pop(generation.id, {})
         span, application = self._spans.pop(generation.id, (None, None))
         if span is not None and application is not None:
-            application.finish(generation, span)
+            application.finish(generation, span, chat)
         elif self._own is not None:
-            self._own.finish(generation, span.get_span_context().trace_state if span else None)
+            self._own.finish(
+                generation, span.get_span_context().trace_state if span else None, chat
+            )
 
     def close(self, timeout: float | None) -> None:
         for export in (self._application, self._own):

@@ -53,7 +53,7 @@ class Exchange:
         # The others are recorded once the server takes them up, so a refusal costs one record.
         first = self.answers[0]
         self._recordings: dict[Answer, Recording] = {
-            first: self._recorder.start(first.generation, self.headers)
+            first: self._recorder.start(first.generation, self.headers, self.body)
         }
         self.epoch_ns = self._recordings[first].epoch_ns
         for answer in self.answers:
@@ -106,6 +106,8 @@ class Exchange:
             self.record_begun()
             self._blame_the_long_prompt()
             for answer, recording in self._recordings.items():
+                recording.dialogue.told = answer.texts_by_kind
+                answer.generation.tool_calls = answer.calls.whole()
                 recording.finish(*self._ending_of(answer))
 
     def _record(self, answer: Answer) -> None:
@@ -114,8 +116,9 @@ class Exchange:
         first, headers = self.answers[0].generation, self.headers
         if first.trace_id and not first.parent_span_id:
             # It joins the first one's trace, whose id the client gets.
-            headers = {"traceparent": f"00-{first.trace_id}-{first.span_id}-0{first.sampled:d}"}
-        self._recordings[answer] = self._recorder.start(answer.generation, headers)
+            parent = f"00-{first.trace_id}-{first.span_id}-0{first.sampled:d}"
+            headers = {k.lower(): v for k, v in headers.items()} | {"traceparent": parent}
+        self._recordings[answer] = self._recorder.start(answer.generation, headers, self.body)
 
     def _blame_the_long_prompt(self) -> None:
         """A list of prompts is refused as a whole, with the length of one that does not fit."""

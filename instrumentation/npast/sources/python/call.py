@@ -11,6 +11,8 @@ from llama_cpp import Llama
 from npast.native.rows import meter
 from npast.pipeline import health
 from npast.pipeline.recorder import Recording
+from npast.protocol.calls import Calls, openai_calls
+from npast.protocol.loose import mapping, mappings, string
 from npast.protocol.settings import read_settings, storable
 from npast.record import Failure, FinishReason, Generation, Operation, Pieces, limit_reached
 from npast.sources.python.model import drawn_seed, logits_address, model_of
@@ -53,6 +55,8 @@ class Call:
         self._measure = meter(model.n_vocab, top_k)
         self._cached: int | None = None
         self._prompts = 0
+        self._content: list[str] = []
+        self._calls = Calls()
         self._sent: object = None
         self._sampling = False
         self._eager = eager
@@ -64,6 +68,12 @@ class Call:
     def entered(self, method: str, arguments: Mapping[str, Any]) -> None:
         """Inner calls come later and know better, such as the grammar made from a schema."""
         self._sent = arguments.get("prompt", self._sent)
+        if method == "create_chat_completion" and self._recording.dialogue.body is None:
+            # Copies, since the caller goes on to change its lists.
+            self._recording.dialogue.body = {
+                name: [dict(item) for item in mappings(arguments.get(name))]
+                for name in ("messages", "tools", "functions")
+            }
         if method == "generate":
             window = self.llama.last_n_tokens_size
             arguments = {**arguments, "seed": self.llama._seed, "repeat_last_n": window}
@@ -104,7 +114,12 @@ class Call:
         if isinstance(response, dict) and response.get("choices"):
             generation = self.generation
             generation.response_id = response.get("id")
-            given = response["choices"][0].get("finish_reason")
+            choice = response["choices"][0]
+            message = mapping(choice.get("delta") or choice.get("message"))
+            self._content.append(string(message.get("content")) or "")
+            if message.get("tool_calls"):
+                self._calls.add(openai_calls(message))
+            given = choice.get("finish_reason")
             reason: Any = "tool_calls" if given == "function_call" else given
             if reason in get_args(FinishReason):
                 generation.finish_reason = reason
@@ -115,6 +130,8 @@ class Call:
             generation = self.generation
             self._recording.catch_up()
             self._open.discard(self._recording)
+            self._recording.dialogue.told = {"content": "".join(self._content)}
+            generation.tool_calls = self._calls.whole()
             # `generate` never ends by itself: to stop reading is how its caller ends it.
             endless = generation.route == "generate"
             if endless and self._samples.ended:

@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from npast.pipeline.options import Options
+from npast.protocol.loose import decode
 from npast.record import Failure
 from npast.sources.python.call import new_generation
 from npast.web.bodies import Refusal, disconnected, json_response, read_body
@@ -96,7 +97,9 @@ def _generating(engine: Engine, path: str, kind: type[Common], answer: Answer) -
         headers = {TRACE_HEADER: generation.trace_id} if generation.trace_id else {}
         body = None
         try:
-            body = parse(await read_body(request, limit), kind)
+            data = await read_body(request, limit)
+            body = parse(data, kind)
+            recording.dialogue.body = decode(data)
             job = engine.submit(recording, body, partial(answer, body, engine.proxy))
         except Refusal as refusal:
             keep_unread(generation, body, engine.llama)

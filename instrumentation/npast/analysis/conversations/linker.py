@@ -1,0 +1,254 @@
+"""Give each generation its place in a conversation, as it starts and again when it has ended.
+
+A client may send its next request before the last one's record is complete, so the first guess is
+made without that turn's answer, and the second with it.
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from msgspec.structs import replace
+
+from npast.analysis.conversations import matching, shapes
+from npast.analysis.conversations.answer_segments import answer_segments
+from npast.analysis.conversations.marks import Marks, Pause, mark
+from npast.analysis.conversations.memory import Archive, Memory
+from npast.analysis.conversations.previews import what_is_new
+from npast.analysis.conversations.prompt_segments import Owners, prompt_segments
+from npast.analysis.conversations.transcripts import by_transcript, transcript_of
+from npast.analysis.conversations.turn import Detail, Link, Setting, Turn
+from npast.analysis.divergence import common_start, diverge
+from npast.analysis.findings.case import Case
+from npast.protocol.callers import named_in_body
+from npast.protocol.chat import Chat, Dialogue, Message, read_chat
+from npast.record import VECTOR_OPERATIONS, Generation, Role
+
+_RECALLED_TRANSCRIPTS = 8
+_MOST_BETWEEN = 256
+
+
+@dataclass(slots=True)
+class _Open:
+    """A generation that has not ended."""
+
+    turn: Turn
+    dialogue: Dialogue
+    read: bool = False
+    named: str | None = None
+    chat: Chat | None = None
+    marks: Marks | None = None
+    new: tuple[Role | None, str | None] = None, None
+
+
+class Linker:
+    """For one thread. `pause` is called between slices of the work."""
+
+    def __init__(self, archive: Archive | None, pause: Pause) -> None:
+        self._memory = Memory(archive)
+        self._pause = pause
+        self._open: dict[str, _Open] = {}
+
+    def start(self, generation: Generation, dialogue: Dialogue) -> None:
+        if generation.operation in VECTOR_OPERATIONS:
+            return
+        turn = Turn(generation.id, generation.client, generation.start_ns)
+        self._open[generation.id] = _Open(turn, dialogue)
+        self._memory.add(turn)
+
+    def running(self, generation: Generation) -> Generation:
+        """With what can be said of it so far."""
+        if (open := self._open.get(generation.id)) is None:
+            return generation
+        open.turn.update(generation)
+        if self._read(open, generation) and (open.marks or open.named):
+            self._place(open, self._by_request(open))
+        return self._placed(open, generation)
+
+    def ended(self, case: Case) -> None:
+        """Complete `case.generation`, and give the case its `setting`."""
+        generation = case.generation
+        if (open := self._open.pop(generation.id, None)) is None:
+            return
+        turn = open.turn
+        turn.update(generation)
+        self._read(open, generation)
+        case.setting.told = open.dialogue.told
+        # An export that has its place already keeps it.
+        if generation.derived or generation.conversation:
+            return
+        if not (open.marks or open.named or case.prompt.text):
+            return
+        link = self._by_request(open) if open.marks else self._by_text(open, case)
+        earlier = self._memory.detail_of(link.earlier) if link else None
+        owners = self._segment(open, case, earlier)
+        if not (link and link.related) and (shaped := self._by_shape(open, case.generation)):
+            link = shaped
+        self._place(open, link)
+        if link:
+            link.earlier.continued = True
+            # A retry or an edit goes back one turn, and seldom more.
+            if older := self._memory.turns.get(link.earlier.continues or ""):
+                self._memory.forget_detail(older)
+        self._remember(open, case, owners)
+        case.generation = self._placed(open, case.generation)
+        case.setting = Setting(
+            chat=open.chat,
+            marks=open.marks,
+            owners=owners,
+            told=open.dialogue.told,
+            cache_off=(open.dialogue.body or {}).get("cache_prompt") is False,
+            link=link if link and link.related else None,
+            between=self._between(link.earlier, turn) if link else [],
+            attempt=turn.attempt,
+        )
+
+    def retry_of(self, id: str) -> Turn | None:
+        """The request that repeats this one, which has ended, if it has arrived."""
+        turn = self._memory.turns.get(id)
+        for open in self._open.values() if turn and turn.fingerprint else ():
+            if open.marks and open.turn.retries is None:  # It may have come before that end.
+                self._place(open, self._by_request(open))
+        later = self._memory.since(turn) if turn else ()
+        return next((other for other in later if other.retries == id), None)
+
+    def _read(self, open: _Open, generation: Generation) -> bool:
+        """True if the request was read just now."""
+        body = open.dialogue.body
+        if open.read or body is None or generation.derived:
+            return False
+        open.read = True
+        open.named = open.dialogue.named or named_in_body(body)
+        if generation.operation == "chat":
+            open.chat = read_chat(generation.route or "", body)
+        if open.chat:
+            open.marks = marks = Marks(open.chat, self._pause)
+            open.new = what_is_new(open.chat)
+            open.turn.fingerprint = marks.fingerprint(len(marks.spoken), None)
+            open.turn.system = marks.system
+        return True
+
+    def _by_request(self, open: _Open) -> Link | None:
+        memory, turn, marks, named = self._memory, open.turn, open.marks, open.named
+        link = None
+        if named:
+            memory.of_conversation(named)
+        if marks and open.chat:
+            if marks.answers:
+                self._recall()
+            link = matching.by_messages(memory, turn, marks, named)
+            link = link or matching.by_summary(memory, turn, open.chat, marks)
+        if named and not (link and link.earlier.conversation == named):
+            repeated = matching.first_try(memory, turn, None, named)
+            first = repeated and repeated.continues is None
+            link = None if first else matching.by_name(memory, turn, marks, named)
+        return link
+
+    def _by_text(self, open: _Open, case: Case) -> Link | None:
+        # An editor's next request holds the completion that was accepted, but is no turn.
+        if case.generation.route == "/infill":
+            return self._by_request(open)
+        self._recall()
+        turns = [*self._memory.recalled, *self._memory.detailed.values()]
+        turns = [
+            turn for turn in turns if turn.transcript and open.named in (None, turn.conversation)
+        ]
+        return by_transcript(case.prompt.text, turns, self._pause) or self._by_request(open)
+
+    def _by_shape(self, open: _Open, generation: Generation) -> Link | None:
+        wanted = shapes.history_shape(generation.prompt.segments)
+        fitting = [
+            turn
+            for turn in self._memory.recalled
+            if turn.client == generation.client
+            and open.named in (None, turn.conversation)
+            and shapes.fits(turn.shape, wanted)
+        ]
+        # Tries of one turn are alike. Between conversations, a guess would be a toss.
+        return Link(fitting[-1]) if len({turn.conversation for turn in fitting}) == 1 else None
+
+    def _recall(self) -> None:
+        memory = self._memory
+        plain = [found for found in memory.recall() if not (found.fingerprint or found.redacted)]
+        for found in plain[-_RECALLED_TRANSCRIPTS:]:
+            if memory.archive and (whole := memory.archive.whole(found.id)):
+                memory.turns[found.id].transcript = transcript_of(whole, whole.prompt_text)
+                self._pause()
+
+    def _place(self, open: _Open, link: Link | None) -> None:
+        turn = open.turn
+        repeated = matching.first_try(self._memory, turn, link, open.named)
+        kin = link.earlier if link else repeated
+        turn.conversation = open.named or (kin.conversation if kin else turn.id)
+        turn.number = link.earlier.number + 1 if link else repeated.number if repeated else 1
+        turn.continues = link.earlier.id if link else repeated.continues if repeated else None
+        turn.retries, turn.attempt = (repeated.id, repeated.attempt + 1) if repeated else (None, 1)
+        self._memory.add(turn)
+
+    def _placed(self, open: _Open, generation: Generation) -> Generation:
+        if (turn := open.turn).conversation is None:
+            return generation
+        return replace(
+            generation,
+            conversation=turn.conversation,
+            turn=turn.number,
+            continues=turn.continues,
+            retries=turn.retries,
+            fingerprint=turn.fingerprint,
+            new_role=open.new[0],
+            new_text=open.new[1],
+        )
+
+    def _segment(self, open: _Open, case: Case, earlier: Detail | None) -> Owners:
+        generation, owners = case.generation, Owners()
+        prompt, shared = replace(generation.prompt), 0
+        if earlier and earlier.prompt and prompt.tokens:
+            prompt.shared = shared = common_start(earlier.prompt.codes, prompt.tokens.codes)
+            if shared < min(len(earlier.prompt), len(prompt.tokens)):
+                prompt.divergence = diverge(earlier.id, earlier.prompt, prompt.tokens)
+        if open.chat and open.marks and prompt.tokens and prompt.count == len(prompt.tokens):
+            kept = _segments_that_hold(earlier, open.marks, shared) if earlier else 0
+            known = (earlier.segments[:kept], earlier.owners[:kept]) if earlier else ((), [])
+            prompt.segments, owners = prompt_segments(open.chat, prompt.tokens, *known, self._pause)
+        segments = answer_segments(case)
+        if not open.chat and [segment.kind for segment in segments] == ["content"]:
+            segments = ()
+        case.generation = replace(generation, prompt=prompt, segments=segments)
+        return owners
+
+    def _remember(self, open: _Open, case: Case, owners: Owners) -> None:
+        turn, generation = open.turn, case.generation
+        if open.marks:
+            content = open.dialogue.told.get("content", "")
+            answer = mark(Message("assistant", (content,), calls=generation.tool_calls))
+            turn.fingerprint = open.marks.fingerprint(len(open.marks.spoken), answer)
+            turn.quote(content)
+        else:
+            turn.transcript = transcript_of(generation, case.prompt.text)
+        self._memory.add(turn)
+        self._pause()
+        detail = Detail.of(generation)
+        detail.marks, detail.owners = open.marks, owners
+        self._memory.keep_detail(turn, detail)
+
+    def _between(self, earlier: Turn, turn: Turn) -> list[Turn]:
+        since, until = earlier.admitted_ns or 0, turn.admitted_ns or 2**63
+        return [
+            other
+            for other in islice(self._memory.since(earlier), _MOST_BETWEEN)
+            if other.model == turn.model and since < (other.admitted_ns or 0) < until
+        ]
+
+
+def _segments_that_hold(earlier: Detail, marks: Marks, shared: int) -> int:
+    """How many of the earlier prompt's segments are the same in this one, up to a message's end."""
+    theirs, count = earlier.marks.all if earlier.marks else [], 0
+    same = next(
+        (at for at, (old, new) in enumerate(zip(theirs, marks.all, strict=False)) if old != new),
+        min(len(theirs), len(marks.all) - 1),
+    )
+    for at, (segment, owner) in enumerate(zip(earlier.segments, earlier.owners, strict=False)):
+        if segment.end >= shared or (owner or 0) >= min(same, len(marks.all) - 1):
+            break
+        if owner is not None and segment.kind != "system":
+            count = at + 1
+    return count

@@ -1,0 +1,88 @@
+"""Digests of messages, blind to what clients change when they send an answer back."""
+
+from collections.abc import Callable, Sequence
+from hashlib import blake2b
+
+import msgspec
+
+from npast.protocol.chat import Chat, Message
+from npast.protocol.loose import decode
+from npast.record import Fingerprint, ToolCall
+from npast.record.markers import REASONING
+
+Pause = Callable[[], None]
+# Less text than this can be the same in two conversations by chance.
+DISTINCTIVE = 40
+_MESSAGES_A_PAUSE = 32
+_SORTED = msgspec.json.Encoder(order="sorted")
+
+
+class Marks:
+    """Of one request. `spoken` leaves out the system's messages, which may change at every turn."""
+
+    def __init__(self, chat: Chat, pause: Pause) -> None:
+        self.all: list[bytes] = []
+        self.spoken: list[bytes] = []
+        self.places: list[int] = []  # Of each spoken message, among all.
+        self.roles = [message.role for message in chat.messages]
+        self._sizes: list[int] = []
+        for at, message in enumerate(chat.messages):
+            if at % _MESSAGES_A_PAUSE == 0:
+                pause()
+            digest, size = mark(message)
+            self.all.append(digest)
+            if message.role != "system":
+                self.spoken.append(digest)
+                self.places.append(at)
+                self._sizes.append(size)
+        self.system = _joined(self.all[: self.places[0]] if self.places else self.all)
+        self.tools = [_digest(tool.name.encode(errors="surrogatepass")) for tool in chat.tools]
+        self.answers = [at for at, i in enumerate(self.places) if self.roles[i] == "assistant"]
+
+    def fingerprint(self, count: int, answer: tuple[bytes, int] | None) -> Fingerprint:
+        """Of a request with the first `count` spoken messages, and an answer with this `mark`."""
+        last_two = slice(max(count - 2, 0), count)
+        found = Fingerprint(history=_joined(self.spoken[:count]), messages=count)
+        if count > 1 and sum(self._sizes[last_two]) >= DISTINCTIVE:
+            found.tail = _joined(self.spoken[last_two])
+        if answer and answer[1] and count:
+            found.answer = answer[0].hex()
+            if self._sizes[count - 1] + answer[1] >= DISTINCTIVE:
+                found.exchange = _joined([self.spoken[count - 1], answer[0]])
+        return found
+
+    def before(self, at: int) -> Fingerprint:
+        """Of the turn that wrote the spoken message `at`, had nothing been changed since."""
+        return self.fingerprint(at, (self.spoken[at], self._sizes[at]))
+
+    def is_distinctive(self, at: int) -> bool:
+        return self._sizes[at] >= DISTINCTIVE
+
+
+def mark(message: Message) -> tuple[bytes, int]:
+    """A digest, and the size of what it was made from."""
+    text = visible(message.text) if message.role == "assistant" else message.text.strip()
+    data = text.encode(errors="surrogatepass") + b"".join(map(call_mark, message.calls))
+    return _digest(message.role.encode() + data), len(data)
+
+
+def call_mark(call: ToolCall) -> bytes:
+    """Clients parse the arguments, and write them again in their own way."""
+    arguments = decode(call.arguments or "{}")
+    written = (call.arguments or "").encode() if arguments is None else _SORTED.encode(arguments)
+    return (call.name or "").encode() + written
+
+
+def visible(answer: str) -> str:
+    """Without the reasoning that it may start with."""
+    for _, end in REASONING:
+        answer = answer.rpartition(end)[2]
+    return answer.strip()
+
+
+def _digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=8).digest()
+
+
+def _joined(digests: Sequence[bytes]) -> str:
+    return _digest(b"".join(digests)).hex()

@@ -1,0 +1,105 @@
+"""Find the turn that a chat request continues, from its messages."""
+
+from itertools import islice
+
+from npast.analysis.conversations.marks import Marks
+from npast.analysis.conversations.memory import Memory, keys_of
+from npast.analysis.conversations.turn import Link, Turn
+from npast.protocol.chat import Chat
+from npast.record import Fingerprint
+
+# A client may add answers of its own, or have got some from another server.
+_ANSWERS_BACK = 8
+_SUMMARY_TURNS_BACK = 64
+_RETRY_NS = 600 * 10**9
+_ALL, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(5, -1, -1)
+
+
+def by_messages(memory: Memory, turn: Turn, marks: Marks, named: str | None) -> Link | None:
+    """The turn that wrote the last answer in these messages that any known turn wrote."""
+    for at in islice(reversed(marks.answers), _ANSWERS_BACK):
+        wanted = marks.before(at)
+        ranked = [
+            (strength, other)
+            for other in dict.fromkeys(t for key in keys_of(wanted) for t in memory.having(key))
+            if _may_precede(other, turn, named)
+            and (strength := _strength(other, wanted, marks.is_distinctive(at)))
+            and (strength >= _EXCHANGE or other.client == turn.client)
+        ]
+        if ranked and at:
+            own = set(marks.spoken) if len(ranked) > 1 else set()
+            _, best = max(ranked, key=lambda pair: (pair[0], *_preference(pair[1], turn, own)))
+            return Link(best, at)
+    return None
+
+
+def by_summary(memory: Memory, turn: Turn, chat: Chat, marks: Marks) -> Link | None:
+    """The turn whose answer this request starts from, in place of that turn's messages."""
+    first = [chat.messages[at].text for at in range(min(len(chat.messages), 3))]
+    for other in islice(reversed(memory.turns.values()), _SUMMARY_TURNS_BACK):
+        before = memory.turns.get(other.continues or "")
+        if not (before and other.quotes and _may_precede(other, turn, None)):
+            continue
+        # A request for a title quotes an answer too, but under a system prompt of its own.
+        same_task = turn.system in (other.system, before.system) and marks.roles[0] == "system"
+        if same_task and any(quote in text for quote in other.quotes for text in first):
+            return Link(other, 0)
+    return None
+
+
+def by_name(memory: Memory, turn: Turn, marks: Marks | None, named: str) -> Link | None:
+    """The last turn of the conversation that the client named."""
+    others = [other for other in memory.of_conversation(named) if _may_precede(other, turn, named)]
+    if not others:
+        return None
+    last = max(others, key=lambda other: (other.outcome == "ok", other.start_ns or 0))
+    # An agent's side requests bear the same name, and have nothing else in common with it.
+    theirs = last.detail.marks if last.detail else None
+    shared = set(marks.spoken) & set(theirs.spoken) if marks and theirs else ()
+    return Link(last, None, related=bool(shared))
+
+
+def first_try(memory: Memory, turn: Turn, link: Link | None, named: str | None) -> Turn | None:
+    """The latest generation that this one repeats."""
+    for other in reversed(memory.having(turn.fingerprint.history if turn.fingerprint else None)):
+        if not _may_precede(other, turn, named) or other.client != turn.client:
+            continue
+        failed = other.outcome not in ("ok", "running")
+        over = failed or (other.end_ns or 2**63) <= (turn.start_ns or 0)
+        if link and other.continues == link.earlier.id and over:
+            return other
+        # Two users may well open with the same words, so there it takes a failure or a name.
+        soon = (turn.start_ns or 0) - (other.end_ns or 0) < _RETRY_NS
+        if not link and other.system == turn.system and over and (named or (failed and soon)):
+            return other
+    return None
+
+
+def _may_precede(other: Turn, turn: Turn, named: str | None) -> bool:
+    earlier = other.recalled or (other.start_ns or 0) < (turn.start_ns or 2**63)
+    return other is not turn and earlier and named in (None, other.conversation)
+
+
+def _strength(other: Turn, wanted: Fingerprint, distinctive: bool) -> int:
+    had = other.fingerprint
+    assert had is not None
+    same_answer = wanted.answer is not None and had.answer == wanted.answer
+    if had.history == wanted.history:
+        return _ALL if same_answer else _HISTORY
+    if wanted.exchange and had.exchange == wanted.exchange:
+        return _EXCHANGE
+    if same_answer and distinctive:
+        return _ANSWER
+    return _TAIL if wanted.tail and had.tail == wanted.tail else _NOTHING
+
+
+def _preference(other: Turn, turn: Turn, own: set[bytes]) -> tuple[int, ...]:
+    theirs = other.detail.marks if other.detail else None
+    return (
+        other.client == turn.client,
+        other.outcome in ("ok", "running"),
+        other.system == turn.system,
+        not other.continued,
+        len(own.intersection(theirs.spoken)) if theirs else 0,
+        other.start_ns or 0,
+    )

@@ -1,0 +1,122 @@
+"""The turns that a request may continue: those of this process, and those in the store."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from npast.analysis.conversations.shapes import shape_of
+from npast.analysis.conversations.turn import Detail, Turn
+from npast.record import Fingerprint, Generation
+
+_MOST_TURNS = 4096
+_MOST_DETAILS = 128
+_DETAIL_BYTES = 24_000_000
+_MOST_TWINS = 16  # A benchmark sends the same request thousands of times.
+
+
+class Archive(Protocol):
+    """What earlier processes recorded. Its methods do not raise."""
+
+    def latest(self, conversation: str | None = None) -> list[Generation]:
+        """The last turns of one conversation or of the recent ones, oldest first. They come
+        without the tokens of their prompts."""
+
+    def whole(self, id: str) -> Generation | None: ...
+
+
+class Memory:
+    def __init__(self, archive: Archive | None) -> None:
+        self.archive = archive
+        self.turns: dict[str, Turn] = {}  # Oldest first, as are the next.
+        self.detailed: dict[str, Turn] = {}
+        self.recalled: list[Turn] = []
+        self._by_key: dict[str, list[Turn]] = {}
+        self._keys: dict[str, set[str]] = {}
+        self._has_recalled = False
+
+    def add(self, turn: Turn) -> None:
+        """Again whenever its conversation or its fingerprint changes."""
+        self._unindex(turn.id)
+        self.turns[turn.id] = turn
+        keys = self._keys[turn.id] = set(keys_of(turn.fingerprint))
+        if turn.conversation:
+            keys.add(f"#{turn.conversation}")
+        for key in keys:
+            self._by_key[key] = [*self._by_key.get(key, ())[1 - _MOST_TWINS :], turn]
+        if len(self.turns) > _MOST_TURNS:
+            oldest = self.turns.pop(next(iter(self.turns)))
+            self._unindex(oldest.id)
+            self.forget_detail(oldest)
+
+    def having(self, key: str | None) -> list[Turn]:
+        return self._by_key.get(key, []) if key else []
+
+    def of_conversation(self, name: str) -> list[Turn]:
+        """Its last few."""
+        if self.archive and not self.having(f"#{name}"):
+            self._take(self.archive.latest(name))
+        return self.having(f"#{name}")
+
+    def since(self, turn: Turn) -> Iterator[Turn]:
+        """Those that arrived after it, the newest first."""
+        for other in reversed(self.turns.values()):
+            if other is turn:
+                return
+            if not other.recalled:
+                yield other
+
+    def keep_detail(self, turn: Turn, detail: Detail) -> None:
+        turn.detail = detail
+        self.detailed[turn.id] = turn
+        size = sum(other.detail.size for other in self.detailed.values() if other.detail)
+        while len(self.detailed) > _MOST_DETAILS or (size > _DETAIL_BYTES and self.detailed):
+            oldest = next(iter(self.detailed.values()))
+            size -= oldest.detail.size if oldest.detail else 0
+            self.forget_detail(oldest)
+
+    def forget_detail(self, turn: Turn) -> None:
+        turn.detail = None
+        self.detailed.pop(turn.id, None)
+
+    def detail_of(self, turn: Turn) -> Detail | None:
+        stored = turn.recalled and turn.detail is None and self.archive
+        if stored and (generation := stored.whole(turn.id)):
+            self.keep_detail(turn, Detail.of(generation))
+        return turn.detail
+
+    def recall(self) -> list[Generation]:
+        """Read the store, the first time only."""
+        if self._has_recalled or self.archive is None:
+            return []
+        self._has_recalled = True
+        return self._take(self.archive.latest())
+
+    def _take(self, generations: list[Generation]) -> list[Generation]:
+        generations = [generation for generation in generations if generation.id not in self.turns]
+        for generation in generations:
+            turn = Turn(
+                generation.id,
+                generation.client,
+                generation.start_ns,
+                conversation=generation.conversation,
+                number=generation.turn or 1,
+                continues=generation.continues,
+                fingerprint=generation.fingerprint,
+                recalled=True,
+                shape=shape_of(generation) if generation.redacted else (),
+            )
+            turn.update(generation)
+            if earlier := self.turns.get(turn.continues or ""):
+                earlier.continued = True
+            self.add(turn)
+            self.recalled = [*self.recalled[-_MOST_TURNS:], turn]
+        return generations
+
+    def _unindex(self, id: str) -> None:
+        for key in self._keys.pop(id, ()):
+            if others := [turn for turn in self._by_key.pop(key, ()) if turn.id != id]:
+                self._by_key[key] = others
+
+
+def keys_of(found: Fingerprint | None) -> list[str]:
+    keys = (found.history, found.tail, found.answer, found.exchange) if found else ()
+    return list(filter(None, keys))

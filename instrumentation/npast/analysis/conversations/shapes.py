@@ -1,0 +1,37 @@
+"""Know a turn that was stored without content by the sizes of its segments.
+
+Any digest of its messages would let a guess at them be checked, so the store has none.
+"""
+
+from collections.abc import Sequence
+
+from npast.record import Generation, Segment
+
+# So many sizes in a row are not the same by chance. With fewer, the answer's must fit too.
+_ENOUGH = 5
+_MARKER_TOKENS = 4
+
+
+def shape_of(generation: Generation) -> tuple[int, ...]:
+    """The size of each spoken message, and the size that its answer will have as one."""
+    sizes = _sizes(generation.prompt.segments)
+    if not sizes or not generation.segments:
+        return ()
+    said = sum(part.end - part.start for part in generation.segments if part.kind != "reasoning")
+    return (*sizes[:-1], sizes[-1] + said)
+
+
+def history_shape(segments: Sequence[Segment]) -> tuple[int, ...]:
+    """The shape of the turn that wrote this prompt's last answer."""
+    answers = [at for at, segment in enumerate(segments[:-1]) if segment.kind == "assistant"]
+    return _sizes(segments[: answers[-1] + 1]) if answers else ()
+
+
+def fits(stored: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    if len(wanted) < 2 or stored[:-1] != wanted[:-1]:
+        return False
+    return len(wanted) > _ENOUGH or abs(stored[-1] - wanted[-1]) <= _MARKER_TOKENS
+
+
+def _sizes(segments: Sequence[Segment]) -> tuple[int, ...]:
+    return tuple(part.end - part.start for part in segments if part.kind not in ("system", "tools"))

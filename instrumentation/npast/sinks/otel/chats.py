@@ -1,0 +1,86 @@
+"""A chat's messages as the GenAI conventions write them, for back ends that show the chat."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from npast.pipeline.options import CONTENT_VARIABLE, SpanPrompt
+from npast.protocol.chat import Chat, Message
+from npast.protocol.loose import Json, decode
+from npast.protocol.settings import storable
+from npast.record import Generation, to_json
+from npast.sinks.otel.attributes import MAX_TEXT, Attributes
+
+# For each attribute. Badger counts a value as JSON, which can double it, and takes 65,000 bytes.
+_MOST_BYTES = 28_000
+_ASKING = {"1", "true", "t", "yes", "y", "on", "span_only", "span_and_event"}
+
+
+def messages_are_wanted() -> bool:
+    """Unlike npast's own content, these are off until the standard variable asks for them."""
+    return os.environ.get(CONTENT_VARIABLE, "").strip().lower().replace("-", "_") in _ASKING
+
+
+def chat_attributes(
+    generation: Generation, chat: Chat, told: Mapping[str, str], extent: SpanPrompt
+) -> Attributes:
+    """The newest messages that fit, and the answer."""
+    values: Attributes = {}
+    kept: list[bytes] = []
+    room = _MOST_BYTES
+    for message in reversed(chat.messages if extent != "none" else []):
+        if extent == "new" and kept and message.role == "assistant":
+            break
+        written = _written(message, {})
+        if (room := room - _size(written) - 1) < 0:
+            break
+        kept.append(written)
+    if kept:
+        values["gen_ai.input.messages"] = f"[{b','.join(reversed(kept)).decode()}]"
+    if omitted := len(chat.messages) - len(kept):
+        values["npast.input.messages_omitted"] = omitted
+    content, reasoning = told.get("content", ""), told.get("reasoning", "")
+    if content or reasoning or generation.tool_calls:
+        answer = Message("assistant", (content,), reasoning, generation.tool_calls)
+        reason = generation.finish_reason or ("stop" if generation.outcome == "ok" else "error")
+        ending = {"finish_reason": "tool_call" if reason == "tool_calls" else reason}
+        values["gen_ai.output.messages"] = f"[{_written(answer, ending).decode()}]"
+    return values
+
+
+def _written(message: Message, more: Json) -> bytes:
+    """Its texts are cut until it fits."""
+    limit = MAX_TEXT
+    while True:
+        parts = list(_parts(message, limit))[: max(limit // 8, 1)]
+        written = to_json({"role": message.role, "parts": parts} | more)
+        if _size(written) < _MOST_BYTES - 2:
+            return written
+        limit //= 4
+
+
+def _size(written: bytes) -> int:
+    """Go's JSON writes each of these three as six bytes."""
+    return len(written) + 2 * sum(map(written.count, (b"<", b">", b"&")))
+
+
+def _parts(message: Message, limit: int) -> Iterator[Json]:
+    def cut(text: str | None) -> str | None:
+        return text and storable(text[:limit] + "…" * (len(text) > limit))
+
+    if message.reasoning:
+        yield {"type": "reasoning", "content": cut(message.reasoning)}
+    if message.role == "tool":
+        id, response = cut(message.call_id), cut(message.text)
+        yield {"type": "tool_call_response", "id": id, "response": response}
+    elif message.text:
+        yield {"type": "text", "content": cut(message.text)}
+    for call in message.calls:
+        text = cut(call.arguments)
+        parsed = decode(text or "")
+        arguments = text if parsed is None else parsed
+        yield {
+            "type": "tool_call",
+            "id": cut(call.id),
+            "name": cut(call.name),
+            "arguments": arguments,
+        }

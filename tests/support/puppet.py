@@ -1,0 +1,53 @@
+"""Make a real engine write tool calls, which no grammar may force in a request that has tools.
+
+The fast model gets whole phrases as tokens. A bias orders them, and a penalty lets each come once.
+"""
+
+from pathlib import Path
+
+from tests.support.fast_model import OWN_VOCABULARY, fast_model
+
+TEMPLATE = Path(__file__).parents[1] / "web/proxy/chat.jinja"
+ARGUMENTS = ("-fa", "on", "--jinja", "--chat-template-file", TEMPLATE)
+FILES = tuple(f"part{number}.py" for number in range(12))
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+READ, UNKNOWN = '\n{"name": "read_file", "arguments": ', '\n{"name": "erase", "arguments": '
+BROKEN, MISTYPED = "{'path': oops}}\n", '{"path": "a.py", "lines": 700}}\n'
+THINK, THOUGHT, DONE_THINKING = "<think>", "\nThe files will tell.\n", "</think>"
+ANSWERS = (
+    "The parser is in the second file, and its tests are beside it.",
+    "I found nothing wrong there, so the fault must lie in the caller.",
+    "Yes, that is right.",
+    "To call a tool, I would write `<tool_call>` and then its JSON.",
+)
+_PATHS = tuple(f'{{"path": "{name}"}}}}\n' for name in FILES)
+PHRASES = (OPEN, CLOSE, READ, UNKNOWN, BROKEN, MISTYPED, THINK, THOUGHT, DONE_THINKING)
+PHRASES += ANSWERS + _PATHS
+_END = 2
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"path": {"type": "string"}, "lines": {"type": "integer", "multipleOf": 3}},
+    "required": ["path"],
+}
+FUNCTION = {"name": "read_file", "description": "Read a file.", "parameters": SCHEMA}
+TOOLS = [{"type": "function", "function": FUNCTION}]
+
+
+def model(recurrent=False):
+    return fast_model(phrases=PHRASES, recurrent=recurrent)
+
+
+def reading(number):
+    return OPEN, READ, _PATHS[number], CLOSE
+
+
+def saying(*phrases):
+    """The fields of a request whose answer is these."""
+    ids = [*(OWN_VOCABULARY + PHRASES.index(phrase) for phrase in phrases), _END]
+    return {
+        "logit_bias": {str(id): 1000 - 50 * place for place, id in enumerate(ids)},
+        "presence_penalty": 900,
+        "repeat_last_n": len(phrases),
+        "temperature": 0,
+    }
