@@ -150,6 +150,18 @@ def _load() -> list:
             "percentunit",
             query(f"{cached} / ({asked} > 0)", EACH),
         ).max(1),
+        *(
+            lines(
+                f"{measure.capitalize()} processed again",
+                "What cache misses cost each second, by their reason.",
+                unit,
+                query(
+                    rate(f"npast_reprocessed_{measure}_total", f"{BY}, reason"),
+                    "{{reason}} " + EACH,
+                ),
+            )
+            for measure, unit in (("tokens", "short"), ("seconds", "s"))
+        ),
         percentiles(
             "Context fill",
             "The most that a request used.",

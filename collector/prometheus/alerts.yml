@@ -119,6 +119,15 @@ groups:
         annotations:
           summary: "{{ humanizePercentage $value }} of requests to {{ $labels.model }} have {{ $labels.code }}"
           runbook: docs/alerts.md#npastfindings
+      - alert: NpastPromptsReprocessed
+        expr: |
+          sum by (instance, model, reason) (rate(npast_reprocessed_seconds_total[15m]))
+          > scalar(npast:limit:reprocessed_ratio)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.model }} loses {{ humanizePercentage $value }} of its time to {{ $labels.reason }}"
+          runbook: docs/alerts.md#npastpromptsreprocessed
       - alert: NpastGpuMemoryFull
         expr: |
           npast_gpu_memory_used_bytes / npast_gpu_memory_total_bytes > scalar(npast:limit:gpu_memory_ratio)

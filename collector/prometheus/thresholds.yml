@@ -17,6 +17,8 @@ groups:
       - { record: "npast:limit:error_ratio", expr: "0.05" }
       - { record: "npast:limit:full_context_ratio", expr: "0.2" }
       - { record: "npast:limit:finding_ratio", expr: "0.2" }
+      # Seconds in each second that go on prompt tokens which had been processed before.
+      - { record: "npast:limit:reprocessed_ratio", expr: "0.1" }
       # A GPU is full past both of these. llama-server fills it on purpose, up to the last GiB.
       - { record: "npast:limit:gpu_memory_ratio", expr: "0.95" }
       - { record: "npast:limit:gpu_free_bytes", expr: "256 * 2^20" }

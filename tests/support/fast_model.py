@@ -6,6 +6,7 @@ or the attention over a long prompt takes gigabytes.
 
 import os
 import zlib
+from itertools import pairwise
 
 import gguf
 import numpy as np
@@ -20,14 +21,15 @@ WIDTH = 32
 PLAIN_WORDS = dict.fromkeys(range(1000, 1040), 40.0)
 
 
-def fast_model(n_vocab=None, *, recurrent=False, phrases=()):
+def fast_model(n_vocab=None, *, recurrent=False, phrases=(), habit=()):
     """The path of the GGUF file, which is made on first use. `n_vocab` pads or cuts the vocabulary.
 
     A `recurrent` model has no attention, so its tokens do not slow down as its context fills.
-    Each of `phrases` becomes one token, after the vocabulary's own.
+    Each of `phrases` becomes one token, after the vocabulary's own. Each id in `habit` is the
+    model's clear favourite after the one before it.
     """
     n_vocab = n_vocab or OWN_VOCABULARY + len(phrases)
-    words = f"-{zlib.crc32(repr(phrases).encode()):x}" if phrases else ""
+    words = f"-{zlib.crc32(repr((phrases, habit)).encode()):x}" if phrases else ""
     target = TOOLS / f"fast-{n_vocab}{'-recurrent' * recurrent}{words}.gguf"
     if not target.exists():
         TOOLS.mkdir(parents=True, exist_ok=True)
@@ -35,7 +37,7 @@ def fast_model(n_vocab=None, *, recurrent=False, phrases=()):
         partial = target.with_suffix(f".{os.getpid()}.partial")
         writer = gguf.GGUFWriter(partial, "mamba" if recurrent else "llama")
         random = np.random.default_rng(1)
-        _add_frame(writer, random, n_vocab)
+        _add_frame(writer, random, n_vocab, habit)
         (_add_recurrence if recurrent else _add_attention)(writer, random)
         _add_tokenizer(writer, n_vocab, phrases)
         writer.write_header_to_file()
@@ -51,7 +53,7 @@ def _add_matrix(writer, random, name, rows, gain=1):
     writer.add_tensor(f"{name}.weight", weights.astype(np.float16))
 
 
-def _add_frame(writer, random, n_vocab):
+def _add_frame(writer, random, n_vocab, habit):
     writer.add_name("fast")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_vocab_size(n_vocab)
@@ -59,8 +61,12 @@ def _add_frame(writer, random, n_vocab):
     writer.add_embedding_length(WIDTH)
     writer.add_block_count(1)
     writer.add_layer_norm_rms_eps(1e-5)
-    _add_matrix(writer, random, "token_embd", n_vocab, gain=WIDTH**0.5)
-    _add_matrix(writer, random, "output", n_vocab, gain=2)  # The logits' standard deviation.
+    embedding = random.normal(size=(n_vocab, WIDTH))
+    output = random.normal(scale=2 / WIDTH**0.5, size=(n_vocab, WIDTH))  # Logits deviate by 2.
+    for axis, (id, following) in enumerate(pairwise(habit)):
+        embedding[id], output[following] = np.eye(WIDTH)[axis] * [[100], [4]]
+    for name, weights in (("token_embd", embedding), ("output", output)):
+        writer.add_tensor(f"{name}.weight", weights.astype(np.float16))
     for name in ("blk.0.attn_norm", "output_norm"):
         writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
 

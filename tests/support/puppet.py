@@ -23,7 +23,7 @@ ANSWERS = (
 _PATHS = tuple(f'{{"path": "{name}"}}}}\n' for name in FILES)
 PHRASES = (OPEN, CLOSE, READ, UNKNOWN, BROKEN, MISTYPED, THINK, THOUGHT, DONE_THINKING)
 PHRASES += ANSWERS + _PATHS
-_END = 2
+_END, _NEW_LINE = 2, 198
 
 SCHEMA = {
     "type": "object",
@@ -35,7 +35,12 @@ TOOLS = [{"type": "function", "function": FUNCTION}]
 
 
 def model(recurrent=False):
-    return fast_model(phrases=PHRASES, recurrent=recurrent)
+    """Left alone it reads the first file, since Anthropic's route passes on no bias."""
+    return fast_model(phrases=PHRASES, habit=(_NEW_LINE, *_ids(reading(0))), recurrent=recurrent)
+
+
+def _ids(phrases):
+    return [*(OWN_VOCABULARY + PHRASES.index(phrase) for phrase in phrases), _END]
 
 
 def reading(number):
@@ -44,9 +49,8 @@ def reading(number):
 
 def saying(*phrases):
     """The fields of a request whose answer is these."""
-    ids = [*(OWN_VOCABULARY + PHRASES.index(phrase) for phrase in phrases), _END]
     return {
-        "logit_bias": {str(id): 1000 - 50 * place for place, id in enumerate(ids)},
+        "logit_bias": {str(id): 1000 - 50 * place for place, id in enumerate(_ids(phrases))},
         "presence_penalty": 900,
         "repeat_last_n": len(phrases),
         "temperature": 0,

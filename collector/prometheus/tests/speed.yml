@@ -125,3 +125,18 @@ tests:
             exp_annotations:
               summary: m answers at 2.0 tokens per second
               runbook: docs/alerts.md#npastpredictslow
+
+  - name: time lost to cache misses fires for its reason alone, and not for a little
+    interval: 1m
+    input_series:
+      - { series: 'npast_reprocessed_seconds_total{instance="a", model="m", reason="evicted"}', values: 0+30x20 600x20 }
+      - { series: 'npast_reprocessed_seconds_total{instance="a", model="m", reason="cache_off"}', values: 0+3x40 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NpastPromptsReprocessed
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, model: m, reason: evicted }
+            exp_annotations:
+              summary: m loses 50% of its time to evicted
+              runbook: docs/alerts.md#npastpromptsreprocessed
+      - { eval_time: 40m, alertname: NpastPromptsReprocessed, exp_alerts: [] }

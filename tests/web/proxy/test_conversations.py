@@ -117,7 +117,7 @@ def anthropic_loop(server, stream, steps, task):
 @pytest.mark.parametrize("loop", [openai_loop, anthropic_loop, responses_loop])
 def test_a_tool_loop_is_one_conversation(server, loop, stream):
     before, task = server.store.count(), f"Mend it with {loop.__name__}, {stream}."
-    received = list(loop(server, stream, [reading(0), reading(1), ANSWERS[:1]], task))
+    received = list(loop(server, stream, [reading(0)] * 3, task))
     eventually(lambda: server.store.count() == before + 3)
     eventually(lambda: not server.store.summaries(outcome="running"))
     turns = [server.store.get(row.id) for row in server.store.summaries(limit=3)][::-1]
@@ -126,12 +126,16 @@ def test_a_tool_loop_is_one_conversation(server, loop, stream):
         (turns[0].id, n) for n in (1, 2, 3)
     ]
     assert [turn.continues for turn in turns] == [None, turns[0].id, turns[1].id]
-    assert {turn.client for turn in turns} == {"OpenAI/Python"}
-    assert [len(calls) for calls in received] == [1, 1, 0]
+    assert {turn.client for turn in turns} == {
+        "Anthropic/Python" if loop is anthropic_loop else "OpenAI/Python"
+    }
+    assert [len(calls) for calls in received] == [1, 1, 1]
     recorded = [[(c.id, c.name, json.loads(c.arguments)) for c in t.tool_calls] for t in turns]
     assert recorded == received
-    assert [turn.new_text[:25] for turn in turns[:1]] == [task[:25]]
-    assert ["part0.py" in turns[1].new_text, "part1.py" in turns[2].new_text] == [True, True]
+    assert [turn.new_role for turn in turns] == ["user", "tool", "tool"]
+    assert turns[0].new_text == task
+    for step, turn in enumerate(turns[1:]):
+        assert f'part0.py"}} → {prose(step)[:40]}' in turn.new_text
     assert [turn.findings for turn in turns] == [[], [], []]
 
     prompt = turns[2].prompt
@@ -142,10 +146,7 @@ def test_a_tool_loop_is_one_conversation(server, loop, stream):
     assert texts[2] == f"<|im_start|>user\n{task}<|im_end|>\n"
     assert texts[6] == f"<|im_start|>tool\n{prose(1)}<|im_end|>\n"
     if turns[0].capture == "engine":
-        assert [[part.kind for part in turn.segments] for turn in turns[1:]] == [
-            ["tool_call"],
-            ["content"],
-        ]
+        assert [part.kind for part in turns[2].segments] == ["tool_call"]
 
 
 def test_sessions_interleave_and_branch(server):

@@ -1,6 +1,5 @@
 """Part an answer into its reasoning, its content and its tool calls."""
 
-
 from npast.analysis.findings.case import Case
 from npast.record import Segment, SegmentKind
 from npast.record.markers import TOOL_CALLS, any_of
