@@ -72,5 +72,7 @@ def full_server(command: str, *arguments: object, **settings: object) -> Iterato
         npast_server(command, *arguments, db=folder / "npast.db", **settings) as server,
     ):
         yield server
+        if command == "run":  # Without the tap, it would be the proxy that was measured.
+            assert server.newest(outcome="ok").capture == "engine"
         for stage in ("pipeline", "otlp", "store", "tap"):
             assert not server.metric("npast_telemetry_dropped_total", stage=stage), stage
