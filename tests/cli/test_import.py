@@ -160,6 +160,7 @@ def test_a_verbose_log_gives_the_ids_and_positions_that_the_tap_did(observed, db
 
 def test_todays_saved_responses_and_streams_read_back(observed, db):
     _, responses, records = observed
+    placed = 0
     for response, record in zip(responses, records, strict=True):
         assert npast("import", "-", input=response.text).returncode == 0
         saved = Store(db).get("last")
@@ -168,7 +169,10 @@ def test_todays_saved_responses_and_streams_read_back(observed, db):
             "<|endoftext|>", ""
         )
         for token in saved.tokens:
-            assert token.n_past in (None, record.tokens[token.index].n_past)
+            if token.n_past is not None:
+                assert token.n_past == record.tokens[token.index].n_past
+                placed += 1
+    assert placed
     assert Store(db).count() == len(records)
 
 

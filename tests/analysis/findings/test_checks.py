@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.false_findings import false_findings, labelled
@@ -28,6 +28,7 @@ PIECES = st.lists(st.sampled_from(PARTS), max_size=40)
 
 
 @given(PIECES, PIECES, st.sampled_from(["stop", "length", None]), st.booleans())
+@example([], [b" secret words again" * 4] * 20 + [b"<|eot_id|>", b"1"], "length", True)
 def test_any_text_is_diagnosed_purely_and_only_excerpts_quote_it(asked, answered, reason, shifted):
     def fields(data):
         return dict(zip(("text", "hex"), piece_text(data), strict=True))
@@ -41,6 +42,7 @@ def test_any_text_is_diagnosed_purely_and_only_excerpts_quote_it(asked, answered
     before = to_json(generation)
     findings = diagnose(generation)
     assert (to_json(generation), diagnose(generation)) == (before, findings)
+    assert findings or not shifted
     for finding in findings:
         assert finding.token_index is None or 0 <= finding.token_index < len(answered)
         assert not re.search("secret|eot_id", finding.message + finding.remedy)
