@@ -8,6 +8,7 @@ import pytest
 from npast.errors import UserError
 from npast.pipeline import health
 from npast.sinks.otel import transport
+from tests.support.processes import free_port
 from tests.support.records import make_generation
 
 LOST = ("otlp", "spans")
@@ -60,6 +61,16 @@ def test_only_the_general_endpoint_gets_the_path_added(send, otlp, setting):
     setting("TRACES_ENDPOINT", f"{otlp.url}/exact")
     send(make_generation())
     assert otlp.path == "/exact"
+
+
+def test_the_environments_proxy_is_used(send, otlp, setting, monkeypatch):
+    endpoint = f"http://127.0.0.1:{free_port()}"
+    setting("ENDPOINT", endpoint)
+    monkeypatch.setenv("http_proxy", otlp.url)
+    monkeypatch.setenv("no_proxy", "other.invalid")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    send(make_generation())
+    assert otlp.path == f"{endpoint}/v1/traces"
 
 
 @pytest.mark.parametrize("left_out", [None, "CERTIFICATE", "CLIENT"])

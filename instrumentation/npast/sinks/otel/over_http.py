@@ -3,6 +3,7 @@
 import zlib
 
 import requests
+from requests.utils import get_netrc_auth
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
@@ -21,7 +22,7 @@ class HttpClient:
             raise UserError("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://")
         self._url = endpoint.traces_setting("ENDPOINT") or f"{base.removesuffix('/')}/v1/traces"
         secure = base.lower().startswith("https")
-        self._trusted, key, certificate = endpoint.tls_files() if secure else (None, None, None)
+        trusted, key, certificate = endpoint.tls_files() if secure else (None, None, None)
         self._compression = endpoint.compression()
         self._session: requests.Session = (
             endpoint.provided_credentials("HTTP") or requests.Session()
@@ -32,6 +33,11 @@ class HttpClient:
         if self._compression in _WINDOW_BITS:
             headers["content-encoding"] = self._compression
         self._session.headers.update(headers | endpoint.headers())
+        # Read once: for each post, a pass over the environment costs as much as the post does.
+        found = self._session.merge_environment_settings(self._url, {}, None, trusted or True, None)
+        self._session.proxies, self._session.verify = dict(found["proxies"]), found["verify"]
+        self._session.auth = self._session.auth or get_netrc_auth(self._url)
+        self._session.trust_env = False
 
     def post(self, request: bytes, timeout: float) -> bytes:
         if bits := _WINDOW_BITS.get(self._compression):
@@ -40,11 +46,7 @@ class HttpClient:
             # A redirect could take the spans and the headers' keys to another host, or turn the
             # request into a GET that succeeds.
             response = self._session.post(
-                self._url,
-                request,
-                timeout=timeout,
-                allow_redirects=False,
-                verify=self._trusted or True,  # Set on the session, REQUESTS_CA_BUNDLE would win.
+                self._url, request, timeout=timeout, allow_redirects=False
             )
         except requests.exceptions.SSLError as error:
             raise Undelivered("failed in TLS", transient=True) from error
