@@ -14,6 +14,7 @@ NAMES = (
     "servers",
     "in_process",
     "decode_thread",
+    "samplers",
     "simulated_gpu",
     "pipeline",
     "metrics",
@@ -22,6 +23,7 @@ NAMES = (
     "viewer",
     "conversation",
     "importing",
+    "rescoring",
     "findings",
     "false_findings",
 )

@@ -6,9 +6,11 @@ import pytest
 
 from npast.analysis.compare import compare, verdict
 from npast.pipeline.redact import redact
+from npast.record import Prompt, Runtime
 from tests.support import llama_server as real
 from tests.support.grammars import saying
 from tests.support.processes import npast
+from tests.support.records import make_generation
 from tests.support.servers import npast_server
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "max_tokens": 1}
@@ -99,3 +101,19 @@ def test_in_process_the_drawn_seed_and_the_grammar_are_recorded(load, captured):
     llama("x", max_tokens=0, grammar=saying("one two three"), logits_processor=[lambda _, x: x])
     assert (captured[-1].settings.max_tokens, captured[-1].finish_reason) == (None, "stop")
     assert "logits were not both recorded" in compare(captured[-1], captured[-1]).doubts[0]
+
+
+def test_every_difference_is_listed_with_the_likeliest_cause_first():
+    def made(text, cached, **runtime):
+        prompt = Prompt(text=text, cached=cached)
+        return make_generation(prompt=prompt, runtime=Runtime(**runtime))
+
+    a = made("Monday\nRules.\nBe brief.\n", 0, n_ctx=512, quantisation="Q8_0", cache_type="f16")
+    b = made("Friday\nRules.\nBe rude.\n", 3, n_ctx=999, quantisation="Q2_K", cache_type="q4_0")
+    found = compare(a, b)
+    names = ["runtime.quantisation", "runtime.cache_type", "prompt.cached", "runtime.n_ctx"]
+    assert [difference.name for difference in found.differences] == names
+    assert [(edit.line, edit.b) for edit in found.prompt_edits] == [
+        (1, "Friday\n"),
+        (3, "Be rude.\n"),
+    ]

@@ -109,3 +109,10 @@ def test_in_process_each_displacer_is_named(llama, captured):
     assert captured[-1].tokens[0].displaced_by == "grammar"
     llama("1, 2, 3, 4", max_tokens=1, logit_bias={1000: 100})
     assert captured[-1].tokens[0].displaced_by == "logits-processor"
+
+
+def test_what_the_back_end_sampled_has_no_draw(server):
+    if not real.knows("--backend-sampling"):
+        pytest.skip("this build samples only on the host")
+    tokens = generate(server, STORY | {"n_predict": 3, "backend_sampling": True}).tokens
+    assert [(token.sampler_prob, token.candidates) for token in tokens] == [(None, None)] * 3

@@ -1,15 +1,26 @@
 """Why did the answer change? What differs between two generations, and where they first part."""
 
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Literal, get_type_hints
 
 from msgspec import Struct, structs
 
+from npast.analysis.branches import aligned
 from npast.record import Generation, Piece, Runtime, Settings, Token, spell
 from npast.record.safe import MARK
 
 _HEAD_FIELDS = ("model", "engine", "capture", "operation", "prob_kind")
+# What can change an answer, the likeliest first. "sampling" stands for the other settings.
+_CAUSES = (
+    *("model", "runtime.quantisation", "runtime.fingerprint", "settings.lora", "sampling"),
+    *("settings.seed", "settings.stop", "settings.max_tokens", "runtime.cache_type", "engine"),
+    *("runtime.version", "runtime.gpu_layers", "runtime.gpus", "prompt.cached"),
+)
+_NOT_SAMPLING = ("settings.stream", "settings.choices", "settings.n_keep", "settings.n_discard")
+_OF_A_FULL_CONTEXT = ("runtime.n_ctx", "settings.n_keep", "settings.n_discard")
+_MOST_EDITS, _EDIT_CHARACTERS, _MOST_LINES = 20, 80, 20_000
 # What is absent with content off, and so is no difference.
 _CONTENT = {
     f"{group}.{name}"
@@ -37,14 +48,25 @@ class Parting(Struct, kw_only=True, omit_defaults=True):
     unchecked: int = 0  # Tokens before that point which one side does not reveal.
 
 
+class Edit(Struct, kw_only=True):
+    """The start of one stretch in which two prompts differ."""
+
+    line: int  # In the first, from 1.
+    a: str
+    b: str
+
+
 class Comparison(Struct, kw_only=True):
-    differences: list[Difference]
+    differences: list[Difference]  # The likeliest cause first.
     doubts: list[str]  # Each says what may differ as well, and why that is not known.
     prompt: Parting
     output: Parting
+    # The first difference may be a harmless one, such as a date, so these are the first twenty.
+    prompt_edits: list[Edit] = []
 
 
 def compare(a: Generation, b: Generation) -> Comparison:
+    a, b = aligned(a, b)
     # Another vocabulary gives the same piece another id.
     by_id = a.model == b.model and a.runtime.n_vocab == b.runtime.n_vocab
     prompt = _part_tokens(a.prompt.tokens, b.prompt.tokens, by_id)
@@ -56,7 +78,11 @@ def compare(a: Generation, b: Generation) -> Comparison:
     elif output.status == "same" and a.text and b.text and a.text != b.text:
         output = _part_texts(a.text, b.text)
     return Comparison(
-        differences=_differences(a, b), doubts=list(_doubts(a, b)), prompt=prompt, output=output
+        differences=_differences(a, b),
+        doubts=list(_doubts(a, b)),
+        prompt=prompt,
+        output=output,
+        prompt_edits=_edits(a.prompt_text, b.prompt_text) if prompt.status == "differs" else [],
     )
 
 
@@ -80,19 +106,50 @@ def verdict(parting: Parting, a: Generation, b: Generation) -> str:
 def _differences(a: Generation, b: Generation) -> list[Difference]:
     first, second = _values(a), _values(b)
     hidden = a.redacted or b.redacted
-    return [
+    found = [
         Difference(name=name, a=value, b=second[name])
         for name, value in first.items()
-        if value != second[name] and not (hidden and name in _CONTENT)
+        if value != second[name]
+        and not (hidden and name in _CONTENT)
+        and not (name == "prompt.cached" and None in (value, second[name]))
     ]
+    return sorted(found, key=lambda difference: _unlikeliness(difference, a, b))
+
+
+def _unlikeliness(difference: Difference, a: Generation, b: Generation) -> int:
+    name = difference.name
+    if name in _OF_A_FULL_CONTEXT and any(
+        g.shifts or g.stop_cause == "context_full" for g in (a, b)
+    ):
+        return _CAUSES.index("sampling")
+    if name == "settings.seed" and a.settings.temperature == b.settings.temperature == 0:
+        return len(_CAUSES)
+    if name.startswith("runtime.") and None in (difference.a, difference.b):
+        return len(_CAUSES) + 1  # One source did not say, so it may well be the same.
+    if name.startswith("settings.") and name not in (*_CAUSES, *_NOT_SAMPLING):
+        name = "sampling"
+    return _CAUSES.index(name) if name in _CAUSES else len(_CAUSES)
+
+
+def _edits(a: str, b: str) -> list[Edit]:
+    first, second = (text.splitlines(keepends=True)[:_MOST_LINES] for text in (a, b))
+    changed = [op for op in SequenceMatcher(None, first, second).get_opcodes() if op[0] != "equal"]
+    edits = []
+    for _, a_start, a_end, b_start, b_end in changed[:_MOST_EDITS]:
+        old, new = "".join(first[a_start:a_end]), "".join(second[b_start:b_end])
+        start = max(len(commonprefix([old, new])) - _EDIT_CHARACTERS // 4, 0)  # noqa: RUF071
+        shown = slice(start, start + _EDIT_CHARACTERS)
+        edits.append(Edit(line=a_start + 1, a=old[shown], b=new[shown]))
+    return edits
 
 
 def _values(generation: Generation) -> dict[str, object]:
     values = {name: getattr(generation, name) for name in _HEAD_FIELDS}
+    values["prompt.cached"] = generation.prompt.cached
     for group in ("settings", "runtime"):
         for name, value in structs.asdict(getattr(generation, group)).items():
             # A server reports 0.8 as 0.800000011920929, which is the same in single precision.
-            value = float(f"{value:.7g}") if isinstance(value, float) else value
+            value = float(f"{value:.6g}") if isinstance(value, float) else value
             values[f"{group}.{name}"] = None if value == () and name != "samplers" else value
     return values
 

@@ -10,6 +10,7 @@ from npast.errors import UserError
 from npast.record import Generation, Token, spell
 
 _SIDE_TOKENS = 12
+_UNLIKELY = 0.05
 
 
 class Withheld(Struct, kw_only=True):
@@ -41,6 +42,11 @@ def place_in_top(token: Token) -> int | None:
         if same:
             return place
     return None
+
+
+def is_forced(token: Token) -> bool:
+    """Whether a grammar brought about a token that the model thought unlikely."""
+    return token.displaced_by == "grammar" and token.prob is not None and token.prob < _UNLIKELY
 
 
 def discarded(generation: Generation) -> tuple[range, range]:

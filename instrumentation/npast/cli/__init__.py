@@ -20,6 +20,8 @@ _COMMANDS = {
     "show": "show",
     "tail": "tail",
     "diff": "diff",
+    "replay": "replay",
+    "rescore": "rescore",
     "ui": "ui",
     "stats": "stats",
     "delete": "delete",

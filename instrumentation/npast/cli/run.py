@@ -80,6 +80,7 @@ def run_server(
         key = next(iter(listen.api_keys if url else wanted.api_keys), None)
         upstream = Upstream(address, key, wanted.prefix)
         upstream.may_swap = bool(url)
+        upstream.cache_type = wanted.cache_type
         parts = upstream, recorder, registry, options, listens[0], guard
         proxy = TappedProxy(rings, *parts) if rings else Proxy(*parts)
         proxy.owns_engine, proxy.stands_in = True, not url

@@ -23,6 +23,7 @@ from npast.pipeline.sink import Sink, Tracing
 from npast.pipeline.worker import Worker
 from npast.protocol.callers import client_of, named_in_headers
 from npast.protocol.chat import Dialogue
+from npast.protocol.derived import is_step, read_derived
 from npast.protocol.loose import Json
 from npast.record import Failure, Generation, Outcome
 
@@ -139,6 +140,9 @@ class Recorder:
         """
         recording = Recording(self, generation)
         generation.start_ns = generation.start_ns or recording.now_ns()
+        generation.derived = read_derived(headers)
+        if is_step(headers):
+            return recording
         recording.dialogue.body = body
         if headers:
             generation.client = client_of(headers)

@@ -125,7 +125,7 @@ class Derived(Struct, kw_only=True, omit_defaults=True):
 
     kind: Safe[Literal["replay", "rescore"]]
     origin: Safe[str] = field(name="from")  # The id of the generation that it was made from.
-    token_index: Safe[int | None] = None  # So many tokens of that answer end this one's prompt.
+    token_index: Safe[int | None] = None  # Where it branches. The tokens before end its prompt.
 
 
 class Generation(Struct, kw_only=True, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from npast.analysis.branches import aligned
 from npast.analysis.compare import Parting, compare
 from npast.analysis.compare import verdict as compared
 from npast.record import Generation, Piece, spell
@@ -13,7 +14,8 @@ _TOKENS, _CHARACTERS = 12, 48  # Shown on each side of a parting.
 
 
 def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
-    found, sides = compare(a, b), {"A": a, "B": b}
+    found, (a, b) = compare(a, b), aligned(a, b)
+    sides = {"A": a, "B": b}
     for letter, generation in sides.items():
         yield f"{screen.paint(letter, 'bold')}  {verdict.title(generation)}"
     yield ""
@@ -31,6 +33,8 @@ def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
         yield from _around(
             screen, letter, found.prompt, generation.prompt.tokens, generation.prompt_text
         )
+    for edit in found.prompt_edits[1:]:
+        yield f"  and at line {edit.line:,}: {words.quote(edit.a)} → {words.quote(edit.b)}"
     yield f"{screen.paint('Answers', 'bold')}   {_plainly(found.output, a, b)}"
     for letter, generation in sides.items():
         yield from _around(screen, letter, found.output, generation.tokens, generation.answer_text)

@@ -49,6 +49,10 @@ def metrics_route(registry: CollectorRegistry, more: MoreMetrics | None = None) 
 
 
 def own_routes(
-    registry: CollectorRegistry, options: Options, listen: Listen, more: MoreMetrics | None = None
+    registry: CollectorRegistry,
+    options: Options,
+    listen: Listen,
+    more: MoreMetrics | None = None,
+    prefix: str = "",
 ) -> list[BaseRoute]:
-    return [metrics_route(registry, more), *viewer_routes(options.store, listen)]
+    return [metrics_route(registry, more), *viewer_routes(options.store, listen, prefix=prefix)]

@@ -48,12 +48,16 @@ class MetricsSink(Sink):
         self._families.of(model)
 
     def start(self, generation: Generation) -> None:
+        if generation.derived:  # An experiment is not serving.
+            return
         self._live[generation.id] = _Live(generation)
         self.progress(generation, ())
         if generation.model:
             self._families.of(generation.model)
 
     def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
+        if generation.derived:
+            return
         live = self._live[generation.id]
         if (
             tokens
@@ -78,6 +82,8 @@ class MetricsSink(Sink):
             series["token_probability"].observe_all(probabilities)
 
     def finish(self, generation: Generation) -> None:
+        if generation.derived:
+            return
         live = self._live.pop(generation.id)
         live.generation = generation
         series = self._families.of(_model(generation))

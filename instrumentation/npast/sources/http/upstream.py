@@ -5,6 +5,7 @@ import time
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -17,10 +18,12 @@ from yarl import URL
 from npast.errors import UserError
 from npast.protocol.loose import Json, decode, mapping, mappings, natural, octets, string
 from npast.record import NO_PIECES, Piece, Pieces, Runtime, model_name, piece_text
+from npast.sources.model_file import identified
 
 _ASK_SECONDS = 10
 _SCRAPE_SECONDS = 2
 _FRESH_SECONDS = 2
+_THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 _PIECES_A_QUESTION = 2000
 
 Headers = Mapping[str, str]
@@ -66,6 +69,7 @@ class Upstream:
         self.may_swap = False  # It may be no llama-server, but a program that starts them.
         self.wants_key = False
         self.status = 0  # Of its latest answer to a question.
+        self.cache_type: str | None = None  # Known only of a server that npast started.
         self._credentials = {"authorization": f"Bearer {key}"} if key else {}
         self._facts: dict[str, Facts] = {}
 
@@ -172,6 +176,7 @@ class Upstream:
         add_bos = bool(empty) and empty[0].text == props.get("bos_token")
         runtime = Runtime(
             version=string(props.get("build_info")),
+            cache_type=None if self.router else self.cache_type,
             n_ctx=natural(settings.get("n_ctx")) or None,
             n_ctx_train=natural(meta.get("n_ctx_train")),
             n_slots=natural(props.get("total_slots")),
@@ -179,6 +184,10 @@ class Upstream:
             add_bos=add_bos if end else None,
             bos_id=empty[0].id if add_bos else None,
         )
+        # The path means the same file here only on this machine, and from the server's folder.
+        file = Path(string(props.get("model_path")) or "")
+        if self.url.host in _THIS_MACHINE and (file.is_absolute() or self.cache_type):
+            runtime = await asyncio.to_thread(identified, runtime, file)
         pieces = {piece.id: piece for piece in end if piece.id is not None}
         return Facts(model_name(path) or None, runtime, mapping(settings.get("params")), pieces)
 

@@ -1,6 +1,7 @@
 """What npast reads from a loaded `Llama`: its name, its sizes, its pieces and its logits."""
 
 import ctypes
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import llama_cpp
@@ -8,6 +9,7 @@ from llama_cpp import Llama
 
 from npast.native import placement
 from npast.record import Piece, Runtime, model_name, piece_text
+from npast.sources.model_file import cache_type, identified
 
 
 def _keeping_gil(function: object, result: type, *arguments: type) -> "ctypes._CFunctionType":
@@ -24,6 +26,11 @@ _is_control = _keeping_gil(llama_cpp.llama_vocab_is_control, _BOOL, _POINTER, _I
 _to_piece = _keeping_gil(
     llama_cpp.llama_token_to_piece, _INT, _POINTER, _INT, ctypes.c_char_p, _INT, _INT, _BOOL
 )
+_TYPES = {
+    number: name.removeprefix("GGML_TYPE_").lower()
+    for name, number in vars(llama_cpp).items()
+    if name.startswith("GGML_TYPE_")
+}
 
 
 class Vocabulary(dict[int, Piece]):
@@ -53,7 +60,7 @@ class Model:
         self.name = model_name(llama.model_path)
         self.n_vocab = llama.n_vocab()
         self.pieces = Vocabulary(llama._model.vocab, self.n_vocab)
-        self.runtime = _runtime(llama)
+        self.runtime = identified(_runtime(llama), Path(llama.model_path))
 
 
 _models: WeakKeyDictionary[Llama, Model] = WeakKeyDictionary()
@@ -72,9 +79,10 @@ def drawn_seed(llama: Llama) -> int | None:
 
 
 def _runtime(llama: Llama) -> Runtime:
-    bos_id = llama.token_bos()
+    bos_id, context = llama.token_bos(), llama.context_params
     runtime = Runtime(
         version=llama_cpp.__version__,
+        cache_type=cache_type(*(_TYPES.get(n, str(n)) for n in (context.type_k, context.type_v))),
         n_ctx=llama.n_ctx(),
         n_ctx_train=llama._model.n_ctx_train(),
         n_vocab=llama.n_vocab(),

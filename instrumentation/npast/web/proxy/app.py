@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.pipeline.recorder import Recorder
+from npast.protocol.derived import is_step
 from npast.protocol.llama_server.requests import ROUTES, read_request
 from npast.protocol.ollama import requests as ollama_requests
 from npast.sources.http import exchange as traced
@@ -58,7 +59,7 @@ class Proxy:
         self._active: dict[Exchange, None] = {}
         self._requests = 0
         self._tasks: set[asyncio.Task[None]] = set()
-        routes = own_routes(registry, options, listen, self._upstream_metrics)
+        routes = own_routes(registry, options, listen, self._upstream_metrics, upstream.prefix)
         router = Router(routes, redirect_slashes=False, default=self._pass, lifespan=self._life)
         self._routed = access.ServersKey(router, upstream) if not listen.api_keys else router
 
@@ -145,7 +146,8 @@ class Proxy:
                 return
             data = await read_body(request, MAX_BODY_BYTES)
             routes = ollama_requests.ROUTES if ollama else ROUTES
-            if request.method == "POST" and (path in routes or path in VECTOR_ROUTES):
+            known = request.method == "POST" and (path in routes or path in VECTOR_ROUTES)
+            if known and not is_step(request.headers):
                 await self._trace(request, path if ollama else ROUTES.get(path, path), data, send)
             else:
                 await self._forward(request, data, send)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from npast.errors import UserError
+from npast.sources.model_file import cache_type
 
 # Flags and their variables. The proxy faces the clients, so the first four become its own.
 _TAKEN = {
@@ -20,7 +21,10 @@ _READ = {
     "--api-key": "LLAMA_API_KEY",
     "--api-key-file": "LLAMA_ARG_API_KEY_FILE",
     "--api-prefix": "LLAMA_ARG_API_PREFIX",
+    "--cache-type-k": "LLAMA_ARG_CACHE_TYPE_K",
+    "--cache-type-v": "LLAMA_ARG_CACHE_TYPE_V",
 }
+_SHORT = {"-ctk": "--cache-type-k", "-ctv": "--cache-type-v"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,7 @@ class ServerCommand:
     tls: dict[str, str] = field(default_factory=dict)  # As uvicorn names them.
     api_keys: tuple[str, ...] = ()
     prefix: str = ""
+    cache_type: str | None = None
 
 
 def default_port(words: Sequence[str]) -> int | None:
@@ -56,7 +61,7 @@ def read_command(words: Sequence[str]) -> ServerCommand:
     }
     kept, rest = [], iter(words)
     for word in rest:
-        flag = word.replace("_", "-")  # As the server reads it.
+        flag = _SHORT.get(word, word).replace("_", "-")  # As the server reads it.
         if flag not in values:
             kept.append(word)
             continue
@@ -78,6 +83,9 @@ def read_command(words: Sequence[str]) -> ServerCommand:
         except (OSError, UnicodeError) as error:
             raise UserError(f"cannot read --api-key-file {file}: {error}") from None
     tls = {"ssl_keyfile": last.get("--ssl-key-file"), "ssl_certfile": last.get("--ssl-cert-file")}
+    types = [last.get(flag, "f16") for flag in _SHORT.values()]
+    # A script around the server may add flags of its own.
+    direct = Path(words[0]).stem in ("llama-server", "llama")
     return ServerCommand(
         words=kept,
         environment={name: v for name, v in os.environ.items() if name not in _TAKEN.values()},
@@ -88,4 +96,5 @@ def read_command(words: Sequence[str]) -> ServerCommand:
         tls={name: path for name, path in tls.items() if path},
         api_keys=tuple(key for key in keys if key.strip() and not key.startswith("#")),
         prefix=last.get("--api-prefix", ""),
+        cache_type=cache_type(*types) if direct else None,
     )

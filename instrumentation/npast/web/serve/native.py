@@ -60,7 +60,7 @@ def _ending(generation: Generation, text: str) -> Json:
         "stopping_word": next((stop for stop in settings.stop if stopped and stop in spelled), ""),
         "tokens_cached": generation.tokens[-1].n_past,
         "timings": _timings(generation),
-    }
+    } | ({"runtime": generation.runtime} if generation.derived else {})
 
 
 def _timings(generation: Generation) -> Json:

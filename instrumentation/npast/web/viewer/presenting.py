@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from npast.analysis.places import Sides, discarded, place_in_top, withheld
+from npast.analysis.places import Sides, discarded, is_forced, place_in_top, withheld
 from npast.record import Generation, Timings, to_json
 
 
@@ -16,6 +16,7 @@ def presented(generation: Generation, sides: Sides | None = None) -> dict[str, A
         "counted": generation.token_count is not None,
         "tokens_per_second": generation.tokens_per_second or _current_speed(generation),
         "chosen": list(map(place_in_top, generation.tokens)),
+        "forced": [token.index for token in generation.tokens if is_forced(token)],
         "discarded": {"prompt": in_prompt, "answer": in_answer},
         "withheld": withheld(generation),
         "first_token_ms": generation.first_token_ms,

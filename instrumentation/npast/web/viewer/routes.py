@@ -9,10 +9,12 @@ from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Re
 from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
+from npast.analysis.branches import aligned
 from npast.analysis.changes import since_the_turn_before
 from npast.analysis.compare import compare, verdict
 from npast.analysis.places import both_sides
 from npast.errors import UserError
+from npast.experiments.origins import caveats
 from npast.pipeline.ages import moment_ns
 from npast.record import Outcome
 from npast.store import NotFound, Store, StoreError, erase
@@ -20,6 +22,7 @@ from npast.store.listing import Order
 from npast.web.bodies import Refusal, json_response
 from npast.web.listen import Listen
 from npast.web.viewer.actions import action
+from npast.web.viewer.branching import branch
 from npast.web.viewer.guard import Guard
 from npast.web.viewer.paste import MAX_PASTE, explain_paste
 from npast.web.viewer.presenting import presented
@@ -30,7 +33,7 @@ _NO_STORE = "this server keeps no store. Start it without --no-store."
 
 
 def viewer_routes(
-    store_path: Path | None, listen: Listen, generates: bool = True
+    store_path: Path | None, listen: Listen, generates: bool = True, prefix: str = ""
 ) -> list[BaseRoute]:
     """`store_path` is `None` on a server that keeps no store. `generates` if it has a model."""
 
@@ -59,6 +62,11 @@ def viewer_routes(
             raise NotFound(f"no generation {name!r} in {store.path}")
         return {"deleted": erase(store.path, [name])}
 
+    def branch_here(request: Request, body: bytes) -> dict[str, object]:
+        if store_path is None or not generates:
+            raise Refusal(503, _NO_STORE if generates else "this server has no model to run")
+        return branch(Store(store_path), prefix, request, body)
+
     def page(_: Request) -> Response:
         return FileResponse(STATIC / "index.html")
 
@@ -80,6 +88,7 @@ def viewer_routes(
         api("/compare", _compare),
         api("/share/{id:path}", _share),
         action("/delete", delete, listen),
+        action("/branch", branch_here, listen),
         action("/explain", explain_paste, listen, MAX_PASTE),
         Mount("/static", StaticFiles(directory=STATIC)),
     ]
@@ -149,7 +158,10 @@ def _turn(store: Store, request: Request) -> dict[str, Any]:
 
 def _compare(store: Store, request: Request) -> dict[str, Any]:
     a, b = (store.get(request.query_params.get(side, "")) for side in "ab")
-    found = compare(a, b)
+    found, (a, b) = compare(a, b), aligned(a, b)
+    if b.derived and (b.derived.kind, b.derived.origin) == ("replay", a.id):
+        given = {name: True for name in ("grammar", "logit_bias") if getattr(b.settings, name)}
+        found.doubts += caveats(a, given)
     verdicts = {"prompt": verdict(found.prompt, a, b), "output": verdict(found.output, a, b)}
     return {"a": presented(a), "b": presented(b), "comparison": found, "verdicts": verdicts}
 

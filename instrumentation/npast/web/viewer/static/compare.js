@@ -3,10 +3,10 @@
 import { pageOf, read } from "./api.js";
 import { Cursor, reveal } from "./cursor.js";
 import { fill, h } from "./dom.js";
-import { setting } from "./format.js";
+import { percent, setting } from "./format.js";
 import { inspectPromptToken, inspectToken } from "./inspector.js";
 import { markEnd } from "./marks.js";
-import { scale } from "./measures.js";
+import { BIG_CHANGE, changeScale, scale } from "./measures.js";
 import { visible } from "./spelling.js";
 import { byline, modelName, outcomeBadge } from "./summary.js";
 import { TokenText } from "./text.js";
@@ -20,12 +20,16 @@ export async function showComparison(main, address) {
   const { a, b, comparison, verdicts } = await read("compare", Object.fromEntries(address));
   document.title = "Compare · npast";
   const shown = [];
+  const rescored = [a, b].some((one) => one.derived?.kind === "rescore") && comparison.prompt.status === "same";
+  const change = rescored && comparison.output.status === "same" && changeScale(a.tokens, b.tokens);
+  const legend = `Shaded by how far each token's probability moved, in full at ${percent(BIG_CHANGE)}.`;
+  const extras = { prompt: edits(comparison.prompt_edits), output: change && h("p.note", {}, legend) };
   const part = (name) => {
     const parting = comparison[name];
-    const sides = [a, b].map((generation) => side(generation, PARTS[name], parting, shown));
+    const sides = [a, b].map((generation) => side(generation, PARTS[name], parting, shown, name === "output" && change));
     const heading = h("summary", {}, h("h2", {}, `The ${PARTS[name].noun} ${verdicts[name]}`));
     const open = name === "output" || parting.status !== "same";
-    return h(`details.part.${name}`, { open }, heading, h("div.pair", {}, sides));
+    return h(`details.part.${name}`, { open }, heading, extras[name], h("div.pair", {}, sides));
   };
   const heads = h("div.pair", {}, head("A", a), head("B", b));
   const parts = [differences(comparison), comparison.doubts.map((doubt) => h("p.note", {}, doubt)), part("prompt"), part("output")];
@@ -50,7 +54,13 @@ function differences({ differences: found, doubts }) {
   return h("table.card.differences", {}, h("thead", {}, heading), h("tbody", {}, found.map(row)));
 }
 
-function side(generation, { title, of, inspect }, { index, last_index = index }, shown) {
+/** The texts below show only the first place where the prompts part. */
+function edits(found) {
+  const row = ({ line, a, b }) => h("tr", {}, h("th", { scope: "row" }, `line ${line}`), [a, b].map((text) => h("td", {}, visible(text))));
+  return found.length > 1 && h("table.card.differences", {}, h("tbody", {}, found.map(row)));
+}
+
+function side(generation, { title, of, inspect }, { index, last_index = index }, shown, change) {
   const { tokens = [], text } = of(generation);
   if (tokens.length === 0 || (text && index == null)) {
     const body = text ? h("div.text.plain", {}, visible(text)) : h("p.absent", {}, generation.redacted ? "Content was off." : "Not recorded.");
@@ -62,7 +72,7 @@ function side(generation, { title, of, inspect }, { index, last_index = index },
     if (of(generation) === generation) markEnd(generation, span, position);
   };
   const words = new TokenText(title, tokens, mark);
-  words.paint(scale("probability", tokens));
+  words.paint(change || scale("probability", tokens));
   const inspector = h("div.inspector");
   const go = (position) => cursor.jump({ text: words, position });
   const cursor = new Cursor((place) => place && fill(inspector, inspect(generation, words, place.position, go)));

@@ -11,6 +11,13 @@ const NOTHING_REVEALED = "It was sampled, but the source did not reveal it.";
 const NON_FINITE = "Its logits held NaN or infinity, so it has no probabilities.";
 const SAMPLER_ONLY = "These are the sampler's probabilities, not the model's own.";
 
+let branch = null;
+
+/** From now on, a click on an alternative calls `onclick(generation, token, alternative)`. */
+export function offerBranches(onclick) {
+  branch = onclick;
+}
+
 /** `go(position)` moves to another token of the same text. */
 export function inspectToken(generation, text, position, go) {
   const token = text.pieces[position];
@@ -26,7 +33,8 @@ export function inspectToken(generation, text, position, go) {
       ["latency", waited && `${estimated ? "≈" : ""}${waited}`],
       ["bytes", bytes(token)],
     ]),
-    distribution(token, generation.view.chosen[position]),
+    distribution(generation, token, generation.view.chosen[position]),
+    draw(token),
     siblings(text, position, go),
     remarks(
       tokenRemarks(generation, position),
@@ -52,11 +60,33 @@ export function inspectPromptToken(generation, text, position, go) {
 }
 
 /** The alternatives as bars. The chosen token has one even when it is outside them. */
-function distribution(token, chosen) {
-  const rows = (token.top ?? []).map((piece, place) => bar(piece, place === chosen));
+function distribution(generation, token, chosen) {
+  const offered = branch && generation.outcome !== "running";
+  const onclick = (piece) => offered && piece.id != null && (() => branch(generation, token, piece));
+  const rows = (token.top ?? []).map((piece, place) => bar(piece, place === chosen, place !== chosen && onclick(piece)));
   if (chosen == null && token.prob != null) rows.push(bar(token, true));
   const list = rows.length > ONE_COLUMN ? "ol.bars.many" : "ol.bars";
   return rows.length > 0 && h(list, { "aria-label": "Alternatives", "--rows": barLines(rows.length) }, rows);
+}
+
+/** What the samplers did, where they were seen. */
+function draw(token) {
+  const { top: [best] = [], displaced_by, displaced_to, candidates, stages = {} } = token;
+  if (token.sampler_prob == null) return null;
+  const other = best && token.rank !== 1;
+  const favourite = other ? "it" : "the model's favourite";
+  const fate = displaced_to ? `put ${favourite} in place ${count(displaced_to)}` : `ruled ${favourite} out`;
+  const how = candidates === 1 ? "the only candidate left" : `drawn from ${count(candidates)} at ${percent(token.sampler_prob)}`;
+  const left = Object.entries(stages).map(([name, number]) => `${visible(name)} ${count(number)}`);
+  return h(
+    "p.draw",
+    {},
+    other && ["The model gave ", chip(best), ` ${percent(best.prob)}, `],
+    displaced_by && [h("code", {}, visible(displaced_by)), ` ${fate}, `],
+    other || displaced_by ? ["and ", chip(token)] : "It",
+    ` was ${how}.`,
+    left.length > 0 && h("span.remarks", {}, `Left by ${left.join(" → ")}`),
+  );
 }
 
 /** How many lines so many bars take. */
@@ -74,12 +104,12 @@ function siblings({ pieces, reading }, position, go) {
   return h("p.remarks.siblings", {}, h("span", {}, "Part of “", h("bdi", {}, whole), "”, in tokens"), group.map(button));
 }
 
-function bar(piece, chosen) {
+function bar(piece, chosen, onclick) {
   return h(
     chosen ? "li.chosen" : "li",
     { "aria-current": chosen && "true", title: piece.id != null && `id ${piece.id}` },
     h("span.tick", { "aria-hidden": "true" }, chosen && "✓"),
-    h("span.name", {}, chip(piece)),
+    onclick ? h("button.name", { onclick, title: "Branch from here with this token" }, chip(piece)) : h("span.name", {}, chip(piece)),
     h("span.track", {}, h("span.bar", { "--prob": piece.prob })),
     h("span.value", {}, percent(piece.prob)),
   );

@@ -1,11 +1,13 @@
 // The page of one stored generation, which grows while that runs.
 
 import { HOME, poll, read, request, status, turnOf } from "./api.js";
+import { allowBranches } from "./branching.js";
 import { deleteButton } from "./deleting.js";
 import { fill, h, refresh } from "./dom.js";
 import { GenerationView } from "./generation.js";
 
 export async function showGeneration(main, actions, about, first) {
+  if (about.generates) allowBranches();
   const tokens = [];
   const view = new GenerationView(tokens);
   const path = `generations/${encodeURIComponent(first.id)}`; // "last" must not move on to another.

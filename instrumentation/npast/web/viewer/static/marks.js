@@ -15,6 +15,7 @@ const KEY = {
   discarded: "discarded",
   pending: "not processed",
   withheld: "not sent",
+  forced: "forced by the grammar",
   diverged: "differs from the last prompt",
   special: "special",
   split: "split character",
@@ -63,6 +64,7 @@ export function markToken(generation, span, position) {
   }
   span.classList.toggle("found", findings.some(here));
   span.classList.toggle("discarded", within(view.discarded.answer, index));
+  span.classList.toggle("forced", view.forced.includes(index));
   markEnd(generation, span, position);
   span.classList.toggle("withheld", index >= view.withheld?.index + Boolean(view.withheld?.sent));
 }
@@ -108,5 +110,5 @@ export function promptKey({ prompt, view, findings }, text) {
 }
 
 export function answerKey({ view }, text) {
-  return key(text, { discarded: !isEmpty(view.discarded.answer), withheld: view.withheld });
+  return key(text, { discarded: !isEmpty(view.discarded.answer), withheld: view.withheld, forced: view.forced.length > 0 });
 }

@@ -5,6 +5,7 @@ import { duration } from "./format.js";
 
 const SLOW = 8; // So many times the median latency get the full shade.
 const UNSURE_NATS = 4;
+export const BIG_CHANGE = 0.5;
 
 /** Milliseconds since the token before. The first token has none: it waited for the prompt. */
 export function latency(tokens, position) {
@@ -34,13 +35,24 @@ const SCALES = {
     ends: ["0", `${UNSURE_NATS} nats`],
     heat: (position) => tokens[position].entropy / UNSURE_NATS,
   }),
+  sampler: (tokens) => ({
+    ends: ["the only choice", "a long shot"],
+    heat: (position) => (1 - tokens[position].sampler_prob) ** 1.6,
+  }),
 };
 
 export const RECORDED = {
   probability: (token) => token.prob != null,
   latency: (token, position, tokens) => latency(tokens, position) != null,
   entropy: (token) => token.entropy != null,
+  sampler: (token) => token.sampler_prob != null,
 };
+
+/** For two scorings of the same tokens. */
+export const changeScale = (a, b) => ({
+  name: "change",
+  heat: (position) => Math.abs(a[position]?.prob - b[position]?.prob) / BIG_CHANGE,
+});
 
 export const scale = (name, tokens) => ({ name, ...SCALES[name](tokens) });
 

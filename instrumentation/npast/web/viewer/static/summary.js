@@ -101,6 +101,7 @@ export function details(generation) {
     Request: [
       ...request.map((name) => [name, generation[name]]),
       ...Object.entries(timings).map(([name, ms]) => [name.replace("_ms", ""), duration(ms)]),
+      [generation.derived && `${generation.derived.kind} of`, generation.derived?.from],
       ["shifts", shifts.length > 0 && plural(shifts.length, "context shift")],
     ],
   };

@@ -1,0 +1,160 @@
+"""`npast replay`"""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from npast.analysis.compare import compare
+from npast.cli.experiment import keeping, server_flags
+from npast.cli.output import print_lines
+from npast.errors import UserError
+from npast.experiments.origins import SETTABLE
+from npast.experiments.remedies import Trial, needs_restart, settings_for, try_remedy
+from npast.experiments.replay import Plan, Replay, replay, request
+from npast.experiments.target import connect
+from npast.protocol.loose import Json
+from npast.record import Generation, Settings
+from npast.sources.http.upstream import parse_url
+from npast.store import Store
+from npast.terminal import verdict, words
+from npast.terminal.difference import difference
+from npast.terminal.experiments import noise_sentence
+from npast.terminal.screen import Screen
+
+_TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)} | {
+    "grammar": str,
+    "json_schema": dict,
+    "logit_bias": list | dict,
+    "lora": list,
+}
+
+
+def _changes(_context: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> Json:
+    changes = {}
+    for name, _, text in (pair.partition("=") for pair in given):
+        name = name.strip().lower().replace("-", "_").replace("n_predict", "max_tokens")
+        if name not in SETTABLE:
+            raise click.BadParameter(f"{name!r} is not one of: {', '.join(SETTABLE)}")
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = [text] if name == "stop" else text
+        try:
+            changes[name] = msgspec.convert(value, _TYPES[name], strict=False)
+        except msgspec.ValidationError as error:
+            raise click.BadParameter(f"{name}={text}: {error}") from None
+    return changes
+
+
+@click.command("replay")
+@click.argument("name", metavar="ID")
+@click.option("--from", "keep", type=click.IntRange(0), metavar="N", help="Keep N tokens.")
+@click.option("--token", type=click.IntRange(0), metavar="TOKEN_ID", help="Take this one next.")
+@click.option(
+    "--set", "changes", multiple=True, callback=_changes, metavar="NAME=VALUE", help="A setting."
+)
+@click.option("--remedy", is_flag=True, help="Try its finding's remedy, and count.")
+@click.option("--runs", type=click.IntRange(1, 100), default=5, help="Seeds for --remedy.")
+@server_flags
+def command(
+    name: str,
+    keep: int | None,
+    token: int | None,
+    changes: Json,
+    remedy: bool,
+    runs: int,
+    url: str,
+    api_key: str | None,
+    model: str | None,
+    db: Path,
+) -> None:
+    """Run a stored generation again, or branch from one of its tokens."""
+    if token is not None and keep is None:
+        raise click.UsageError("--token needs --from, which says where it goes")
+    if remedy and keep is not None:
+        raise click.UsageError("--remedy runs the whole answer, so it takes no --from")
+    origin, screen = Store(db).get(name), Screen()
+    plan, address = Plan(changes=changes, keep=keep, token=token), parse_url(url)
+    if remedy and not origin.findings:
+        raise UserError(f"{origin.id} has no finding, so there is no remedy to try")
+    if remedy and not any(settings_for(one, origin, True) for one in origin.findings):
+        print_lines(_untried(screen, origin, None))
+        return
+    request(origin, plan)  # What cannot be replayed is refused before any server is asked.
+
+    async def run(store: Callable[[Generation], None]) -> Iterator[str]:
+        async with connect(address, api_key, model) as target:
+            if not remedy:
+                made = await replay(target, origin, plan)
+                store(made.generation)
+                return _outcome(screen, origin, plan, made)
+            with click.progressbar(length=2 * runs, label="Replaying", file=sys.stderr) as bar:
+
+                def done(made: Replay) -> None:
+                    store(made.generation)
+                    bar.update(1)
+
+                trial = await try_remedy(target, origin, changes, runs, done)
+            return _counted(screen, origin, trial) if trial else _untried(screen, origin, None)
+
+    with keeping(db) as store:
+        lines = asyncio.run(run(store))
+    print_lines(lines)
+
+
+def _outcome(screen: Screen, origin: Generation, plan: Plan, made: Replay) -> Iterator[str]:
+    yield from difference(screen, origin, made.generation)
+    index = compare(origin, made.generation).output.index
+    if plan == Plan() and index is not None:
+        yield from screen.paragraph(noise_sentence(origin, made.generation, index))
+    yield from verdict.problems(screen, made.generation)
+    yield from _caveats(screen, [made])
+    yield f"Stored as {made.generation.id}."
+
+
+def _counted(screen: Screen, origin: Generation, trial: Trial) -> Iterator[str]:
+    before, after, runs = (
+        trial.count(trial.without),
+        trial.count(trial.remedied),
+        len(trial.without),
+    )
+    remedy = " and ".join(f"{name} {value:g}" for name, value in trial.changes.items())
+    remedy = f"DRY ({remedy})" if trial.changes.get("dry_multiplier") else remedy
+    yield (
+        f"{trial.finding.code} came in {before} of {runs} runs as it was, "
+        f"and in {after} of {runs} with {remedy}."
+    )
+    if not before:
+        yield "It did not come back, so these runs cannot show whether the remedy helps."
+    elif after >= before:
+        yield "The remedy did not help."
+    else:
+        yield "The remedy helped, but not every time." if after else "The remedy helped."
+    if not trial.without[0].generation.settings.temperature:
+        yield "At temperature 0 the seed changes nothing, so the runs are not independent."
+    for label, replays in (("as it was", trial.without), ("with the remedy", trial.remedied)):
+        yield f"  {label + ':':<17}" + " ".join(words.short_id(r.generation.id) for r in replays)
+    yield from _caveats(screen, trial.without + trial.remedied)
+    yield from _untried(screen, origin, trial)
+
+
+def _untried(screen: Screen, origin: Generation, trial: Trial | None) -> Iterator[str]:
+    for finding in origin.findings:
+        if needs_restart(finding, origin):
+            lead = "needs a restart of the server"
+        elif trial is None:
+            lead = "has no remedy that a replay can set"
+        else:
+            continue
+        yield from screen.paragraph(words.escape(f"{finding.code} {lead}: {finding.remedy}"))
+
+
+def _caveats(screen: Screen, replays: list[Replay]) -> Iterator[str]:
+    for caveat in dict.fromkeys(caveat for made in replays for caveat in made.caveats):
+        yield from screen.paragraph(words.escape(caveat), "yellow", "Caveat: ", " " * 8)

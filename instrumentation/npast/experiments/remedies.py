@@ -1,0 +1,72 @@
+"""Try a finding's remedy: the same request with it and without it, over a few seeds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from npast.analysis.findings.sampling import COOLER, NEUTRAL
+from npast.experiments.replay import Plan, Replay, replay
+from npast.experiments.target import Target
+from npast.protocol.loose import Json
+from npast.record import Finding, Generation
+
+_AT_START = {
+    *("context_shift", "prompt_truncated", "context_exhausted"),
+    *("cpu_fallback", "non_finite_logits"),
+}
+_DRY, _PENALTY = 0.8, 1.1
+
+
+@dataclass(frozen=True)
+class Trial:
+    finding: Finding
+    changes: Json
+    without: list[Replay]
+    remedied: list[Replay]
+
+    def count(self, replays: list[Replay]) -> int:
+        """In how many the finding came."""
+        codes = ([finding.code for finding in one.generation.findings] for one in replays)
+        return sum(self.finding.code in found for found in codes)
+
+
+def needs_restart(finding: Finding, origin: Generation) -> bool:
+    full = finding.code == "length_cutoff" and origin.stop_cause == "context_full"
+    return finding.code in _AT_START or (full and not finding.cause)
+
+
+def settings_for(finding: Finding, origin: Generation, has_dry: bool) -> Json:
+    """Empty where the remedy is no setting of a request."""
+    settings = origin.settings
+    match finding.code:
+        case "repetition_loop" if has_dry and (settings.dry_multiplier or 0) < _DRY:
+            return {"dry_multiplier": _DRY}
+        case "repetition_loop" if (settings.repeat_penalty or 1) < _PENALTY:
+            return {"repeat_penalty": _PENALTY}
+        case "sampler_override":
+            return {name: off for name, off in NEUTRAL.items() if name in finding.evidence}
+        case "unlikely_draws":
+            return dict(COOLER)
+        case "degenerate_output" if not finding.cause and (settings.repeat_penalty or 1) > 1:
+            return {"repeat_penalty": 1}
+        case "length_cutoff" if not finding.cause and origin.stop_cause == "max_tokens":
+            return {"max_tokens": max(4 * len(origin.tokens), 256)}
+    return {}
+
+
+async def try_remedy(
+    target: Target, origin: Generation, changes: Json, runs: int, done: Callable[[Replay], None]
+) -> Trial | None:
+    """For the first finding that has one to try. `changes` apply to both sides."""
+    for finding in origin.findings:
+        if remedy := settings_for(finding, origin, target.engine == "llama-server"):
+            break
+    else:
+        return None
+    trial = Trial(finding, remedy, [], [])
+    first = changes.get("seed", origin.settings.seed or 0)
+    for seed in range(first, first + runs):
+        for replays, extra in ((trial.without, {}), (trial.remedied, remedy)):
+            plan = Plan(changes=changes | extra | {"seed": seed % (2**32 - 1)}, bounded=True)
+            replays.append(await replay(target, origin, plan))
+            done(replays[-1])
+    return trial

@@ -1,0 +1,111 @@
+import pytest
+from msgspec.structs import replace
+
+from npast.record import Derived, Finding, Piece, Prompt
+from npast.terminal.experiments import noise_sentence
+from tests.experiments.conftest import generate, npast
+from tests.support.records import make_generation, make_token, store_all
+
+STORY = {"prompt": "Once upon a time", "n_predict": 10, "temperature": 1.2, "cache_prompt": False}
+LOOP = {"prompt": "I am going round in circles. " * 5, "n_predict": 44, "temperature": 0.1}
+
+
+def ids(generation):
+    return [token.id for token in generation.tokens]
+
+
+@pytest.fixture(scope="module")
+def story(tapped):
+    return generate(tapped, STORY | {"repeat_penalty": 1.2, "top_k": 20, "seed": 7})
+
+
+@pytest.mark.parametrize("name", ["tapped", "served"])
+def test_unchanged_it_is_the_same_is_recorded_once_and_is_no_serving(request, name):
+    server = request.getfixturevalue(name)
+    origin = generate(server, STORY | {"seed": 5, "top_k": 20})
+    count, tokens = server.store.count(), server.metric("npast_predicted_tokens_total")
+    done = npast("replay", origin.id, "--url", server.url, db=server.db)
+    assert "Answers the same" in done.text
+    assert "Caveat" not in done.text
+    assert (ids(done.made), done.made.settings) == (ids(origin), origin.settings)
+    assert done.made.derived == Derived(kind="replay", origin=origin.id)
+    assert done.made.tokens[0].sampler_prob
+    assert server.store.count() == count + 1
+    assert server.metric("npast_predicted_tokens_total") == tokens
+
+
+def test_a_bare_server_gives_the_same_tokens_and_probabilities(story, tapped, bare):
+    made = npast("replay", story.id, "--url", bare.url, db=tapped.db).made
+    assert (made.derived.origin, made.answer_text) == (story.id, story.answer_text)
+    assert [t.prob for t in made.tokens] == pytest.approx([t.prob for t in story.tokens], abs=1e-3)
+    assert made.runtime.fingerprint == story.runtime.fingerprint
+    assert (story.runtime.quantisation, story.runtime.cache_type) == ("Q8_0", "f16")
+
+
+def test_a_grammar_is_a_caveat_until_it_is_given_again(tapped, bare):
+    grammar = 'root ::= "a 🦙 鐵道 b"'
+    origin = generate(tapped, STORY | {"grammar": grammar, "n_predict": 20, "temperature": 0})
+    replay = "replay", origin.id, "--url", bare.url
+    assert "grammar is not recorded" in npast(*replay, "--set", "max_tokens=1", db=tapped.db).text
+    done = npast(*replay, "--set", f"grammar={grammar}", db=tapped.db)
+    assert "Caveat" not in done.text
+    assert (ids(done.made), done.made.answer_text) == (ids(origin), origin.answer_text)
+
+
+def test_a_branch_keeps_the_start_and_is_copied_to_another_store(story, tapped, db):
+    store_all(db, [story])
+    other = next(one for one in story.tokens[3].top if one.id != story.tokens[3].id)
+    done = npast("replay", story.id, "--url", tapped.url, "--from", 3, "--token", other.id, db=db)
+    assert [piece.id for piece in done.made.prompt.tokens[-4:]] == [*ids(story)[:3], other.id]
+    assert (done.made.derived.token_index, len(done.made.tokens)) == (3, 6)
+    assert "Prompts the same Answers part at token 3" in done.text
+    assert done.made.id in tapped.store
+
+
+def test_a_setting_that_the_server_lacks_is_a_caveat(story, tapped, served):
+    replay = "replay", story.id, "--url", served.url, "--set", "dry_multiplier=0.8"
+    assert "did not apply dry_multiplier" in npast(*replay, db=tapped.db).text
+
+
+def test_the_remedy_is_counted_with_and_without(tapped):
+    origin = generate(tapped, LOOP)
+    done = npast("replay", origin.id, "--url", tapped.url, "--remedy", "--runs", 1, db=tapped.db)
+    assert "repetition_loop came in 1 of 1 runs as it was, and in 0 of 1 with DRY" in done.text
+    blind = "--set", "dry_penalty_last_n=0", "--runs", 1
+    done = npast("replay", origin.id, "--url", tapped.url, "--remedy", *blind, db=tapped.db)
+    assert "The remedy did not help." in done.text
+
+
+def test_a_remedy_that_needs_a_restart_prints_its_flags(story, tapped, db):
+    shift = Finding(code="context_shift", message="", remedy="Raise it with --ctx-size 8192.")
+    store_all(db, [replace(story, findings=[shift])])
+    done = npast("replay", "last", "--url", tapped.url, "--remedy", db=db)
+    assert "needs a restart of the server: Raise it with --ctx-size 8192." in done.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "words", "reason"),
+    [
+        ({"redacted": True}, [], "content off"),
+        ({"prompt": Prompt(text="Hello")}, [], "no token ids"),
+        ({"prompt": Prompt(tokens=[Piece(id=1)], count=300)}, [], "images"),
+        ({"prompt": Prompt(tokens=[Piece(id=999, text="zz")], count=1)}, [], "another vocabulary"),
+        ({"prompt": Prompt(tokens=[Piece(id=10**6)], count=1)}, [], "another vocabulary"),
+        ({}, ["--from", 99], "past the end"),
+        ({}, ["--from", 1, "--token", 10**6], "no token id"),
+        ({}, ["--token", 5], "needs --from"),
+        ({}, ["--set", "warmth=1"], "'warmth' is not one of"),
+        ({}, ["--set", "temperature=hot"], "temperature=hot"),
+    ],
+)
+def test_what_cannot_be_replayed_is_refused(story, tapped, db, changes, words, reason):
+    store_all(db, [replace(story, **changes)])
+    done = npast("replay", "last", "--url", tapped.url, *words, db=db, fails=True)
+    assert reason in done.text
+    assert done.made.id == story.id
+
+
+@pytest.mark.parametrize(("now", "verdict"), [(0.41, "within the noise"), (0.1, "more than the")])
+def test_a_parting_is_held_against_the_noise_of_batching(now, verdict):
+    a, b = (make_generation(tokens=[make_token(0, prob=prob, top=())]) for prob in (0.4, now))
+    assert f"{abs(now - 0.4):.3f}, which is {verdict}" in noise_sentence(a, b, 0)
