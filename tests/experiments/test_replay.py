@@ -24,6 +24,7 @@ def test_unchanged_it_is_the_same_is_recorded_once_and_is_no_serving(request, na
     server = request.getfixturevalue(name)
     origin = generate(server, STORY | {"seed": 5, "top_k": 20})
     count, tokens = server.store.count(), server.metric("npast_predicted_tokens_total")
+    totals = server.store.totals()
     done = npast("replay", origin.id, "--url", server.url, db=server.db)
     assert "Answers the same" in done.text
     assert "Caveat" not in done.text
@@ -32,6 +33,8 @@ def test_unchanged_it_is_the_same_is_recorded_once_and_is_no_serving(request, na
     assert done.made.tokens[0].sampler_prob
     assert server.store.count() == count + 1
     assert server.metric("npast_predicted_tokens_total") == tokens
+    assert server.store.totals() == totals
+    assert (origin.conversation, done.made.conversation) == (origin.id, None)
 
 
 def test_a_bare_server_gives_the_same_tokens_and_probabilities(story, tapped, bare):

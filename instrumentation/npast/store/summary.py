@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npast.record import Capture, FinishReason, Generation, Outcome, Role, SegmentKind
+from npast.record import Capture, Derived, FinishReason, Generation, Outcome, Role, SegmentKind
 from npast.store.database import LARGEST, bindable
 from npast.store.previews import answer_preview
 
@@ -30,6 +30,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     trace_id: str | None = None
     capture: Capture
     model: str | None = None
+    derived: Derived | None = None
     client: str | None = None
     conversation: str | None = None
     turn: int | None = None

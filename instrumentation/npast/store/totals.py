@@ -16,6 +16,8 @@ _GROUPS = {
     "client": "g.client",
     "day": "date(g.time_ns / 1000000000, 'unixepoch', 'localtime')",
 }
+# An experiment is not serving. No text can hold these bytes, since JSON escapes its quotes.
+_SERVED = """NOT instr(g.summary, CAST('"derived":{' AS BLOB))"""
 
 
 class Spread(Struct):
@@ -45,7 +47,7 @@ def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> lis
             {listing.column("prompt_count")} AS prompt, {listing.column("cached")} AS cached,
             token_count, {listing.column("first_token_ms")} AS waited,
             {listing.column("tokens_per_second")} AS speed
-        FROM generations g WHERE {listing.where}""",
+        FROM generations g WHERE {listing.where} AND {_SERVED}""",
         listing.values,
     )
     rows = db.execute(

@@ -1,7 +1,7 @@
 """The proxy as an ASGI application: npast's own routes, then everything of the server's."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
@@ -68,6 +68,9 @@ class Proxy:
             kind = OllamaVectors if request.route in VECTOR_ROUTES else OllamaExchange
             return kind(ollama, request)
         return (VectorExchange if request.route in VECTOR_ROUTES else HttpExchange)(request)
+
+    def follows(self, headers: Mapping[str, str]) -> bool:
+        return not is_step(headers)
 
     def stop(self) -> None:
         """From now on, an answer that is left unfinished is not its client's doing."""
@@ -147,7 +150,7 @@ class Proxy:
             data = await read_body(request, MAX_BODY_BYTES)
             routes = ollama_requests.ROUTES if ollama else ROUTES
             known = request.method == "POST" and (path in routes or path in VECTOR_ROUTES)
-            if known and not is_step(request.headers):
+            if known and self.follows(request.headers):
                 await self._trace(request, path if ollama else ROUTES.get(path, path), data, send)
             else:
                 await self._forward(request, data, send)

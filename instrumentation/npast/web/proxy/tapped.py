@@ -1,6 +1,7 @@
 """The proxy for servers with the tap inside."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -45,6 +46,10 @@ class TappedProxy(Proxy):
         if self.recogniser.ollama or tap.given_up or unseen or not (may_come or tap.attached):
             return super().new_exchange(request)
         return (TappedVectors if request.route in VECTOR_ROUTES else TappedExchange)(tap, request)
+
+    def follows(self, headers: Mapping[str, str]) -> bool:
+        """A rescoring's step is not recorded, but must claim its token, or that is a stray."""
+        return self._tap.keeps_strays or super().follows(headers)
 
     def engine_ended(self) -> None:
         super().engine_ended()
