@@ -36,7 +36,9 @@ def say(server, text):
 
 
 def names(a, b):
-    return [difference.name.removeprefix("settings.") for difference in compare(a, b).differences]
+    """Without the cached tokens, which depend on the request before."""
+    found = (difference.name for difference in compare(a, b).differences)
+    return [name.removeprefix("settings.") for name in found if name != "prompt.cached"]
 
 
 def test_every_sampling_setting_shows_as_a_difference(server):
@@ -52,8 +54,8 @@ def test_every_sampling_setting_shows_as_a_difference(server):
     plain = chat(server, seed=1)
     assert plain.settings.xtc_threshold == 0.25
     assert names(plain, chat(server, seed=1, **changes)) == list(changes)
-    same = compare(plain, chat(server, seed=1, temperature=0.8, top_p=0.95))
-    assert (same.differences, same.doubts) == ([], [])
+    same = chat(server, seed=1, temperature=0.8, top_p=0.95)
+    assert (names(plain, same), compare(plain, same).doubts) == ([], [])
 
 
 def test_two_unseeded_runs_are_not_called_the_same(server):
@@ -67,7 +69,7 @@ def test_two_grammars_or_biases_differ_and_content_off_says_that_it_cannot_tell(
     biased = (chat(server, logit_bias={"504": by}) for by in (1, 2))
     assert names(*biased) == ["logit_bias_digest"]
     hidden = compare(yes, redact(no))
-    assert hidden.differences == []
+    assert names(yes, redact(no)) == []
     assert hidden.doubts[0].startswith("Content was off")
     assert verdict(hidden.output, yes, redact(no)) == "cannot be compared: content was off"
 
@@ -96,7 +98,7 @@ def test_in_process_the_drawn_seed_and_the_grammar_are_recorded(load, captured):
     llama = load(last_n_tokens_size=7)
     for text in ("Yes", "No"):
         next(llama.generate([504], grammar=saying(text)))
-    assert names(*captured) == ["seed", "grammar_digest"]
+    assert names(*captured) == ["grammar_digest", "seed"]
     assert captured[0].settings.repeat_last_n == 7
     llama("x", max_tokens=0, grammar=saying("one two three"), logits_processor=[lambda _, x: x])
     assert (captured[-1].settings.max_tokens, captured[-1].finish_reason) == (None, "stop")
