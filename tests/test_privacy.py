@@ -26,11 +26,13 @@ OWN_TEXT = {
     "Generation": {"id", "trace_id", "span_id", "parent_span_id", "model", "route"}
     | {"response_id", "notes", "continues", "retries"}
     | {"client", "conversation"},  # A request names these two, but apart from its prompt.
+    "Derived": {"origin"},  # An experiment's header names it, apart from its prompt.
     "Divergence": {"previous_id"},
     "Failure": {"type"},
     "Finding": {"code", "reason", "message", "remedy", "cause", "other"},
-    "Runtime": {"version", "gpus"},
+    "Runtime": {"version", "gpus", "quantisation", "fingerprint", "cache_type"},
     "Settings": {"samplers", "lora", "tool_choice"},
+    "Token": {"displaced_by"},
 }
 on_and_off = pytest.mark.parametrize("content", [True, False], ids=["on", "off"])
 
