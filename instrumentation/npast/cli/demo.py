@@ -38,7 +38,7 @@ def _print_model(context: click.Context, _parameter: click.Parameter, wanted: bo
 @listen_flags(port=8000)
 @recording_flags(console="tokens")
 def command(once: bool, threads: int | None, options: Options, listen: Listen) -> None:
-    """Get a small model, serve it, and show the tokens of a few requests.
+    """Get a small model, serve it, and show the tokens of a few requests and of an agent.
 
     The engine is the llama-server on the PATH, or else llama-cpp-python.
     """

@@ -1,4 +1,4 @@
-"""The demo's requests: two that go well, and one that goes wrong."""
+"""The demo's requests: two that go well, one that goes wrong, and then an agent's session."""
 
 import json
 import signal
@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 import click
 from prometheus_client.parser import text_string_to_metric_families
+
+from npast.demo import agent
 
 _POLL_SECONDS = 0.05
 _PRINTING_SECONDS = 0.3  # For the terminal to show the last answer.
@@ -52,6 +54,7 @@ class Tour(threading.Thread):
         self.server_stopped = threading.Event()
         self._address = address
         self._headers = {"authorization": f"Bearer {api_keys[0]}".encode()} if api_keys else {}
+        self._headers["x-npast-client"] = b"npast-demo"
         self._then_stop = then_stop
 
     def run(self) -> None:
@@ -69,6 +72,8 @@ class Tour(threading.Thread):
         elif not self.server_stopped.wait(_PRINTING_SECONDS):
             click.echo(
                 f"npast: read them in the viewer, at {self._address}/npast/\n"
+                f"npast: see why the agent's turn {agent.SLOW_TURN} was slow, at {self._address}"
+                "/npast/c/last or with `npast show --conversation`\n"
                 f"npast: an OpenAI client can use {self._address}/v1. Ctrl-C stops.",
                 err=True,
             )
@@ -80,11 +85,12 @@ class Tour(threading.Thread):
             return False
 
     def _send(self) -> None:
-        for path, body in REQUESTS:
+        requests = REQUESTS + [("/v1/chat/completions", body) for body in agent.requests()]
+        for path, body in requests:
             status, text = self._ask(path, json.dumps(body))
             if status != 200:
                 raise HTTPException(f"{path} answered {text}")
-        while self._recorded() < len(REQUESTS):  # A record ends a moment after its response.
+        while self._recorded() < len(requests):  # A record ends a moment after its response.
             time.sleep(_POLL_SECONDS)
 
     def _recorded(self) -> float:
