@@ -62,6 +62,16 @@ def test_stats_add_up_what_is_known_and_leave_out_the_rest(stored):
     assert (dated["prompt_tokens"], dated["cache_reuse"]) == (3000, 0.75)
 
 
+def test_a_count_that_a_log_does_not_tell_is_not_zero(db, monkeypatch):
+    monkeypatch.setenv("NPAST_DB", str(db))
+    ended = [Generation(capture="log", outcome=how, model=how) for how in ("ok", "rejected")]
+    store_all(db, ended)
+    rows = map(json.loads, npast("list", "--json").stdout.splitlines())
+    assert {row["model"]: row.get("token_count") for row in rows} == {"ok": None, "rejected": 0}
+    assert [totals.get("output_tokens") for totals in stats("--by", "model")] == [None, 0]
+    assert npast("stats", "--by", "model").stdout.count(" out") == 1
+
+
 def test_stats_by_local_day_and_since_an_age(stored):
     first, _, undated = stats("--by", "day")
     assert (first["day"], first["requests"], undated["requests"]) == ("2023-11-15", 22, 1)

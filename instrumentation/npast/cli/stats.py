@@ -48,11 +48,11 @@ def _json(totals: Totals, by: Grouping | None) -> bytes:
 
 def _lines(totals: Totals) -> Iterator[str]:
     """What is unknown gets no line."""
-    prompt, reuse = totals.prompt_tokens, totals.cache_reuse
+    tokens, reuse = {"in": totals.prompt_tokens, "out": totals.output_tokens}, totals.cache_reuse
     waited, speed = totals.first_token_ms, totals.tokens_per_second
     figures = {
         "requests": f"{totals.requests:,}: {_counts(totals.outcomes)}",
-        "tokens": ("" if prompt is None else f"{prompt:,} in, ") + f"{totals.output_tokens:,} out",
+        "tokens": ", ".join(f"{n:,} {way}" for way, n in tokens.items() if n is not None),
         "cache reuse": reuse is not None and f"{reuse:.1%} ({totals.cached_tokens:,} tokens)",
         "first token": waited
         and f"median {words.duration(waited.median)}, p95 {words.duration(waited.p95)}",

@@ -5,11 +5,11 @@ import sqlite3
 from msgspec import Struct
 
 from npast.store.database import bindable
-from npast.store.summary import Summary, decode_summary
+from npast.store.summary import TOKEN_COUNT, Summary, decode_summary
 
-_TOTALS = """SELECT count(*), min(seq), min(time_ns), max(time_ns), max(prompt_count),
+_TOTALS = f"""SELECT count(*), min(seq), min(time_ns), max(time_ns), max(prompt_count),
     sum(1.0 * prompt_count), sum(1.0 * cached), total(iif(cached IS NULL, NULL, prompt_count)),
-    total(token_count), sum(duration_ms), max(duration_ms), max(first_token_ms)
+    sum({TOKEN_COUNT}), sum(duration_ms), max(duration_ms), max(first_token_ms)
     FROM generations WHERE conversation = ?"""
 _FINDINGS = """SELECT code, count(*) FROM generations JOIN findings USING (seq)
     WHERE conversation = ? GROUP BY code ORDER BY 2 DESC, code"""
@@ -29,7 +29,7 @@ class Conversation(Struct, kw_only=True, omit_defaults=True):
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     cache_reuse: float | None = None
-    output_tokens: int
+    output_tokens: int | None = None
     duration_ms: float | None = None  # The sum, so without the client's own time.
     longest_duration_ms: float | None = None
     longest_first_token_ms: float | None = None
@@ -63,7 +63,7 @@ def sum_up(db: sqlite3.Connection, turn: Summary) -> Conversation:
         prompt_tokens=None if prompt is None else round(prompt),
         cached_tokens=None if cached is None else round(cached),
         cache_reuse=round(cached / could_be_cached, 4) if could_be_cached else None,
-        output_tokens=round(output),
+        output_tokens=output,
         duration_ms=times[0],
         longest_duration_ms=times[1],
         longest_first_token_ms=times[2],

@@ -49,7 +49,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     prompt_count: int | None = None
     cached: int | None = None
     processed: int | None = None  # How far the engine has got in the prompt, until it is through.
-    token_count: int
+    token_count: int | None = None
     duration_ms: float | None = None
     first_token_ms: float | None = None
     load_ms: float | None = None
@@ -72,11 +72,12 @@ COLUMNS = (
     "outcome",
     "prompt_count",
     "cached",
-    "token_count",
     "duration_ms",
     "first_token_ms",
     "tokens_per_second",
 )
+# SQL for it. The released column cannot be null, so there a 0 may stand for unknown.
+TOKEN_COUNT = "iif(token_count, token_count, json_extract(CAST(summary AS TEXT), '$.token_count'))"
 _SHARED = set(Summary.__struct_fields__) & set(Generation.__struct_fields__) - {"findings"}
 _SUMMARY = msgspec.json.Decoder(Summary)
 
@@ -105,7 +106,7 @@ def summarise(generation: Generation, preview: str | None) -> Summary:
         prompt_count=generation.prompt.count,
         cached=generation.prompt.cached,
         processed=generation.prompt.processed,
-        token_count=len(tokens),
+        token_count=generation.token_count,
         duration_ms=(end - start) / 1e6 if start and end and end >= start else None,
         first_token_ms=generation.first_token_ms,
         tokens_per_second=speed and round(speed, 2),
@@ -116,6 +117,7 @@ def summarise(generation: Generation, preview: str | None) -> Summary:
 def columns(summary: Summary) -> dict[str, object]:
     times = (summary.start_ns, summary.end_ns)
     return {name: bindable(getattr(summary, name)) for name in COLUMNS} | {
+        "token_count": summary.token_count or 0,
         "time_ns": next((time for time in times if time and 0 < time <= LARGEST), None),
         "summary": msgspec.json.encode(summary),
     }

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from npast.store.listing import OUTCOME, Listing
+from npast.store.summary import TOKEN_COUNT
 
 Grouping = Literal["model", "client", "day"]
 
@@ -34,7 +35,7 @@ class Totals(Struct, kw_only=True, omit_defaults=True):
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     cache_reuse: float | None = None  # The share of prompt tokens that came from the cache.
-    output_tokens: int
+    output_tokens: int | None = None
     findings: dict[str, int]
     first_token_ms: Spread | None = None
     tokens_per_second: Spread | None = None
@@ -45,7 +46,7 @@ def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> lis
     db.execute(
         f"""CREATE TEMP TABLE chosen AS SELECT seq, {_GROUPS[by]} AS name, {OUTCOME} AS outcome,
             {listing.column("prompt_count")} AS prompt, {listing.column("cached")} AS cached,
-            token_count, {listing.column("first_token_ms")} AS waited,
+            {TOKEN_COUNT} AS output, {listing.column("first_token_ms")} AS waited,
             {listing.column("tokens_per_second")} AS speed
         FROM generations g WHERE {listing.where} AND {_SERVED}""",
         listing.values,
@@ -53,7 +54,7 @@ def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> lis
     rows = db.execute(
         """SELECT name, count(*), total(prompt), count(prompt), total(cached), count(cached),
             total(cached) FILTER (WHERE prompt) / total(prompt) FILTER (WHERE cached IS NOT NULL),
-            sum(token_count), group_concat(waited), group_concat(speed)
+            sum(output), group_concat(waited), group_concat(speed)
         FROM chosen GROUP BY name ORDER BY name IS NULL, name"""
     )
     groups = {

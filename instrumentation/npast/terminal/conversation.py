@@ -71,7 +71,8 @@ def _figures(totals: Conversation) -> Iterator[str]:
         yield f"{words.duration(totals.duration_ms)} in the engine"
     if totals.cache_reuse is not None:
         yield f"{words.percent(totals.cache_reuse)} of prompt tokens cached"
-    yield f"{words.count(totals.output_tokens, 'token')} out"
+    if totals.output_tokens is not None:
+        yield f"{words.count(totals.output_tokens, 'token')} out"
 
 
 def _row(screen: Screen, turn: Summary, longest: float) -> dict[str, Entry]:

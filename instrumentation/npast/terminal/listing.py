@@ -25,7 +25,6 @@ def conversation_listing(screen: Screen, conversations: Sequence[Conversation]) 
 
 def generation_row(screen: Screen, summary: Summary) -> dict[str, Entry]:
     speed = summary.tokens_per_second
-    counted = summary.token_count or summary.capture != "log"
     return {
         "id": Entry(words.short_id(summary.id), "bold"),
         "time": _time(screen, summary.start_ns),
@@ -33,7 +32,7 @@ def generation_row(screen: Screen, summary: Summary) -> dict[str, Entry]:
         "client": _name(screen, summary.client),
         "in": _number(summary.prompt_count),
         "cached": _number(summary.cached),
-        "out": _number(summary.token_count if counted else None),
+        "out": _number(summary.token_count),
         "first-token": _duration(summary.first_token_ms),
         "duration": _duration(summary.duration_ms),
         "tokens/s": Entry(f"{speed:.1f}" if speed else "", number=True),

@@ -47,10 +47,7 @@ export const GENERATIONS = {
     column("Findings", "codes", ({ findings }) => findings.map((code) => codeBadge(code))),
     column("Model and client", "model", who),
     column("In", "number", promptSize),
-    column("Out", "number.out", ({ token_count, capture, tokens_per_second }) => [
-      (token_count > 0 || capture !== "log") && count(token_count),
-      beneath(speed(tokens_per_second), "/s"),
-    ]),
+    column("Out", "number.out", (row) => [count(row.token_count), beneath(speed(row.tokens_per_second), "/s")]),
     column("First token", "timing.first", (row) => duration(row.first_token_ms), "first_token"),
     column("Duration", "timing", (row) => duration(row.duration_ms), "duration"),
     column("Outcome", "ending", (row) => outcomeBadge(row.outcome)),
