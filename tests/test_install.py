@@ -142,7 +142,7 @@ def test_the_demo_runs_from_an_install(repository, tmp_path, model_path, db, sou
     assert "7042 ▸ ' Paris'" in output
     assert "! repetition_loop" in output
     assert "\x1b" not in output
-    assert len(npast("export", "--db", db).stdout.splitlines()) == 3
+    assert len(npast("export", "--db", db).stdout.splitlines()) == 10
 
 
 def test_the_first_demo_shows_the_download_and_the_conversion(tmp_path):

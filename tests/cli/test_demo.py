@@ -9,8 +9,10 @@ import sys
 
 import pytest
 
+from npast.demo.model import demo_model
 from npast.store import Store
 from tests.support import programs
+from tests.support.fast_model import fast_model
 from tests.support.processes import eventually, npast, running
 from tests.support.servers import call
 
@@ -33,20 +35,32 @@ def once(env, *arguments):
     return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
 
 
-def test_it_shows_tokens_and_a_finding_from_inside_llama_server(engine, db):
+def check(printed, db, engine):
+    assert "7042 ▸ ' Paris'" in printed
+    assert "! repetition_loop" in printed
+    assert "The time is 09:[-41-]{+42+}." in printed
+    recorded = list(Store(db).generations())
+    assert [(g.engine, g.capture, g.outcome) for g in recorded] == [(engine, "engine", "ok")] * 10
+    turns = recorded[3:]
+    assert [(g.conversation, g.turn) for g in turns] == [(turns[0].id, n) for n in range(1, 8)]
+    found = [(g.turn, finding.code, finding.reason) for g in turns for finding in g.findings]
+    assert found == [(6, "cache_miss", "prompt_changed")]
+
+
+def test_it_shows_tokens_and_findings_from_inside_llama_server(engine, db):
     done = once(engine, "--db", db, "--api-key", "sesame")
     assert done.returncode == 0, done.stderr
-    assert "7042 ▸ ' Paris'" in done.stdout
-    assert "! repetition_loop" in done.stdout
-    recorded = [(g.engine, g.capture, g.outcome) for g in Store(db).generations()]
-    assert recorded == [("llama-server", "engine", "ok")] * 3
+    check(done.stdout, db, "llama-server")
 
 
-def test_it_ends_with_the_viewers_address_and_serves_until_ctrl_c(engine, db):
-    with running([*DEMO, "--port", 0, "--db", db], env=engine) as demo:
+def test_it_ends_with_the_viewers_address_and_serves_until_ctrl_c(engine, db, tmp_path):
+    (tmp_path / demo_model().name).symlink_to(fast_model())
+    env = engine | {"NPAST_CACHE": str(tmp_path)}
+    with running([*DEMO, "--port", 0, "--db", db], env=env) as demo:
         eventually(lambda: "Ctrl-C stops." in demo.output, timeout=180)
         [viewer] = re.findall(r"read them in the viewer, at (\S+)", demo.output)
-        assert "repetition_loop" in call(f"{viewer}api/generations").text
+        [session] = re.findall(rf"session is at {viewer}c/(\S+)", demo.output)
+        assert call(f"{viewer}api/conversation?id={session}").json["totals"]["turns"] == 7
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
 
@@ -70,7 +84,7 @@ def test_a_llama_server_that_fails_is_named(model_path, tmp_path):
 def test_without_llama_server_it_takes_llama_cpp_python(model_path, db, tmp_path):
     done = npast("demo", "--once", "--threads", 1, "--db", db, env={"PATH": str(tmp_path)})
     assert done.returncode == 0, done.stderr
-    assert [g.engine for g in Store(db).generations()] == ["llama-cpp-python"] * 3
+    check(done.stdout, db, "llama-cpp-python")
 
 
 def test_a_port_that_is_taken_is_named(engine):

@@ -113,6 +113,14 @@ def test_a_prompt_that_was_given_up_says_how_far_it_got():
         assert "18,432 of 50,000 prompt tokens processed" in "".join(page(screen(), generation))
 
 
+def test_a_live_turn_goes_without_the_history_that_was_cached():
+    pieces = tuple(Piece(text="old" if at < 300 else "new") for at in range(310))
+    generation = make_generation(prompt=Prompt(count=310, cached=300, tokens=pieces))
+    live = "".join(LiveView(screen()).finish(Shown(), generation))
+    assert (live.count("'old'"), live.count("'new'")) == (0, 10)
+    assert "".join(token_page(screen(), generation)).count("'old'") == 300
+
+
 def test_a_long_prompt_shows_its_progress_in_a_few_lines():
     view, shown, lines = LiveView(screen()), Shown(), []
     for processed in range(0, 50_000, 512):

@@ -2,7 +2,10 @@
 
 import shlex
 import shutil
+import time
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import click
@@ -10,13 +13,16 @@ from click.core import ParameterSource
 
 from npast.cli.flags import flag, listen_flags, recording_flags
 from npast.cli.run import run_server
+from npast.cli.show import print_conversation
 from npast.demo.model import demo_model
 from npast.demo.tour import Tour
 from npast.errors import UserError
 from npast.pipeline.options import Options
+from npast.store import NotFound, Store, StoreError
 from npast.web.listen import Listen, address_of
 
 _CONTEXT = 4096
+_STORING_SECONDS, _POLL_SECONDS = 5, 0.05
 
 
 def _print_model(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
@@ -53,7 +59,7 @@ def command(once: bool, threads: int | None, options: Options, listen: Listen) -
     with listen.bind() as probe:  # The requests must not go to another program that has the port.
         address, listen = address_of(probe), replace(listen, port=probe.getsockname()[1])
     model = str(demo_model())
-    tour = Tour(address, listen.api_keys, then_stop=once)
+    tour = Tour(address, listen.api_keys, partial(_sum_up, options), then_stop=once)
     tour.start()
     try:
         if program:
@@ -64,6 +70,22 @@ def command(once: bool, threads: int | None, options: Options, listen: Listen) -
         tour.server_stopped.set()
     if tour.failure:
         raise UserError(tour.failure)
+
+
+def _sum_up(options: Options, trace_id: str) -> str | None:
+    if options.store is None:
+        return None
+    store, deadline = Store(options.store), time.monotonic() + _STORING_SECONDS
+    with suppress(StoreError):  # The recorder has warned of it.
+        while time.monotonic() < deadline:
+            with suppress(NotFound):
+                last = store.summary(trace_id)
+                if last.outcome != "running" and last.conversation:
+                    if options.console != "off":
+                        print_conversation(store, last.conversation)
+                    return last.conversation
+            time.sleep(_POLL_SECONDS)
+    return None
 
 
 def _under_run(words: list[str], threads: int | None, options: Options, listen: Listen) -> None:

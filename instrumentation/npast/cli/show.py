@@ -36,7 +36,10 @@ def command(
     if conversation:
         if tokens or html:
             raise click.UsageError("--tokens and --html show one generation, not a conversation")
-        _show_conversation(store, name, as_json)
+        if as_json:
+            print_bytes(map(msgspec.json.encode, store.turns(name).turns))
+        else:
+            print_conversation(store, name)
         return
     generation = store.get(name)
     if html:
@@ -51,11 +54,8 @@ def command(
             print_lines(previous_prompt(Screen(), sides))
 
 
-def _show_conversation(store: Store, name: str, as_json: bool) -> None:
+def print_conversation(store: Store, name: str) -> None:
     found, screen = store.turns(name), Screen()
-    if as_json:
-        print_bytes(map(msgspec.json.encode, found.turns))
-        return
     generation = store.get(found.focus)
     print_lines([*conversation_page(screen, found), "", *turn_page(screen, generation)])
     if changes := since_the_turn_before(generation, store.get):

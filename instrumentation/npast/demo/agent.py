@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-SLOW_TURN = 6
+_SLOW_TURN = 6
 
 _SYSTEM = """You are a coding agent. The time is {time}.
 You work in a Python repository, one shell command at a time. Answer with a single line that starts
@@ -53,19 +53,15 @@ E       assert 3623 == 3624
 
 FAILED tests/test_checkout.py::test_checkout_with_a_coupon
 1 failed, 11 passed"""
-_LOG = """9f2c1e7 Keep prices as whole cents
-41be0d3 Refuse a discount of over 100 percent
-c07a952 Add coupons"""
 # What the model says in each turn, and what it is sent back.
 _STEPS = (
     ("$ pytest -q", _FAILURE),
     ("$ ls shop", "__init__.py\ncart.py\ncheckout.py\nprices.py\nstock.py"),
     ("$ cat shop/cart.py", _CART),
     ("$ cat shop/prices.py", _PRICES),
-    ("$ git log --oneline shop/prices.py", _LOG),
-    ("$ sed -i 's/return int(/return round(/' shop/prices.py", "(no output)"),
+    ("$ sed -i '$s/int/round/' shop/prices.py", "(no output)"),
     ("$ pytest -q", "12 passed"),
-    ("The discount was cut off instead of rounded.", ""),
+    ("The price was not rounded.", ""),
 )
 
 
@@ -73,7 +69,7 @@ def requests() -> Iterator[dict[str, Any]]:
     """The body of each turn, for `/v1/chat/completions`."""
     history = [{"role": "user", "content": _TASK}]
     for turn, (said, printed) in enumerate(_STEPS, 1):
-        system = _SYSTEM.format(time="09:41" if turn < SLOW_TURN else "09:42")
+        system = _SYSTEM.format(time="09:41" if turn < _SLOW_TURN else "09:42")
         yield {
             "messages": [{"role": "system", "content": system}, *history],
             "grammar": f"root ::= {json.dumps(said)}",

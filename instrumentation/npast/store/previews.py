@@ -16,7 +16,9 @@ def answer_preview(generation: Generation) -> str | None:
     if generation.text:
         return _line(generation.text)
     start = next((part.start for part in generation.segments if part.kind != "reasoning"), 0)
-    tokens = generation.tokens[start : start + _TOKENS]
+    # Over HTTP an end token is not always known to be special.
+    end = len(generation.tokens) - (generation.stop_cause == "end_token")
+    tokens = generation.tokens[start : min(start + _TOKENS, end)]
     return _line(spell(token for token in tokens if not token.special))
 
 

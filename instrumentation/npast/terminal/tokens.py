@@ -14,6 +14,7 @@ _BAR_FROM_WIDTH = 100
 _ALIGNED_FROM_WIDTH = 128
 # Of a long prompt, a live view shows this many pieces from each end.
 _FIRST_PIECES, _LAST_PIECES = 128, 384
+_CACHED_PIECES = 64  # And no more than this from the cache, or else none.
 
 
 def prompt_heading(screen: Screen, prompt: Prompt) -> str:
@@ -32,18 +33,22 @@ def prompt_heading(screen: Screen, prompt: Prompt) -> str:
 def prompt_pieces(screen: Screen, prompt: Prompt, whole: bool) -> Iterator[str]:
     """Each piece with its id. The cached ones are dim."""
     pieces, cached = prompt.tokens, prompt.cached or 0
-    hidden = range(0) if whole else range(_FIRST_PIECES, len(pieces) - _LAST_PIECES)
+    # An agent sends its history again with each turn.
+    first = 0 if whole or cached <= _CACHED_PIECES else min(cached, len(pieces))
+    hidden = range(0) if whole else range(first + _FIRST_PIECES, len(pieces) - _LAST_PIECES)
 
     def cells(start: int, stop: int) -> Iterator[Cell]:
         for index in range(start, stop):
             yield _piece_cell(screen, pieces[index], index < cached)
 
+    if first:
+        yield screen.paint(f"  … {first:,} cached …", "dim")
     if len(hidden) > _FIRST_PIECES:
-        yield from screen.flow(cells(0, hidden.start))
+        yield from screen.flow(cells(first, hidden.start))
         yield screen.paint(f"  … {len(hidden):,} more; `npast show --tokens` prints all …", "dim")
         yield from screen.flow(cells(hidden.stop, len(pieces)))
     else:
-        yield from screen.flow(cells(0, len(pieces)))
+        yield from screen.flow(cells(first, len(pieces)))
 
 
 def _piece_cell(screen: Screen, piece: Piece, cached: bool) -> Cell:
