@@ -23,7 +23,7 @@ def prompt_heading(screen: Screen, prompt: Prompt) -> str:
         facts.append(words.count(prompt.count, "token"))
     if prompt.cached:
         facts.append(f"the first {prompt.cached:,} from the cache")
-    if prompt.processed is not None:
+    if prompt.processed not in (None, prompt.cached):
         facts.append(f"processed up to {prompt.processed:,}")
     if prompt.original_count not in (None, prompt.count):
         facts.append(f"{prompt.original_count:,} as sent")
