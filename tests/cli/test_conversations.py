@@ -89,6 +89,16 @@ def test_tables_fit_the_terminal(store, width):
     assert "duration" in lines[0]
 
 
+def test_findings_and_a_long_message_leave_room_for_the_cache_and_the_answer(db):
+    found = [MISS, Finding(code="history_dropped", message="Gone.", remedy="Keep them.")]
+    store = store_all(db, [turn(1, [("user", "word " * 50)], "Yes.", findings=found)])
+    screen = Screen(Console(force_terminal=True, no_color=True, width=120))
+    heading, row, below = listing(screen, store.summaries())
+    assert "cached" in heading
+    assert row.endswith("… ⇒ Yes.")
+    assert below.split() == ["!", "cache_miss,", "history_dropped"]
+
+
 def test_a_row_has_the_call_or_what_follows_the_reasoning(db):
     parts = (Segment(kind="reasoning", start=0, end=2), Segment(kind="content", start=2, end=3))
     call = ToolCall(name="read", arguments='{"path": "a"}')

@@ -7,20 +7,20 @@ from npast.terminal import words
 from npast.terminal.screen import OUTCOME_STYLES, WARNING, Screen, clip
 from npast.terminal.table import Entry, table
 
-_NAME_COLUMNS, _FINDINGS_COLUMNS = 20, 31
+_NAME_COLUMNS = 20
 
 
 def listing(screen: Screen, summaries: Sequence[Summary]) -> Iterator[str]:
     rows = [generation_row(screen, summary) for summary in summaries]
-    spare = ["model", "tokens/s", "client", "out", "cached", "in", "time"]
+    minor = ["model", "tokens/s", "out"]
     if all(summary.outcome == "ok" for summary in summaries):
-        spare.insert(0, "outcome")
-    return table(screen, rows, spare)
+        minor.insert(0, "outcome")
+    return table(screen, rows, minor, ["client", "time", "cached", "in"])
 
 
 def conversation_listing(screen: Screen, conversations: Sequence[Conversation]) -> Iterator[str]:
     rows = [_conversation_row(screen, conversation) for conversation in conversations]
-    return table(screen, rows, ["model", "out", "duration", "context", "client", "time"])
+    return table(screen, rows, ["model", "out", "duration"], ["context", "client", "time"])
 
 
 def generation_row(screen: Screen, summary: Summary) -> dict[str, Entry]:
@@ -38,7 +38,7 @@ def generation_row(screen: Screen, summary: Summary) -> dict[str, Entry]:
         "tokens/s": Entry(f"{speed:.1f}" if speed else "", number=True),
         "outcome": Entry(summary.outcome, OUTCOME_STYLES.get(summary.outcome, "yellow")),
         "findings": _findings(screen, summary.findings),
-        "prompt": Entry(words.escape(_matched(summary) or _exchange(summary))),
+        "prompt": _exchange(summary),
     }
 
 
@@ -66,11 +66,13 @@ def _matched(summary: Summary) -> str | None:
     return None
 
 
-def _exchange(summary: Summary) -> str:
+def _exchange(summary: Summary) -> Entry:
     """In a tool loop, it is often the answer that tells turns apart."""
-    if summary.conversation and summary.preview and summary.answer:
-        return f"{clip(summary.preview, 60)} ⇒ {summary.answer}"
-    return summary.preview or ""
+    if matched := _matched(summary):
+        return Entry(words.escape(matched))
+    answer = summary.conversation and summary.preview and summary.answer
+    sequel = f" ⇒ {answer}" if answer else ""
+    return Entry(words.escape(summary.preview or ""), sequel=words.escape(sequel))
 
 
 def _time(screen: Screen, time_ns: int | None) -> Entry:
@@ -84,8 +86,7 @@ def _name(screen: Screen, name: str | None) -> Entry:
 
 
 def _findings(screen: Screen, codes: Iterable[str]) -> Entry:
-    text = words.escape(",".join(codes))
-    return Entry(clip(text, _FINDINGS_COLUMNS) if screen.is_terminal else text, WARNING)
+    return Entry(words.escape((", " if screen.is_terminal else ",").join(codes)), WARNING)
 
 
 def _number(value: int | None) -> Entry:
