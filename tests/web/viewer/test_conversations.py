@@ -57,6 +57,12 @@ def test_it_grows_and_fits_a_phone(page, ui, db):
         assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
+def test_on_a_phone_it_opens_with_the_finding_in_view(page, stored):
+    page.set_viewport_size({"width": 375, "height": 700})
+    visit(page, stored, "c/talk")
+    expect(page.get_by_text("It changed.")).to_be_in_viewport()
+
+
 @in_firefox_too
 def test_a_prompt_is_folded_and_open_at_what_is_new(page, stored):
     visit(page, stored, "g/talk-30")

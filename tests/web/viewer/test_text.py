@@ -116,6 +116,21 @@ def test_home_and_end_need_no_click_and_20_alternatives_need_no_scrolling(page, 
         assert page.locator(".inspector").evaluate("box => box.scrollHeight <= box.clientHeight")
 
 
+def test_a_long_token_and_what_the_samplers_did_fit_the_inspector(page, ui, db):
+    top = tuple(Alternative(id=id, text=f" w{id}", prob=0.1) for id in range(5))
+    drawn = {"top": top, "rank": 9, "sampler_prob": 0.4, "candidates": 3, "displaced_by": "dry"}
+    drawn |= {"id": 99, "stages": {"top-k": 40, "top-p": 9, "min-p": 3}}
+    tokens = [make_token(0, text=" word", **drawn), make_token(1, text="-" * 80, **drawn)]
+    store_all(db, [make_generation(tokens=tokens)])
+    with ui() as server:
+        expect(visit(page, server, "g/last")).to_have_count(2)
+        for key, title, size in (("Home", "Token 0", "Height"), ("End", "Token 1", "Width")):
+            page.keyboard.press(key)
+            expect(page.locator(".inspector h2")).to_have_text(title)
+            fits = f"box => box.scroll{size} <= box.client{size}"
+            assert page.locator(".inspector").evaluate(fits)
+
+
 def test_only_the_owner_sees_the_prompt_that_came_before(page, ui, db):
     def prompt(word, **fields):
         pieces = [Piece(id=1, text="It is"), Piece(id=len(word), text=word)]

@@ -28,7 +28,7 @@ export async function showConversation(main, name) {
     // On a narrow screen it opens below its row.
     const home = NARROW.matches ? row : page;
     if (panel.parentNode !== home) home.append(panel);
-    if (reveal) row.firstChild.scrollIntoView({ block: "nearest" });
+    if (reveal) row.firstChild.scrollIntoView({ block: NARROW.matches ? "start" : "nearest" });
     const wanted = `${turn.id} ${turn.outcome} ${turn.prompt_count} ${turn.continues}`;
     if (wanted === shown) return;
     shown = wanted;

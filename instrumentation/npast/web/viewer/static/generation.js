@@ -4,7 +4,7 @@ import { Cursor } from "./cursor.js";
 import { fill, h, refresh } from "./dom.js";
 import { foldsOf, showWhatIsNew } from "./folds.js";
 import { count } from "./format.js";
-import { barLines, inspectPromptToken, inspectToken } from "./inspector.js";
+import { DRAW_LINES, barLines, inspectPromptToken, inspectToken } from "./inspector.js";
 import { answerKey, markPromptToken, markToken, promptKey } from "./marks.js";
 import { ShadeSwitch } from "./measures.js";
 import { Plots } from "./plots.js";
@@ -127,7 +127,8 @@ export class GenerationView {
     this.answer.withheld = view.withheld && { ...view.withheld, position: positionOf(tokens, view.withheld.index) };
     this.answer.grow(settled ? 0 : undefined);
     const most = tokens.reduce((most, token) => Math.max(most, token.top?.length ?? 0), 0);
-    this.#inspector.style.setProperty("--bars", Math.max(barLines(most), barLines(most + 1)));
+    const drawLines = tokens.some((token) => token.sampler_prob != null) ? DRAW_LINES : 0;
+    this.#inspector.style.setProperty("--bars", Math.max(barLines(most), barLines(most + 1)) + drawLines);
     this.answer.element.classList.toggle("running", running);
     this.answer.element.hidden = tokens.length === 0;
     this.shading.update();
