@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.false_findings import sessions
 from benchmarks.table import Row
 from npast.analysis.findings import diagnose
 from npast.protocol.settings import read_settings
@@ -62,3 +63,4 @@ def rows() -> Iterator[Row]:
         at_most=2,
         detail=f"no finding for {missed} of the {len(faulty)} that repeat themselves mildly",
     )
+    yield from sessions.rows()

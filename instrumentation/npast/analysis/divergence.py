@@ -5,7 +5,7 @@ from array import array
 import numpy as np
 from numpy.typing import NDArray
 
-from npast.record import Divergence, Generation, Pieces
+from npast.record import NO_PIECES, Divergence, Generation, Pieces, Prompt
 
 _RUN = 8  # So many tokens in a row are not shared by chance.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -27,6 +27,13 @@ class LastPrompts:
         previous = self._last.get(key)
         self._last[key] = generation.id, prompt.tokens[: prompt.processed]
         return diverge(*previous, prompt.tokens) if previous else None
+
+
+def comparable(prompt: Prompt) -> Pieces:
+    """Its tokens, if they can be held against another's. A log may lack some, or their ids."""
+    tokens = prompt.tokens
+    whole = tokens and tokens[0].id is not None and (prompt.count or 0) <= len(tokens)
+    return tokens if whole else NO_PIECES
 
 
 def diverge(previous_id: str, previous: Pieces, current: Pieces) -> Divergence | None:

@@ -1,22 +1,17 @@
 """The far end of the recorder's queue: analysis, redaction, and then each sink."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
-from npast.analysis.conversations.linker import Linker
 from npast.analysis.conversations.memory import Archive
-from npast.analysis.divergence import LastPrompts
-from npast.analysis.findings import examine
-from npast.analysis.findings.aborted import may_be_retried
 from npast.analysis.findings.case import Case
 from npast.pipeline import health
+from npast.pipeline.analyst import Analyst
 from npast.pipeline.messages import Due, Finished, Grew, Message, Replayed, Started
 from npast.pipeline.pacing import breathe
 from npast.pipeline.redact import redact, safe_part, shareable
 from npast.pipeline.sink import Sink
-from npast.protocol.chat import Dialogue
 from npast.record import VECTOR_OPERATIONS, Generation, Token
 
 _TOKENS_A_BREATH = 16
@@ -38,8 +33,7 @@ class Delivery:
         self._sinks = sinks
         self._content = content
         self._pause = breathe if paced else lambda: None
-        self._prompts = LastPrompts()
-        self._linker = Linker(archive, self._pause)
+        self._analyst = Analyst(archive, self._pause)
         self._later = later
         self._held: dict[str, Case] = {}
         self._passed: dict[str, list[Token]] = {}  # As the sinks got them.
@@ -53,23 +47,21 @@ class Delivery:
                     sinks = tuple(sink for sink in sinks if sink.takes_vectors)
                 match message:
                     case Started(generation, dialogue):
-                        self._linker.start(generation, dialogue)
-                        self._start(self._running(generation), sinks)
+                        self._analyst.start(generation, dialogue)
+                        self._start(self._analyst.running(generation), sinks)
                     case Grew(generation):
-                        self._progress(self._running(generation), sinks)
+                        self._progress(self._analyst.running(generation), sinks)
                     case Finished(generation):
-                        self._end(self._case(generation), sinks)
+                        self._end(self._analyst.ended(generation), sinks)
                     case Due(generation) if case := self._held.pop(generation.id, None):
                         case.setting.awaited_seconds = RETRY_SECONDS
                         self._conclude(case, sinks)
                     case Replayed(generation, analysed, sinks):
                         generation = shareable(generation)
                         self._start(generation, sinks)
-                        if analysed:
-                            self._finish(generation, sinks)
-                        else:
-                            self._linker.start(generation, Dialogue())
-                            self._conclude(self._case(generation), sinks)
+                        if not analysed:
+                            generation = self._analyst.whole(generation)
+                        self._finish(generation, sinks)
 
     def release(self) -> None:
         """Pass on all that is held back, once the queue's thread has ended."""
@@ -77,45 +69,20 @@ class Delivery:
             with health.guard("pipeline"):
                 self._conclude(self._held.popitem()[1], self._sinks)
 
-    def _running(self, generation: Generation) -> Generation:
-        with health.guard("conversations"):
-            generation = self._linker.running(generation)
-        return generation
-
-    def _case(self, generation: Generation) -> Case:
-        with health.guard("findings"):
-            divergence = generation.prompt.divergence or self._prompts.follow(generation)
-            generation = replace(
-                generation, prompt=replace(generation.prompt, divergence=divergence)
-            )
-        case = Case(generation, self._around_check)
-        with health.guard("conversations"):
-            self._linker.ended(case)
-        return case
-
     def _end(self, case: Case, sinks: Sequence[Sink]) -> None:
-        if may_be_retried(case) and not self._linker.retry_of(case.generation.id):
+        if self._analyst.awaits_retry(case):
             self._held[case.generation.id] = case
             self._later(RETRY_SECONDS, Due(case.generation))
         else:
             self._conclude(case, sinks)
 
     def _conclude(self, case: Case, sinks: Sequence[Sink]) -> None:
-        generation, chat = case.generation, case.setting.chat
-        if not generation.findings and generation.operation not in VECTOR_OPERATIONS:
-            with health.guard("findings"):
-                if may_be_retried(case):
-                    case.setting.retried_by = self._linker.retry_of(generation.id)
-                generation = replace(generation, findings=examine(case))
+        generation, chat = self._analyst.conclude(case), case.setting.chat
         if chat and self._content:
             for sink in sinks:
                 with health.guard(sink.name):
                     sink.chatted(generation, chat, case.setting.told)
         self._finish(generation, sinks)
-
-    def _around_check(self) -> AbstractContextManager[None]:
-        self._pause()
-        return health.guard("findings")
 
     def _start(self, generation: Generation, sinks: Sequence[Sink]) -> None:
         self._passed[generation.id] = []

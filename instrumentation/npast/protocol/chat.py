@@ -52,6 +52,7 @@ class Dialogue:
         self.body = body
         self.named: str | None = None  # The conversation that a header names.
         self.told: dict[str, str] = {}  # The "content" and the "reasoning", once they are whole.
+        self.ended_ns: int | None = None  # An engine goes on until it sees that the client left.
 
 
 def read_chat(route: str, body: Json) -> Chat | None:

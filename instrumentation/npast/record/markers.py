@@ -65,6 +65,8 @@ FAMILIES = (
 HARMONY = Family(
     "gpt-oss", "<|start|>user<|message|>", "<|start|>assistant", ("<|start|>",), ("<|end|>",)
 )
+# Nor are these: its template may end one turn of the model twice.
+GEMMA_4 = Family("Gemma 4", "<|turn>user", "<|turn>model", ("<|turn>",), ("<turn|>",))
 FAMILY_OF = {marker: family for family in FAMILIES for marker in family.roles + family.ends}
 # Templates of every kind, plain "User:" ones too, close an answer with one of these.
 END_TEXTS = (
@@ -91,12 +93,21 @@ REASONING = (
     ("[THINK]", "[/THINK]"),
     ("<|START_THINKING|>", "<|END_THINKING|>"),
     ("<|channel|>analysis", "<|end|>"),
+    ("<|channel>thought", "<channel|>"),
+    ("<seed:think>", "</seed:think>"),
 )
 TOOL_CALLS = (
     ("<tool_call>", "</tool_call>"),
     ("<function=", "</function>"),
     ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"),
     (" to=functions.", "<|call|>"),
+    ("<|tool_call>", "<tool_call|>"),
+    ("<|START_ACTION|>", "<|END_ACTION|>"),
+    ("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
+    ("<|tool_call_start|>", "<|tool_call_end|>"),
+    ("<minimax:tool_call>", "</minimax:tool_call>"),
+    ("<seed:tool_call>", "</seed:tool_call>"),
+    ("<|tool_call|>", None),
     ("[TOOL_CALLS]", None),
     ("<|python_tag|>", None),
 )
@@ -114,7 +125,7 @@ _USER_LABEL = re.compile(r"\n(?:### )?(?:user|human|you|instruction):", re.IGNOR
 
 def last_question(prompt: str) -> str | None:
     """The user's last turn, if this is a chat. The end of a long prompt is enough."""
-    for family in (*FAMILIES, HARMONY):
+    for family in (*FAMILIES, HARMONY, GEMMA_4):
         if (start := prompt.rfind(family.question)) >= 0:
             start += len(family.question)
             end = any_of(*family.roles, *family.ends, *END_TEXTS).search(prompt, start)

@@ -16,7 +16,7 @@ class Segment(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
     """A range of token indices, the end left out. Segments are in order and leave no gap.
 
     A prompt has one for each message, with the template's markers around it, and one for the
-    tools. Its last, of the kind `assistant`, is where the template opens the answer.
+    tools. Its last, of the kind `assistant`, is where the template opens the answer, if it does.
     """
 
     kind: Safe[SegmentKind]

@@ -236,3 +236,19 @@ def test_any_jumble_gives_sound_records(lines):
         generation = replace(generation, findings=diagnose(generation))
         assert from_json(to_json(generation)) == generation
         assert [token.index for token in generation.tokens] == list(range(len(generation.tokens)))
+
+
+def test_a_log_is_linked_and_judged_as_live_traffic_is():
+    def request(ids, answer):
+        listed = "".join(f"' w{id} ({id})', " for id in ids)
+        return (
+            f"[Debug: Dump Raw Input Tokens, format: 6]\n{listed}\n"
+            "[Debug: n_past=0 Context Size = 0]\n"
+            f"Generating (1 / 1 tokens) [( w{answer} <{answer}> 90.00%)]\n"
+        )
+
+    log = request(range(400), 400) + request(range(900, 950), 7) + request(range(420), 8)
+    first, other, second = read(log)
+    assert (second.continues, second.turn, other.turn) == (first.id, 2, 1)
+    [miss] = second.findings
+    assert (miss.reason, miss.other, miss.evidence["unchanged"]) == ("evicted", other.id, 401)

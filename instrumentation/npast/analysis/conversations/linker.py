@@ -5,6 +5,7 @@ made without that turn's answer, and the second with it.
 """
 
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from itertools import islice
 
 from msgspec.structs import replace
@@ -16,8 +17,8 @@ from npast.analysis.conversations.memory import Archive, Memory
 from npast.analysis.conversations.previews import what_is_new
 from npast.analysis.conversations.prompt_segments import Owners, prompt_segments
 from npast.analysis.conversations.transcripts import by_transcript, transcript_of
-from npast.analysis.conversations.turn import Detail, Link, Setting, Turn
-from npast.analysis.divergence import common_start, diverge
+from npast.analysis.conversations.turn import Detail, Link, Turn
+from npast.analysis.divergence import common_start, comparable, diverge
 from npast.analysis.findings.case import Case
 from npast.protocol.callers import named_in_body
 from npast.protocol.chat import Chat, Dialogue, Message, read_chat
@@ -72,7 +73,7 @@ class Linker:
         turn = open.turn
         turn.update(generation)
         self._read(open, generation)
-        case.setting.told = open.dialogue.told
+        case.setting.told, case.setting.ended_ns = open.dialogue.told, open.dialogue.ended_ns
         # An export that has its place already keeps it.
         if generation.derived or generation.conversation:
             return
@@ -81,8 +82,10 @@ class Linker:
         link = self._by_request(open) if open.marks else self._by_text(open, case)
         earlier = self._memory.detail_of(link.earlier) if link else None
         owners = self._segment(open, case, earlier)
-        if not (link and link.related) and (shaped := self._by_shape(open, case.generation)):
-            link = shaped
+        sure = link and link.related and not link.weak
+        if not sure and (shaped := self._by_shape(open, case.generation)):
+            link, case.generation = shaped, generation
+            owners = self._segment(open, case, None)
         self._place(open, link)
         if link:
             link.earlier.continued = True
@@ -91,16 +94,21 @@ class Linker:
                 self._memory.forget_detail(older)
         self._remember(open, case, owners)
         case.generation = self._placed(open, case.generation)
-        case.setting = Setting(
+        case.setting = replace_fields(
+            case.setting,
             chat=open.chat,
             marks=open.marks,
             owners=owners,
-            told=open.dialogue.told,
             cache_off=(open.dialogue.body or {}).get("cache_prompt") is False,
             link=link if link and link.related else None,
+            sound=_sound_start(link.earlier, case.generation) if link else 0,
             between=self._between(link.earlier, turn) if link else [],
             attempt=turn.attempt,
         )
+
+    def examined(self, generation: Generation) -> None:
+        if turn := self._memory.turns.get(generation.id):
+            turn.sound = not any("in_prompt" in found.evidence for found in generation.findings)
 
     def retry_of(self, id: str) -> Turn | None:
         """The request that repeats this one, which has ended, if it has arrived."""
@@ -201,7 +209,7 @@ class Linker:
     def _segment(self, open: _Open, case: Case, earlier: Detail | None) -> Owners:
         generation, owners = case.generation, Owners()
         prompt, shared = replace(generation.prompt), 0
-        if earlier and earlier.prompt and prompt.tokens:
+        if earlier and earlier.prompt and comparable(prompt):
             prompt.shared = shared = common_start(earlier.prompt.codes, prompt.tokens.codes)
             if shared < min(len(earlier.prompt), len(prompt.tokens)):
                 prompt.divergence = diverge(earlier.id, earlier.prompt, prompt.tokens)
@@ -217,11 +225,11 @@ class Linker:
 
     def _remember(self, open: _Open, case: Case, owners: Owners) -> None:
         turn, generation = open.turn, case.generation
-        if open.marks:
+        if open.chat and open.marks:
             content = open.dialogue.told.get("content", "")
             answer = mark(Message("assistant", (content,), calls=generation.tool_calls))
             turn.fingerprint = open.marks.fingerprint(len(open.marks.spoken), answer)
-            turn.quote(content)
+            turn.quote(open.chat.messages[-1].text, content)
         else:
             turn.transcript = transcript_of(generation, case.prompt.text)
         self._memory.add(turn)
@@ -231,12 +239,22 @@ class Linker:
         self._memory.keep_detail(turn, detail)
 
     def _between(self, earlier: Turn, turn: Turn) -> list[Turn]:
+        """A log's times may be coarse or absent, and then the order of arrival decides."""
         since, until = earlier.admitted_ns or 0, turn.admitted_ns or 2**63
         return [
             other
             for other in islice(self._memory.since(earlier), _MOST_BETWEEN)
-            if other.model == turn.model and since < (other.admitted_ns or 0) < until
+            if other.ran and other is not turn and since <= (other.admitted_ns or since) <= until
         ]
+
+
+def _sound_start(earlier: Turn, generation: Generation) -> int:
+    """The start of a message, up to which the two prompts are the same."""
+    segments = earlier.detail.segments[:-1] if earlier.sound and earlier.detail else ()
+    shared = generation.prompt.shared or 0
+    # An answer is checked once a message follows it.
+    asked = (part for part in reversed(segments) if part.kind != "assistant")
+    return next((part.start for part in asked if part.end <= shared), 0)
 
 
 def _segments_that_hold(earlier: Detail, marks: Marks, shared: int) -> int:

@@ -19,17 +19,21 @@ def by_messages(memory: Memory, turn: Turn, marks: Marks, named: str | None) -> 
     """The turn that wrote the last answer in these messages that any known turn wrote."""
     for at in islice(reversed(marks.answers), _ANSWERS_BACK):
         wanted = marks.before(at)
+        # An answer that several conversations got, such as a refusal, points to none of them.
+        canned = len({other.conversation for other in memory.having(wanted.answer)}) > 1
         ranked = [
             (strength, other)
             for other in dict.fromkeys(t for key in keys_of(wanted) for t in memory.having(key))
             if _may_precede(other, turn, named)
-            and (strength := _strength(other, wanted, marks.is_distinctive(at)))
+            and (strength := _strength(other, wanted, marks.is_distinctive(at) and not canned))
             and (strength >= _EXCHANGE or other.client == turn.client)
         ]
         if ranked and at:
             own = set(marks.spoken) if len(ranked) > 1 else set()
-            _, best = max(ranked, key=lambda pair: (pair[0], *_preference(pair[1], turn, own)))
-            return Link(best, at)
+            strength, best = max(
+                ranked, key=lambda pair: (pair[0], *_preference(pair[1], turn, own))
+            )
+            return Link(best, at, weak=strength < _HISTORY)
     return None
 
 
@@ -40,9 +44,10 @@ def by_summary(memory: Memory, turn: Turn, chat: Chat, marks: Marks) -> Link | N
         before = memory.turns.get(other.continues or "")
         if not (before and other.quotes and _may_precede(other, turn, None)):
             continue
-        # A request for a title quotes an answer too, but under a system prompt of its own.
+        # A request for a title quotes an answer too, but with its question or for another task.
         same_task = turn.system in (other.system, before.system) and marks.roles[0] == "system"
-        if same_task and any(quote in text for quote in other.quotes for text in first):
+        quoting = [text for text in first if any(quote in text for quote in other.quotes)]
+        if same_task and quoting and other.question not in quoting[0]:
             return Link(other, 0)
     return None
 

@@ -10,10 +10,12 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from npast.analysis.conversations.marks import Pause, visible
 from npast.protocol.chat import Chat, Message, Tool
 from npast.record import Pieces, Segment, SegmentKind
-from npast.record.markers import END_TEXTS, FAMILIES, HARMONY
+from npast.record.markers import END_TEXTS, FAMILIES, GEMMA_4, HARMONY, TOOL_CALLS
 
 Owners = list[int | None]
 
@@ -26,11 +28,14 @@ def _any_of(markers: Iterator[str] | Sequence[str]) -> bytes:
     return b"|".join(re.escape(marker.encode()) for marker in markers)
 
 
-_KNOWN = (*FAMILIES, HARMONY)
-_ENDS = [*END_TEXTS, "<|END_RESPONSE|>", *(end for family in _KNOWN for end in family.ends)]
+_KNOWN = (*FAMILIES, HARMONY, GEMMA_4)
+_PART_ENDS = ("<|END_RESPONSE|>", "<tool_response|>", "[/TOOL_RESULTS]", "<｜tool▁output▁end｜>")
+_ENDS = [*END_TEXTS, *_PART_ENDS, *(end for family in _KNOWN for end in family.ends)]
 _END = re.compile(b"(?:%b)\\s*" % _any_of(_ENDS))
 _ROLE = re.compile(_any_of(role for family in _KNOWN for role in family.roles))
-_MARKER = re.compile(rb"<[^\s<>]{1,40}>|\[/?[A-Z_]{1,24}\]")
+_CALL_END = re.compile(b"(?:%b)\\s*" % _any_of([end for _, end in TOOL_CALLS if end]))
+# Not <function=name>, which is how some templates name a tool.
+_MARKER = re.compile(rb"<[^\s<>=]{1,40}>|\[/?[A-Z_]{1,24}\]")
 _WORD = re.compile(rb"\w")
 
 
@@ -59,6 +64,9 @@ def prompt_segments(
     text, ends = b"".join(parts), list(accumulate(map(len, parts)))
     tools = [] if any(segment.kind == "tools" for segment in known) else chat.tools
     spans = _locate(text, chat.messages, begin, tools, pause)
+    if not spans:  # Some templates write the words that go with a call after its result.
+        wordless = [replace(m, parts=()) if m.calls else m for m in chat.messages]
+        spans = _locate(text, wordless, begin, tools, pause)
     if not spans:
         return (), []
     segments, owners = list(known), list(owners)
@@ -147,9 +155,10 @@ def _cuts(
         pause()
         after = previous.end if previous else 0
         listed = _tools_in(text, after, span, tools) if tools else None
-        if listed and previous and previous.kind not in ("system", "user"):
+        before_answers = previous.kind in ("system", "user") if previous else leading
+        if not before_answers and span.kind != "user":
             listed = None  # These are calls.
-        cut = _cut(text, listed[1] if listed else after, span.start)
+        cut = _cut(text, listed[1] if listed else after, span.start, span.kind == "tool")
         if listed:
             own_turn = _END.search(text, after, listed[0])
             cuts.append(("tools", None, own_turn.end() if own_turn and previous else after))
@@ -174,7 +183,7 @@ def _tools_in(text: bytes, start: int, before: _Span, tools: list[Tool]) -> tupl
     return (start + min(first + last), start + max(first + last)) if first and last else None
 
 
-def _cut(text: bytes, start: int, end: int) -> int:
+def _cut(text: bytes, start: int, end: int, after_call: bool) -> int:
     """Where one message's closing markers end and the next one's opening markers begin."""
     closings = [found.end() for found in _END.finditer(text, start, end)]
     openings = [found.start() for found in _ROLE.finditer(text, start, end)]
@@ -182,6 +191,8 @@ def _cut(text: bytes, start: int, end: int) -> int:
         return closings[-1]
     if openings:
         return openings[-1]
+    if after_call and (calls := [found.end() for found in _CALL_END.finditer(text, start, end)]):
+        return calls[-1]
     # A plain transcript names the next speaker on a new line.
     line = text.rfind(b"\n", start, start + len(text[start:end].rstrip()))
     return start if line < 0 else line + 1

@@ -18,6 +18,8 @@ def shape_of(generation: Generation) -> tuple[int, ...]:
     if not sizes or not generation.segments:
         return ()
     said = sum(part.end - part.start for part in generation.segments if part.kind != "reasoning")
+    if generation.prompt.segments[-1].kind != "assistant":  # Its template opens no answer.
+        return (*sizes, said)
     return (*sizes[:-1], sizes[-1] + said)
 
 

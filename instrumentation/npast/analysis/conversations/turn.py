@@ -4,6 +4,7 @@ from array import array
 from dataclasses import dataclass, field
 
 from npast.analysis.conversations.marks import Marks
+from npast.analysis.divergence import comparable
 from npast.protocol.chat import Chat
 from npast.record import Fingerprint, Generation, Outcome, Pieces, Segment, spell
 
@@ -29,10 +30,10 @@ class Detail:
                 break
             ids.append(token.id)
             table[token.id] = token
-        read = generation.tokens or generation.outcome == "ok"
+        tokens, read = comparable(prompt), generation.tokens or generation.outcome == "ok"
         return Detail(
             generation.id,
-            prompt.tokens if read else prompt.tokens[: prompt.processed or 0],
+            tokens if read else tokens[: prompt.processed or 0],
             Pieces(ids, table),
             prompt.segments,
         )
@@ -61,16 +62,19 @@ class Turn:
     retries: str | None = None
     attempt: int = 1
     continued: bool = False
+    sound: bool = False  # The checks found no fault in the answers that its prompt held.
     fingerprint: Fingerprint | None = None
     system: str | None = None  # A digest of its system prompt.
     outcome: Outcome = "running"
     model: str | None = None
     slot: int | None = None
-    admitted_ns: int | None = None  # Only if it changed what the engine has cached.
+    ran: bool = False  # It changed what the engine has cached.
+    admitted_ns: int | None = None
     end_ns: int | None = None
     recalled: bool = False  # An earlier process recorded it.
     shape: tuple[int, ...] = ()  # For one that was stored without content: see `shapes.py`.
     quotes: tuple[str, ...] = ()  # From a long answer, which may be a summary.
+    question: str = ""  # The start of the message that it answered.
     transcript: tuple[int, str, str] | None = None  # See `transcripts.py`.
     detail: Detail | None = None
 
@@ -78,11 +82,12 @@ class Turn:
         self.outcome, self.end_ns = generation.outcome, generation.end_ns
         self.model, self.slot = generation.model, generation.slot
         if generation.tokens or generation.prompt.processed:
-            self.admitted_ns = generation.admitted_ns or generation.start_ns
+            self.ran, self.admitted_ns = True, generation.admitted_ns or generation.start_ns
 
-    def quote(self, answer: str) -> None:
+    def quote(self, question: str, answer: str) -> None:
         """Clients cut a summary's start and end, so these come from within."""
         if len(answer) >= 2 * _QUOTE:
+            self.question = question.strip()[:_QUOTE]
             starts = ((len(answer) - _QUOTE) * share // 8 for share in (4, 7))
             self.quotes = tuple(answer[start : start + _QUOTE] for start in starts)
 
@@ -93,6 +98,7 @@ class Link:
     # How many spoken messages come before that turn's answer. `None` where that is not known.
     position: int | None = None
     related: bool = True  # If not, only a name joins the two, and they are not compared.
+    weak: bool = False  # It rests on one or two messages.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -103,8 +109,10 @@ class Setting:
     marks: Marks | None = None
     owners: list[int | None] = field(default_factory=list)
     told: dict[str, str] = field(default_factory=dict)  # As `Dialogue.told`.
+    ended_ns: int | None = None  # As `Dialogue.ended_ns`.
     cache_off: bool = False  # The request said so.
     link: Link | None = None
+    sound: int = 0  # The prompt's tokens before this one passed the checks in that turn.
     between: list[Turn] = field(default_factory=list)  # What the engine ran since that turn.
     attempt: int = 1
     retried_by: Turn | None = None

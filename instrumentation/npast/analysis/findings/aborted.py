@@ -45,14 +45,18 @@ def context_exhausted(case: Case) -> Finding | None:
 
 def client_gave_up(case: Case) -> Finding | None:
     generation, prompt, setting = case.generation, case.generation.prompt, case.setting
-    if generation.outcome != "cancelled" or generation.tokens or generation.text:
+    start, end = generation.start_ns, setting.ended_ns or generation.end_ns
+    first_ns = generation.tokens[0].time_ns if generation.tokens else None
+    too_late = bool(first_ns and end and first_ns > end)
+    if generation.outcome != "cancelled" or (
+        (generation.tokens or generation.text) and not too_late
+    ):
         return None
     # Otherwise there may have been tokens that the source could not see.
     sees_all = generation.capture == "engine" and not generation.notes
     streamed = generation.capture == "http" and generation.settings.stream
     if prompt.processed is None and not ((sees_all or streamed) and _is_served(generation)):
         return None
-    start, end = generation.start_ns, generation.end_ns
     waited_ms = (end - start) / 1e6 if start and end else None
     # A log's times run from its first line about the request, which need not be the first of all.
     if generation.capture == "log":
@@ -61,7 +65,9 @@ def client_gave_up(case: Case) -> Finding | None:
         return None
     waited = f" after {waited_ms / 1000:.1f} s" if waited_ms else ""
     state = ": the engine was still processing the prompt, and had done"
-    if prompt.processed is None:
+    if too_late:
+        state = ". The engine went on to finish the prompt before it noticed"
+    elif prompt.processed is None:
         state = ", and before the engine reported any progress on the prompt"
     elif prompt.count:
         state += f" {prompt.processed} of {prompt.count} tokens"

@@ -1,5 +1,6 @@
 """Findings about a prompt that was processed again."""
 
+from npast.analysis.divergence import comparable
 from npast.analysis.findings.case import Case, known
 from npast.analysis.findings.reuse import (
     MANY_TOKENS,
@@ -15,7 +16,7 @@ _EXCERPT_TOKENS = 12
 
 def cache_miss(case: Case) -> Finding | None:
     link, prompt = case.setting.link, case.generation.prompt
-    if link and (detail := link.earlier.detail) and detail.prompt and prompt.tokens:
+    if link and (detail := link.earlier.detail) and detail.prompt and comparable(prompt):
         return missed_turn(case, link.earlier, detail) or _cannot_rewind(case)
     # Its messages show that it is a new conversation, which no cache could have had.
     if case.setting.chat and not link:

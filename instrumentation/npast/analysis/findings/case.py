@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from npast.analysis.conversations.turn import Setting
 from npast.analysis.findings.remedies import Controls, controls
-from npast.record import Generation, Piece
+from npast.record import Generation, Piece, spell
 from npast.record.markers import REASONING, earlier_answers
 
 T = TypeVar("T")
 _EXCERPT = 120
+_LEAD = 64
 _TOKENS_A_STEP = 4096
 _LARGEST_VOCABULARY = 2**21  # An imported record can name any id.
 
@@ -24,9 +25,9 @@ _LARGEST_VOCABULARY = 2**21  # An imported record can name any id.
 class Passage:
     """Text, and the way back from a place in it to a token."""
 
-    def __init__(self, steps: list[list[str]], text: str | None) -> None:
-        """`steps` holds each token's `_spelling`, a few thousand to a list."""
-        self._steps = steps
+    def __init__(self, steps: list[list[str]], text: str | None, first: int = 0) -> None:
+        """`steps` holds the `_spelling` of each token from `first` on, a few thousand to a list."""
+        self._steps, self._first = steps, first
         # Through bytes, which joins the characters that are split over tokens.
         data = [_encode("".join(step)) for step in steps]
         self._starts = [0, *accumulate(map(len, data))]
@@ -49,7 +50,7 @@ class Passage:
         if step not in self._ends:
             self._ends[step] = list(accumulate(map(len, map(_encode, self._steps[step]))))
         within = bisect_right(self._ends[step], self._position - self._starts[step])
-        return step * _TOKENS_A_STEP + within
+        return self._first + step * _TOKENS_A_STEP + within
 
     def excerpt(self, start: int, end: int) -> str:
         start = max(start, 0)
@@ -93,19 +94,34 @@ class Case:
 
     @cached_property
     def prompt(self) -> Passage:
+        return self._prompt_from(0)
+
+    @cached_property
+    def unread(self) -> Passage:
+        """The prompt, less a start in whose answers the last turn's checks found no fault."""
+        return self._prompt_from(self.setting.sound) if self.setting.sound else self.prompt
+
+    @cached_property
+    def lead(self) -> str:
+        """The prompt's last words."""
         prompt = self.generation.prompt
-        codes, table = np.asarray(prompt.tokens.codes), prompt.tokens.table
+        return (prompt.text or spell(prompt.tokens[-_LEAD:]))[-_LEAD:].rstrip()
+
+    def _prompt_from(self, first: int) -> Passage:
+        prompt = self.generation.prompt
+        codes, table = np.asarray(prompt.tokens.codes)[first:], prompt.tokens.table
         # Each distinct piece is spelled once, and NumPy puts it in all its places.
         distinct, places = _distinct(codes)
         spellings = np.empty(len(distinct), object)
         spellings[:] = [_spelling(table[code]) for step in self.in_steps(distinct) for code in step]
         steps = [spellings[step].tolist() for step in self.in_steps(places)]
         self.pause()
-        return Passage(steps, prompt.text)
+        return Passage(steps, None if first else prompt.text, first)
 
     @cached_property
     def earlier_answers(self) -> list[tuple[int, int]]:
-        text = self.prompt.text
+        """Their places in `unread`."""
+        text = self.unread.text
         self.pause()
         spans = earlier_answers(text)
         self.pause()
@@ -116,7 +132,7 @@ class Case:
         """The offset in the answer at which its reasoning is over; 0 if it has none."""
         text, end = self.answer.text, 0
         # Some templates open the reasoning themselves, as the prompt's last words.
-        lead, opening = self.prompt.text[-64:].rstrip(), text[:64].lstrip()
+        lead, opening = self.lead, text[:_LEAD].lstrip()
         closings = (
             last for first, last in REASONING if lead.endswith(first) or opening.startswith(first)
         )

@@ -49,7 +49,7 @@ def _in_answer(case: Case) -> Finding | None:
 
 
 def _in_earlier_answer(case: Case) -> Finding | None:
-    prompt, runtime = case.prompt, case.generation.runtime
+    prompt, runtime = case.unread, case.generation.runtime
     runs = (_collapse(case, prompt.text, start, end) for start, end in case.earlier_answers)
     if not (run := next(filter(None, runs), None)):
         return None

@@ -60,8 +60,8 @@ def length_cutoff(case: Case) -> Finding | None:
 
 def _in_reasoning(case: Case) -> bool:
     # Some templates open the reasoning themselves, as the prompt's last words.
-    lead = case.prompt.text.rstrip()
-    text = next((start for start, _ in REASONING if lead.endswith(start)), "") + case.answer.text
+    opened = next((start for start, _ in REASONING if case.lead.endswith(start)), "")
+    text = opened + case.answer.text
     return bool(case.answer.text) and any(_is_open(text, *pair) for pair in REASONING)
 
 

@@ -99,12 +99,16 @@ def _first_end(tokens: list[Token]) -> int | None:
 
 
 def _in_earlier_answer(case: Case) -> Finding | None:
-    prompt = case.prompt
+    prompt = case.unread
     leaks = [
         match
         for start, end in case.earlier_answers
         for match in _unquoted(_IN_PROMPT, prompt.text, start, end)
     ]
+    if leaks and (chat := case.setting.chat):  # The messages show which are the template's own.
+        said = "\n".join(message.text for message in chat.messages if message.role == "assistant")
+        sent = {marker for marker in {match[0] for match in leaks} if marker in said}
+        leaks = [match for match in leaks if match[0] in sent]
     if not leaks:
         return None
     first = leaks[0]

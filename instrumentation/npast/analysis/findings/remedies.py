@@ -39,6 +39,10 @@ class Controls:
         "Give each client a slot with --parallel and a larger --ctx-size, or raise --cache-ram, "
         "which keeps the prompts that lose their slot."
     )
+    more_models: str = (
+        "Keep both models loaded, with the router's --models-max or a swapper's groups, or send "
+        "side requests to the same model."
+    )
     keep_cache: str = (
         "Start the server without --no-cache-prompt and --sleep-idle-seconds, and see that it was "
         "not restarted and that no client goes around npast."
@@ -71,6 +75,7 @@ _PYTHON = Controls(
     against_loops="repeat_penalty=1.1",
     template="create_chat_completion, with no chat_format",
     more_slots="Llama.set_cache(LlamaRAMCache()) keeps the state of several conversations.",
+    more_models="Keep each Llama, and do not call its reset() between turns.",
     keep_cache="Keep the Llama, and do not call its reset() between turns.",
     tool_calls="llama-cpp-python parses a call only if tool_choice names the tool, or with a "
     "chat_format such as chatml-function-calling.",

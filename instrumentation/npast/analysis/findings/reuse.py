@@ -104,9 +104,19 @@ def _not_reused(case: Case, earlier: Turn, rewound: bool) -> _Cause:
     if case.setting.cache_off:
         said = "The request turned the prompt cache off, with cache_prompt false."
         return _Cause("cache_off", said, "Leave cache_prompt out, or set it to true.", earlier.id)
+    between = [other for other in case.setting.between if other.model == earlier.model]
+    strangers = [other for other in case.setting.between if other.model != earlier.model]
+    if generation.timings.load_ms and not strangers:
+        said = f"{same}, but the model had been unloaded since, and its cache with it."
+        return _Cause("cache_off", said, names.keep_cache, earlier.id)
+    # Under `proxy` no load is seen, so another model is blamed only for a cache that is all gone.
+    if strangers and (generation.timings.load_ms or not (between or generation.prompt.cached)):
+        other = strangers[-1]
+        said = f"{same}, but generation {other.id} ran on another model, and the cache was lost."
+        return _Cause("evicted", said, names.more_models, other.id)
     # Another try of this turn only added to what the last turn left.
-    tries = [other for other in case.setting.between if other.continues == earlier.id]
-    others = [other for other in case.setting.between if other not in tries]
+    tries = [other for other in between if other.continues == earlier.id]
+    others = [other for other in between if other not in tries]
     took = [other for other in others if other.slot == earlier.slot]
     if others and not generation.prompt.rewind_failed:
         certain = bool(took) and (earlier.slot is not None or len(others) == 1)
@@ -120,7 +130,7 @@ def _not_reused(case: Case, earlier: Turn, rewound: bool) -> _Cause:
             "sliding-window or recurrent model cannot."
         )
         return _Cause("cannot_rewind", said, rewind_remedy(case), earlier.id)
-    said = f"{same}, and nothing that npast saw ran in between, but the engine did not reuse it."
+    said = f"{same}, and npast saw this model run nothing since, but the engine did not reuse it."
     return _Cause("cache_off", said, names.keep_cache, earlier.id)
 
 

@@ -1,6 +1,8 @@
 """Check arguments against a schema that a client sent, at a bounded cost."""
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import cache
 from typing import Any, NamedTuple
 
 from npast.record import to_json
@@ -8,6 +10,7 @@ from npast.record import to_json
 _MOST_STEPS = 5000
 # A client's regular expression can run for ever. Without it, these two could blame a good value.
 _UNCHECKED = ("pattern", "not", "if", "uniqueItems", "unevaluatedProperties", "unevaluatedItems")
+_before_step: ContextVar[Callable[[], None]] = ContextVar("before_step")
 
 
 class Breach(NamedTuple):
@@ -23,33 +26,28 @@ class _TooCostly(Exception):
 def breach(arguments: Any, schema: Any, pause: Callable[[], None]) -> Breach | None:
     """`None` also for a schema that is itself broken, or cannot be checked."""
     # Late, since they are slow to import and most programs call no tools.
-    from jsonschema import Draft7Validator, Draft202012Validator, exceptions, validators
+    from jsonschema import exceptions
     from referencing import Registry
 
     if not isinstance(schema, dict):
         return None
     steps = 0
 
-    def counted(keyword: str, check: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
-        def step(*arguments: Any) -> Iterator[Any]:
-            nonlocal steps
-            if (steps := steps + 1) > _MOST_STEPS:
-                raise _TooCostly
-            pause()
-            return iter(() if keyword in _UNCHECKED else check(*arguments) or ())
+    def count() -> None:
+        nonlocal steps
+        if (steps := steps + 1) > _MOST_STEPS:
+            raise _TooCostly
+        pause()
 
-        return step
-
+    _before_step.set(count)
     try:
         old = "draft-0" in str(schema.get("$schema"))
         schema = {key: value for key, value in schema.items() if key != "$schema"}
         # The first would run a pattern, and the second would switch to a validator that does.
         if any(word in to_json(schema) for word in (b'"patternProperties":', b'"$schema":')):
             return None
-        base = Draft7Validator if old else Draft202012Validator
-        checks = {keyword: counted(keyword, check) for keyword, check in base.VALIDATORS.items()}
         # With a registry of its own, it fetches no `$ref`.
-        validator = validators.extend(base, checks)(schema, registry=Registry())
+        validator = _validator(old)(schema, registry=Registry())
         errors = [
             e for e in validator.iter_errors(arguments) if e.validator != "oneOf" or e.context
         ]
@@ -58,5 +56,22 @@ def breach(arguments: Any, schema: Any, pause: Callable[[], None]) -> Breach | N
         return None
     if error is None:
         return None
-    keyword = error.validator if error.validator in checks else "false"
+    keyword = error.validator if error.validator in validator.VALIDATORS else "false"
     return Breach(keyword, list(error.absolute_path), error.message)
+
+
+@cache
+def _validator(old: bool) -> Any:
+    """A class, which takes a millisecond to make."""
+    from jsonschema import Draft7Validator, Draft202012Validator, validators
+
+    def counted(keyword: str, check: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
+        def step(*arguments: Any) -> Iterator[Any]:
+            _before_step.get()()
+            return iter(() if keyword in _UNCHECKED else check(*arguments) or ())
+
+        return step
+
+    base = Draft7Validator if old else Draft202012Validator
+    checks = {keyword: counted(keyword, check) for keyword, check in base.VALIDATORS.items()}
+    return validators.extend(base, checks)

@@ -11,7 +11,7 @@ from npast.record.markers import TOOL_CALLS, any_of
 
 _MARKER = any_of(*(start for start, _ in TOOL_CALLS))
 _BARE_CALL = re.compile(r'\s*(?:```\w*\s*)?(?:\[\s*)?(\{)\s*"(?:name|function)"\s*:\s*"([^"]*)"')
-_JSON_FOLLOWS = re.compile(r"\s*([\[{])")
+_JSON_FOLLOWS = re.compile(r"\s*(\{|\[(?=\s*\{))")  # Some models write [name(key="value")].
 _NAME_REACH = 120
 _MOST_CALLS = 32
 
@@ -74,7 +74,7 @@ def _written_call(case: Case) -> tuple[int, int] | None:
         at = marker.start()
         quoted = text.count("```", start, at) % 2 or text[:at].endswith("`")
         following = text[marker.end() : marker.end() + _NAME_REACH]
-        opens = following.lstrip().startswith(("{", "[", "<", *names))
+        opens = following.lstrip().startswith(("{", "[", "<", "call:", *names))
         if opens and not quoted:
             return at, marker.end()
     return None

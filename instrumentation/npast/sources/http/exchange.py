@@ -92,6 +92,8 @@ class Exchange:
             self._closed()
         for answer in self.answers:
             answer.generation.end_ns = answer.generation.end_ns or self._now_ns()
+        for answer, recording in self._recordings.items():
+            recording.dialogue.ended_ns = answer.generation.end_ns
 
     async def finish(self) -> None:
         """Complete the records, after `close`."""

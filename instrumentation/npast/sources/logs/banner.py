@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from npast.analysis.divergence import LastPrompts
+from npast.pipeline.analyst import Analyst
 from npast.record import Engine, Runtime, model_name
 from npast.sources.logs.lines import valid
 
@@ -29,7 +29,7 @@ class Banner:
         self.special: dict[int, str] = {}  # The texts of control tokens, by id.
         self.loading_draft = False  # The lines now describe another model than the one served.
         self.user: type | None = None  # The format whose requests it describes.
-        self.prompts = LastPrompts()  # What its cache held.
+        self.analyst = Analyst()  # It knows what the cache held.
 
     def restarted(self, version: str | None, engine: Engine | None) -> "Banner":
         """The banner from a run's first line on. The GPUs are looked for before that line."""

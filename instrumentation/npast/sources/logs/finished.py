@@ -7,11 +7,9 @@ import hashlib
 import heapq
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from itertools import count
 
-from npast.analysis.findings import diagnose
-from npast.pipeline import health
+from npast.pipeline.analyst import Analyst
 from npast.record import Generation, to_json
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.lines import Line
@@ -60,9 +58,8 @@ class Finished:
         draft.close()
         generation = draft.generation
         self._identify(generation, draft.mark)
-        if draft.banner:  # Only prompts of one run have shared a cache.
-            generation.prompt.divergence = draft.banner.prompts.follow(generation)
-        generation.findings = diagnose(generation, partial(health.guard, "findings"))
+        # Only prompts of one run have shared a cache.
+        generation = (draft.banner.analyst if draft.banner else Analyst()).whole(generation)
         self._report.add(generation, draft.source)
         return generation
 

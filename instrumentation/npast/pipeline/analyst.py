@@ -1,0 +1,70 @@
+"""The analysis of one engine's generations, the same for live ones and for those in a log."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from msgspec.structs import replace
+
+from npast.analysis.conversations.linker import Linker
+from npast.analysis.conversations.memory import Archive
+from npast.analysis.divergence import LastPrompts
+from npast.analysis.findings import examine
+from npast.analysis.findings.aborted import may_be_retried
+from npast.analysis.findings.case import Case
+from npast.pipeline import health
+from npast.protocol.chat import Dialogue
+from npast.record import VECTOR_OPERATIONS, Generation
+
+
+class Analyst:
+    """For one thread. `pause` is called between slices of the work."""
+
+    def __init__(
+        self, archive: Archive | None = None, pause: Callable[[], None] = lambda: None
+    ) -> None:
+        self._pause = pause
+        self._prompts = LastPrompts()
+        self._linker = Linker(archive, pause)
+
+    def whole(self, generation: Generation) -> Generation:
+        """All the steps below, for a generation that was over before npast saw it."""
+        self.start(generation, Dialogue())
+        return self.conclude(self.ended(generation))
+
+    def start(self, generation: Generation, dialogue: Dialogue) -> None:
+        self._linker.start(generation, dialogue)
+
+    def running(self, generation: Generation) -> Generation:
+        with health.guard("conversations"):
+            generation = self._linker.running(generation)
+        return generation
+
+    def ended(self, generation: Generation) -> Case:
+        with health.guard("findings"):
+            divergence = generation.prompt.divergence or self._prompts.follow(generation)
+            generation = replace(
+                generation, prompt=replace(generation.prompt, divergence=divergence)
+            )
+        case = Case(generation, self._around_check)
+        with health.guard("conversations"):
+            self._linker.ended(case)
+        return case
+
+    def awaits_retry(self, case: Case) -> bool:
+        """Whether to wait a moment before `conclude`."""
+        return may_be_retried(case) and not self._linker.retry_of(case.generation.id)
+
+    def conclude(self, case: Case) -> Generation:
+        """With its findings."""
+        generation = case.generation
+        if not generation.findings and generation.operation not in VECTOR_OPERATIONS:
+            with health.guard("findings"):
+                if may_be_retried(case):
+                    case.setting.retried_by = self._linker.retry_of(generation.id)
+                generation = replace(generation, findings=examine(case))
+                self._linker.examined(generation)
+        return generation
+
+    def _around_check(self) -> AbstractContextManager[None]:
+        self._pause()
+        return health.guard("findings")
