@@ -16,7 +16,7 @@ def test_the_source_the_finding_and_the_sink_work_together(monkeypatch):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", SECTION, re.DOTALL):
         exec(example, names)
-    monkeypatch.setitem(findings._CHECKS, "shouting", names["shouting"])
+    monkeypatch.setattr(findings, "_CHECKS", (*findings._CHECKS, names["shouting"]))
     tally, memory = names["Tally"](), MemorySink()
     recorder = Recorder([tally, memory])
     for prompt in ("GO AWAY", "do come in"):

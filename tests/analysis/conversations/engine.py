@@ -33,7 +33,7 @@ class Engine:
         self.sink, self.wrap = MemorySink(), TEMPLATES[template]
         self.recorder = Recorder([self.sink, *sinks], tracing=next(iter(sinks), None))
         self.ids, self.clock = {}, itertools.count(START_NS, 10**9)
-        self.patience_ns = 0
+        self.patience_ns, self.headers = 0, None
 
     def pieces(self, text):
         words = re.findall(r"<[^<>\s]+>|\w+|.", text, re.S)
@@ -61,7 +61,8 @@ class Engine:
             end_ns=start + 1,
             **fields,
         )
-        recording = self.recorder.start(generation, body={"messages": asked, "tools": tools})
+        body = {"messages": asked, "tools": tools}
+        recording = self.recorder.start(generation, headers=self.headers, body=body)
         recording.dialogue.told = {"content": "" if calls else answer}
         recording.dialogue.ended_ns = start + self.patience_ns
         recording.finish(generation.outcome)

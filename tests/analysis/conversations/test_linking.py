@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from npast.protocol.callers import client_of, named_in_body, named_in_headers
 from npast.protocol.calls import anthropic_calls, openai_calls, responses_calls
 from npast.protocol.chat import read_chat
+from npast.protocol.derived import derived_header
 from npast.record import Derived, ToolCall, spell, to_json
 from npast.sinks.otel import SpanSink
 from tests.analysis.conversations.engine import LONG, TEMPLATES, Engine, chat
@@ -104,8 +105,8 @@ def test_plain_prompts_are_linked_by_what_they_hold(engine):
 
 def test_an_experiment_stays_out_of_conversations(engine):
     first = engine.ask(chat("Hi"), "Hello!")
-    derived = msgspec.convert({"kind": "replay", "from": first.id}, Derived)
-    assert engine.ask(chat("Hi", "Hello!", "More"), derived=derived).conversation is None
+    engine.headers = derived_header(msgspec.convert({"kind": "replay", "from": first.id}, Derived))
+    assert engine.ask(chat("Hi", "Hello!", "More")).conversation is None
 
 
 @pytest.mark.parametrize("asked", ["", "SPAN_ONLY"])

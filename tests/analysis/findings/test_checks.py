@@ -59,6 +59,10 @@ def test_at_most_2_of_200_healthy_generations_get_a_finding():
     assert len(false_findings()) <= 2
 
 
+def test_no_two_checks_share_a_code():
+    assert len(set(CODES)) == len(CODES)
+
+
 def test_the_docs_explain_every_code():
     page = (Path(__file__).parents[3] / "docs/findings.md").read_text()
     assert sorted(re.findall(r"^### `(\w+)`", page, re.M)) == sorted(CODES)

@@ -17,7 +17,6 @@ from npast.analysis.findings import (
     history,
     leaks,
     loops,
-    ollama,
     prompts,
     sampling,
     tools,
@@ -27,32 +26,28 @@ from npast.analysis.findings.causes import link
 from npast.record import Finding, Generation
 
 # Likely causes come before their symptoms, since the first finding is read first.
-_CHECKS: dict[str, Callable[[Case], Finding | None]] = {
-    check.__name__: check
-    for check in (
-        engine.non_finite_logits,
-        ollama.history_dropped,
-        context.prompt_truncated,
-        context.context_shift,
-        aborted.context_exhausted,
-        history.history_dropped,
-        prompts.bos_mismatch,
-        sampling.sampler_override,
-        sampling.unlikely_draws,
-        leaks.special_token_leak,
-        collapse.degenerate_output,
-        loops.repetition_loop,
-        tools.tool_call_unparsed,
-        tools.tool_call_invalid,
-        history.tool_loop,
-        ending.empty_reply,
-        ending.length_cutoff,
-        cache.cache_miss,
-        engine.cpu_fallback,
-        aborted.client_gave_up,
-    )
-}
-CODES = tuple(_CHECKS)
+_CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
+    engine.non_finite_logits,
+    history.history_dropped,
+    context.prompt_truncated,
+    context.context_shift,
+    aborted.context_exhausted,
+    prompts.bos_mismatch,
+    sampling.sampler_override,
+    sampling.unlikely_draws,
+    leaks.special_token_leak,
+    collapse.degenerate_output,
+    loops.repetition_loop,
+    tools.tool_call_unparsed,
+    tools.tool_call_invalid,
+    history.tool_loop,
+    ending.empty_reply,
+    ending.length_cutoff,
+    cache.cache_miss,
+    engine.cpu_fallback,
+    aborted.client_gave_up,
+)
+CODES = tuple(check.__name__ for check in _CHECKS)
 
 
 def diagnose(
@@ -65,7 +60,7 @@ def diagnose(
 def examine(case: Case) -> list[Finding]:
     """The same for a case that may know its conversation."""
     findings = []
-    for check in _CHECKS.values():
+    for check in _CHECKS:
         with case.around_check():
             if finding := check(case):
                 findings.append(finding)

@@ -6,6 +6,7 @@ from itertools import groupby
 from npast.analysis.conversations.marks import call_mark
 from npast.analysis.conversations.turn import Setting
 from npast.analysis.findings.case import Case, counted, known
+from npast.analysis.findings.ollama import dropped_by_server
 from npast.analysis.findings.remedies import more_context
 from npast.protocol.chat import Message
 from npast.record import Finding
@@ -15,6 +16,11 @@ _MOST_RANGES = 4
 
 
 def history_dropped(case: Case) -> Finding | None:
+    # If both dropped some, the user is less likely to know of the server's.
+    return dropped_by_server(case) or _dropped_by_client(case)
+
+
+def _dropped_by_client(case: Case) -> Finding | None:
     link, generation = case.setting.link, case.generation
     if not (link and case.setting.marks and link.earlier.fingerprint):
         return None

@@ -5,7 +5,7 @@ from npast.analysis.findings.remedies import context_size, more_context
 from npast.record import Finding, Generation
 
 
-def history_dropped(case: Case) -> Finding | None:
+def dropped_by_server(case: Case) -> Finding | None:
     generation, loss = case.generation, case.generation.prompt.loss
     if not (loss and loss.messages):
         return None
