@@ -53,10 +53,17 @@ def doctor(*arguments, env=None):
 def test_doctor_finds_a_working_installation_in_order(db, otlp):
     done, states = doctor("--llama-server", programs.llama_server(), "--db", db)
     del states["GPU offload"]
+    states.pop("Ollama", None)
     parts = "llama-cpp-python", "llama-server", "tap", "store", "OTLP endpoint"
     assert (states, len(otlp.bodies), otlp.spans) == (dict.fromkeys(parts, "ok"), 1, []), (
         done.stdout
     )
+
+
+def test_doctor_says_why_an_ollama_is_captured_over_http(db, tmp_path):
+    env = {"PATH": str(programs.ollama().parent), "HOME": str(tmp_path), "OLLAMA_NO_CLOUD": "1"}
+    done, states = doctor("--db", db, env=env)
+    assert (states["Ollama"], "0.24.0 has its engine linked in" in done.stdout) == ("ok", True)
 
 
 def test_doctor_says_how_to_mend_each_part(db, otlp, tmp_path):

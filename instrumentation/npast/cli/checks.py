@@ -15,6 +15,7 @@ from npast.errors import UserError
 from npast.native import gpu
 from npast.native.placement import Placement
 from npast.sinks.otel import transport
+from npast.sources.http.ollama.server import why_untapped
 from npast.sources.tap.ring import NoTap, open_rings, tap_environment
 from npast.store import Store
 
@@ -38,10 +39,12 @@ class Check(NamedTuple):
 
 def checks(db: Path, llama_server: str) -> Iterator[Check]:
     offloads: dict[str, Placement] = {}
-    engines = [_python_engine(offloads), *_llama_server(llama_server, offloads)]
+    engines = [_python_engine(offloads), *_llama_server(llama_server, offloads), *_ollama()]
     yield from engines
     if all(check.state == "absent" for check in engines):
-        yield Check("engine", "failed", "there is none to trace", "Install one of the two above.")
+        yield Check(
+            "engine", "failed", "there is none to trace", "Install one of the two above, or Ollama."
+        )
     yield from _gpu(offloads)
     yield _store(db)
     yield _otlp()
@@ -99,7 +102,11 @@ def _llama_server(name: str, offloads: dict[str, Placement]) -> Iterator[Check]:
     yield Check("llama-server", "ok", f"{program}, {version[0] if version else 'version unknown'}")
     offloads["llama-server"] = _server_devices(program)
     if ring and ring.owner:
-        yield Check("tap", "ok", "it loads into this llama-server")
+        mend = (
+            "Under a swapper it reaches only servers that inherit npast's environment, outside a "
+            "container, and get the request's headers."
+        )
+        yield Check("tap", "ok", "it loads into this llama-server", mend)
     elif ring:
         mend = "Build llama.cpp with -DBUILD_SHARED_LIBS=ON. Until then, `run` captures over HTTP."
         yield Check("tap", "failed", "this llama-server is static, or too old", mend)
@@ -107,6 +114,20 @@ def _llama_server(name: str, offloads: dict[str, Placement]) -> Iterator[Check]:
         yield Check("tap", "failed", str(reason), "Install a C compiler, then npast again.")
     else:
         yield Check("tap", "absent", str(reason), "`run` captures over HTTP here.")
+
+
+def _ollama() -> Iterator[Check]:
+    if (program := shutil.which("ollama")) is None:
+        return
+    # It would also ask the user's server for its version, and nothing listens on port 0.
+    worked, output = _run(program, "--version", env={"OLLAMA_HOST": "127.0.0.1:0"})
+    if not (worked and (found := re.search(r"version is (\S+)", output))):
+        yield Check("Ollama", "failed", output.splitlines()[-1], "Reinstall Ollama.")
+    elif reason := why_untapped(found[1]):
+        mend = "It is captured over HTTP. From 0.30 on, `run -- ollama serve` can use the tap."
+        yield Check("Ollama", "ok", reason, mend)
+    else:
+        yield Check("Ollama", "ok", f"{program}, version {found[1]}")
 
 
 def _server_devices(program: str) -> Placement:

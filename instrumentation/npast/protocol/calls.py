@@ -7,7 +7,8 @@ from npast.protocol.loose import Json, mapping, mappings, natural
 from npast.record import ToolCall
 
 # Which call of the answer, and its name, its id or some more of its arguments.
-CallPart = tuple[int, ToolCall]
+# A call that comes whole needs no number.
+CallPart = tuple[int | None, ToolCall]
 
 
 class Calls:
@@ -16,7 +17,7 @@ class Calls:
 
     def add(self, parts: list[CallPart]) -> None:
         for index, part in parts:
-            self._parts.setdefault(index, []).append(part)
+            self._parts.setdefault(len(self._parts) if index is None else index, []).append(part)
 
     def whole(self) -> tuple[ToolCall, ...]:
         return tuple(

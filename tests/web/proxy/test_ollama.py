@@ -176,11 +176,13 @@ def test_a_cut_prompt_is_reported_and_one_that_just_fits_is_not(ollama):
         body = {"model": "tiny", "prompt": " one" * words, "raw": True}
         return traced(ollama, "/api/generate", body | {"options": {"num_predict": 1}})
 
-    fits, barely, cut = asked(N_CTX), asked(N_CTX + 1), asked(3 * N_CTX)
-    assert [record.prompt.count for record in (fits, barely, cut)] == [N_CTX] * 3
-    assert (found(fits), list(found(barely))) == ({}, ["prompt_truncated"])
+    cut = asked(3 * N_CTX)
     lost = found(cut)["prompt_truncated"].evidence["cut_characters"]
-    assert lost == pytest.approx(4 * 2 * N_CTX, rel=0.05)
+    assert lost == pytest.approx(4 * (3 * N_CTX - cut.prompt.count), rel=0.05)
+    for words in (N_CTX - 2, cut.prompt.count):
+        fits = asked(words)
+        assert (fits.prompt.count, found(fits)) == (words, {})
+        assert len(fits.notes) == (words == N_CTX)  # It cannot be told from one just over.
 
 
 def test_thinking_is_in_the_record(ollama):

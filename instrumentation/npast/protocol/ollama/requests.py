@@ -51,8 +51,8 @@ def unloads(body: Json) -> bool:
 
 def load_key(body: Json) -> str:
     """Requests with the same key can share a loaded model."""
-    options = mapping(body.get("options"))
-    return repr([full_name(body.get("model")), unloads(body), *map(options.get, _LOAD_OPTIONS)])
+    options = map(mapping(body.get("options")).get, _LOAD_OPTIONS)
+    return repr([full_name(body.get("model")), unloads(body), body.get("shift"), *options])
 
 
 def settings_of(route: str, body: Json) -> Settings:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from npast.protocol.chat import read_call
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import Entry, read_entry
 from npast.protocol.llama_server.updates import MAX_TOKENS, Update, read_updates
@@ -24,25 +25,27 @@ def read_ollama(body: Json) -> list[Update]:
     if "done" not in body:
         updates = read_updates(body)
         for update in updates:
-            update.cached = None  # It has no such count, and its imitations say 0.
+            update.cached = update.cached or None  # An Ollama without that count says 0.
             if not (update.final and update.prompt_count):  # An estimate, or a stand-in 0.
                 update.prompt_count = update.count = None
         return updates
     message = mapping(body.get("message"))
-    calls = [mapping(call.get("function")) for call in mappings(message.get("tool_calls"))]
+    calls = list(map(read_call, mappings(message.get("tool_calls"))))
     texts = {
         "reasoning": string((message or body).get("thinking")),
         "content": string(message.get("content") or body.get("response")),
-        "arguments": "".join(msgspec.json.encode(call.get("arguments")).decode() for call in calls),
+        "arguments": "".join(call.arguments or "" for call in calls),
     }
     count, reason = natural(body.get("eval_count")), body.get("done_reason")
     update = Update(
         texts={kind: text for kind, text in texts.items() if text},
+        calls=[(None, call) for call in calls],
         entries=list(map(read_entry, each_mapping(body.get("logprobs")))),
         final=body["done"] is True,
         count=count if count is None or count <= MAX_TOKENS else None,
         finish_reason=reason if reason in ("stop", "length") else None,
         prompt_count=natural(body.get("prompt_eval_count")),
+        cached=natural(body.get("prompt_eval_cached_count")),
         prompt_ms=milliseconds(body.get("prompt_eval_duration")),
         predict_ms=milliseconds(body.get("eval_duration")),
     )
@@ -87,8 +90,6 @@ def complete_tokens(answer: Answer) -> None:
     generation, tokens = answer.generation, answer.generation.tokens
     listed, end_ns = generation.prob_kind is not None, generation.end_ns
     hidden = max((answer.count or 0) - len(tokens), 0)
-    if generation.finish_reason == "stop" and "arguments" in answer.texts_by_kind:
-        generation.finish_reason = "tool_calls"
     # The end token is never listed.
     placed = hidden <= (generation.finish_reason != "length") or not listed
     tokens += [

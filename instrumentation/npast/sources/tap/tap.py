@@ -11,6 +11,7 @@ from npast.pipeline.recorder import Recorder
 from npast.protocol import frames
 from npast.sources.tap.engines import Engine
 from npast.sources.tap.ring import Ring
+from npast.sources.tap.runs import Run
 from npast.sources.tap.strays import Stray
 from npast.sources.tap.turns import Turns
 
@@ -38,6 +39,9 @@ class Tap:
     ) -> None:
         self.engines: list[Engine] = []
         self.exchanges: set[Follower] = set()
+        # For requests that carry no tag: the runs that began while each was open.
+        self.onlookers: dict[object, dict[Run, Engine]] = {}
+        self.has_seen_a_model = False
         self.stopped = False  # The whole command has ended.
         self.given_up = False
         self.unseen_models: set[str] = set()  # As requests name them.
@@ -113,6 +117,9 @@ class Tap:
 
     def _take_strays(self, engine: Engine) -> None:
         for run in engine.reader.take_unclaimed():
+            self.has_seen_a_model = True
+            for runs in self.onlookers.values():
+                runs[run] = engine
             if self.keeps_strays:
                 self._strays.append(Stray(run, engine, self._recorder, bool(self._terminal)))
 

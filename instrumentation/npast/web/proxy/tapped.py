@@ -6,9 +6,12 @@ from typing import Any
 
 import click
 
+from npast.protocol.ollama.requests import full_name
 from npast.sources.http.exchange import Exchange, Request
+from npast.sources.http.ollama.server import why_untapped
 from npast.sources.http.vectors import VECTOR_ROUTES
 from npast.sources.tap.exchange import TappedExchange, TappedVectors
+from npast.sources.tap.ollama import TappedOllama
 from npast.sources.tap.ring import NoTap, Ring, open_rings, tap_environment
 from npast.sources.tap.tap import Tap
 from npast.web.proxy.app import Proxy
@@ -40,10 +43,19 @@ class TappedProxy(Proxy):
 
     def new_exchange(self, request: Request) -> Exchange:
         tap, upstream = self._tap, self.upstream
+        if ollama := self.recogniser.ollama:
+            tap.keeps_strays = False
+            seen = (
+                tap.has_seen_a_model
+                and full_name(request.body.get("model")) not in tap.unseen_models
+            )
+            if seen and not tap.given_up and request.route not in VECTOR_ROUTES:
+                return TappedOllama(tap, ollama, request)
+            return super().new_exchange(request)
         # A swapper starts its first server only when it is asked for a model.
         may_come = upstream.may_swap and not upstream.known(None).name
         unseen = str(request.body.get("model")) in tap.unseen_models
-        if self.recogniser.ollama or tap.given_up or unseen or not (may_come or tap.attached):
+        if tap.given_up or unseen or not (may_come or tap.attached):
             return super().new_exchange(request)
         return (TappedVectors if request.route in VECTOR_ROUTES else TappedExchange)(tap, request)
 
@@ -64,7 +76,8 @@ class TappedProxy(Proxy):
     async def _check_engine(self) -> None:
         await super().attend()
         is_server = self.upstream.router or self.upstream.known(None).name
-        if self.recogniser.ollama:
-            self._tap.give_up("Ollama is traced through its API")
+        if ollama := self.recogniser.ollama:
+            if reason := why_untapped(ollama.version):
+                self._tap.give_up(reason)
         elif (is_server or not self.upstream.may_swap) and not self._tap.attached:
             self._tap.give_up(STATIC)

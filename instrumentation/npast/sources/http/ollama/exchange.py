@@ -83,6 +83,9 @@ class OllamaExchange(_ToOllama):
 
     def _updated(self, index: int, update: Update, time_ns: int) -> None:
         responses.add_tokens(self.answers[0], update, self._recorder.top_k, time_ns)
+        self._note_begun()
+
+    def _note_begun(self) -> None:
         # Not from here for a whole response, which may be read on another thread.
         if self.answers[0].begun and self.answers[0].generation.settings.stream:
             self._answered.set()
@@ -93,11 +96,17 @@ class OllamaExchange(_ToOllama):
         answer.generation.settings = requests.settings_of(self.route, self.body)
         return answer
 
-    async def _complete(self) -> None:
+    async def _complete_tokens(self) -> None:
         answer = self.answers[0]
         await self._apart(answer, partial(responses.complete_tokens, answer))
         answer.infer_admission()
         answer.explain_ending()
+
+    async def _complete(self) -> None:
+        answer = self.answers[0]
+        await self._complete_tokens()
+        if answer.generation.finish_reason == "stop" and "arguments" in answer.texts_by_kind:
+            answer.generation.finish_reason = "tool_calls"
         if answer.begun:
             await PromptCheck(self._ollama, answer.generation, self.headers).run(
                 self.route, self.body

@@ -1,6 +1,8 @@
-"""What npast asks of Ollama on its own account. No question may load a model."""
+"""What npast asks of Ollama on its own account. No question may load a model, or run one."""
 
+import asyncio
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +14,18 @@ from npast.record import Runtime
 from npast.sources.http.upstream import Facts, Headers, Upstream
 
 _RENDERS_SINCE = [0, 12, 11]  # An older one would take a question for a request, and answer it.
+_STARTS_LLAMA_SERVER_SINCE = [0, 30]
+_LULL_SECONDS = 0.5
+
+
+def _numbers(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d{1,9}", version)[:3]))
+
+
+def why_untapped(version: str) -> str | None:
+    if _numbers(version) < _STARTS_LLAMA_SERVER_SINCE:
+        return f"Ollama {version} has its engine linked in"
+    return None
 
 
 class Unanswered(Exception):
@@ -23,21 +37,32 @@ class Ollama:
 
     def __init__(self, upstream: Upstream, version: str, local: bool) -> None:
         self.version = version
-        self.renders = list(map(int, re.findall(r"\d{1,9}", version)[:3])) >= _RENDERS_SINCE
+        self.renders = _numbers(version) >= _RENDERS_SINCE
+        self.starts_llama_server = why_untapped(version) is None
         self.names: dict[str, str] = {}  # As Ollama spells those that it has had loaded.
+        self.first_kept: dict[str, int] = {}  # For each model, in the last chat that did not fit.
+        self.checking = asyncio.Lock()  # One prompt at a time, in the order of the answers.
         self._upstream = upstream
         self._local = local
         self._trained: dict[str, int | None] = {}
         self._open: Counter[str] = Counter()
+        self._stirred = 0.0  # When a request last came or went.
 
     @contextmanager
     def serving(self, body: Json) -> Iterator[None]:
         key = load_key(body)
         self._open[key] += 1
+        self._stirred = time.monotonic()
         try:
             yield
         finally:
             self._open -= Counter([key])
+            self._stirred = time.monotonic()
+
+    async def lull(self, at_latest: float) -> None:
+        """An agent's next turn follows an answer at once, and must have the tokeniser first."""
+        while (wait := min(self._stirred + _LULL_SECONDS, at_latest) - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
 
     async def loaded(self, model: object, headers: Headers) -> Facts:
         """Without a name if the model is not loaded."""
@@ -59,13 +84,15 @@ class Ollama:
             self._trained[key] = natural(size) or None
         return self._trained[key]
 
-    async def ask_model(
-        self, path: str, body: Json, headers: Headers, n_ctx: int | None, status: int = 200
-    ) -> Json:
+    async def render(self, path: str, body: Json, headers: Headers, n_ctx: int | None) -> str:
         """Only while the model is loaded as `body` wants it, and nothing is about to end that."""
         facts = await self.loaded(body.get("model"), headers)
         stays = not unloads(body) and self._open.keys() <= {load_key(body)}
         if not (self.renders and facts.name and facts.runtime.n_ctx == n_ctx and stays):
             raise Unanswered
-        quiet = {"stream": False, "logprobs": False, "top_logprobs": 0}
-        return await self._upstream.ask(path, headers, body | quiet, status)
+        # Its `keep_alive` would replace that of a later request.
+        quiet = {"stream": False, "logprobs": False, "top_logprobs": 0, "keep_alive": None}
+        said = await self._upstream.ask(path, headers, body | quiet | {"_debug_render_only": True})
+        if (text := string(mapping(said.get("_debug_info")).get("rendered_template"))) is None:
+            raise Unanswered
+        return text

@@ -1,0 +1,65 @@
+"""Ollama in front of a tapped llama-server. It passes on no tag, so a run is known by evidence."""
+
+import time
+from functools import partial
+
+from npast.protocol.llama_server.updates import Update
+from npast.protocol.ollama.requests import OllamaAdditions, full_name
+from npast.sources.http.exchange import Request
+from npast.sources.http.ollama.exchange import OllamaExchange
+from npast.sources.http.ollama.server import Ollama
+from npast.sources.tap import filling
+from npast.sources.tap.claims import Claim, Connection
+from npast.sources.tap.engines import Engine
+from npast.sources.tap.evidence import Agreement, agreement, has_its_counts, spell_out
+from npast.sources.tap.runs import Run
+from npast.sources.tap.tap import Tap
+
+_NOT_FOUND = "Ollama answered for a model without a run that the tap saw"
+
+
+class TappedOllama(OllamaExchange):
+    """Its own run is among those that begin while it is open. If others fit its response as well,
+    it keeps what they share."""
+
+    def __init__(self, tap: Tap, ollama: Ollama, request: Request) -> None:
+        super().__init__(ollama, request)
+        self.additions = OllamaAdditions(timings=self.additions.timings)
+        self._tap = tap
+        self._claim = Claim(self.answers[0], Connection(time.monotonic_ns(), self.epoch_ns))
+        self._runs: dict[Run, Engine] = {}
+        tap.onlookers[self] = self._runs
+
+    def _updated(self, index: int, update: Update, time_ns: int) -> None:
+        self._note_begun()
+
+    def _closed(self) -> None:
+        super()._closed()
+        self._claim.connection.ended_ns = time.monotonic_ns()
+        self._tap.poll()
+        del self._tap.onlookers[self]
+
+    async def _complete_tokens(self) -> None:
+        claim, answer = self._claim, self._claim.answer
+        fitting: dict[Run, Engine] = {r: e for r, e in self._runs.items() if self._fits(r)}
+        if not fitting or len(set(fitting.values())) > 1:
+            if answer.count and not fitting:
+                self._tap.give_up_on(full_name(self.model), _NOT_FOUND)
+            await super()._complete_tokens()
+            return
+        claim.candidates, claim.has_a_run = list(fitting), True
+        claim.run = claim.candidates[0] if len(fitting) == 1 else None
+        runs = fitting[claim.candidates[0]].reader.runs
+        answer.generation.capture, answer.generation.prob_kind = "engine", "raw"
+        filling.describe(answer.generation, runs.model)
+        await self._apart(answer, partial(filling.complete, claim, runs.vocabulary))
+
+    def _fits(self, run: Run) -> bool:
+        answer = self._claim.answer
+        same_length = run.has_media or answer.prompt_count in (None, len(run.prompt) // 4)
+        if not (answer.begun and same_length and self._claim.was_open_for(run)):
+            return False
+        return (
+            has_its_counts(answer, run)
+            and agreement(answer, spell_out(run.tokens[: answer.count])) is not Agreement.NO
+        )

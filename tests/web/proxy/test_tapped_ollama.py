@@ -1,0 +1,36 @@
+"""conda-forge has no Ollama that starts llama-server, so a stand-in starts a real one."""
+
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.support import llama_server as real
+from tests.support.fast_model import fast_model
+from tests.support.servers import npast_server
+
+
+def test_the_tap_gives_each_answer_its_own_tokens_or_only_what_twins_share(db, tmp_path):
+    program, stand_in = tmp_path / "ollama", Path(real.__file__).with_name("new_ollama.py")
+    words = map(str, [sys.executable, stand_in, *real.command(fast_model())])
+    program.write_text(f"#!/bin/sh\nexec {shlex.join(words)}\n")
+    program.chmod(0o755)
+    with npast_server("run", "--", program, "serve", db=db) as server:
+
+        def ask(prompt, answer):
+            body = {"model": "tiny", "prompt": prompt, "format": f'root ::= "{answer}"'}
+            return server.record(server.call("/api/generate", body | {"stream": False}))
+
+        ask("a", "Once an engine is seen")
+        words = ["oak", "elm", "ash", "fir"]
+        with ThreadPoolExecutor(4) as pool:
+            apart = list(pool.map(ask, "abcd", words))
+            twins = list(pool.map(ask, "abcd", ["Y"] * 4))
+    for record, prompt, word in zip(apart, "abcd", words, strict=True):
+        assert (record.engine, record.capture, record.missing) == ("ollama", "engine", 0)
+        assert (record.prompt.tokens[0].text, record.stop_cause) == (prompt, "end_token")
+        assert record.answer_text.startswith(f"{word}<|")
+    for record, prompt in zip(twins, "abcd", strict=True):
+        assert [piece.text for piece in record.prompt.tokens] in ([], [prompt])
+        assert record.tokens[0].text == "Y"
+    assert "over HTTP" not in server.process.output
