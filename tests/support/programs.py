@@ -127,6 +127,9 @@ def llama_server():
 
 
 def ollama():
+    """`NPAST_TEST_OLLAMA` names another build."""
+    if named := os.environ.get("NPAST_TEST_OLLAMA"):
+        return Path(named)
     return _from_conda(f"ollama={OLLAMA}=cpu*", "ollama")
 
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import os
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,10 +12,10 @@ import pytest
 from npast.analysis.findings import diagnose
 from npast.web.proxy.app import MAX_BODY_BYTES
 from npast.web.proxy.ollama import wanted_address
-from tests.support import programs
 from tests.support.fast_model import fast_model
-from tests.support.processes import NPAST, eventually, free_port, running
-from tests.support.servers import Server, call, npast_server, open_request
+from tests.support.ollama import cli, create, ollama_serve
+from tests.support.processes import eventually
+from tests.support.servers import call, npast_server, open_request
 from tests.web.proxy.requests import TOOL, USER
 
 N_CTX = 256
@@ -41,36 +39,11 @@ HISTORY = [
 ]
 
 
-def cli(server, *words):
-    env = os.environ | server.env
-    command = [programs.ollama(), *map(str, words)]
-    done = subprocess.run(command, env=env, input="", capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def ollama(tmp_path_factory):
-    """`bare` is Ollama's own address. Its command makes the model, through npast."""
-    home, port = tmp_path_factory.mktemp("ollama"), free_port()
-    env = {"HOME": str(home), "OLLAMA_MODELS": str(home / "models"), "OLLAMA_NO_CLOUD": "1"}
-    env |= {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_CONTEXT_LENGTH": str(N_CTX)}
-    url, db = f"http://127.0.0.1:{port}", home / "npast.db"
-    command = [*NPAST, "run", "--db", db, "--", programs.ollama(), "serve"]
-    with running(command, f"{url}/api/version", env) as process:
-        server = Server(process, url, db)
-        [child] = psutil.Process(process.pid).children()
-        [own] = [c.laddr for c in child.net_connections() if c.status == "LISTEN"]
-        server.env, server.bare = env, f"http://{own.ip}:{own.port}"
-        server.home = home
-        (home / "Modelfile").write_text(
-            f'FROM {fast_model()}\nTEMPLATE """{TEMPLATE}"""\n'
-            "PARAMETER num_thread 1\nPARAMETER temperature 0\nPARAMETER num_predict 64\n"
-        )
-        cli(server, "create", "tiny", "-f", home / "Modelfile")
+    with ollama_serve(tmp_path_factory.mktemp("ollama"), N_CTX) as server:
+        create(server, "tiny", fast_model(), TEMPLATE)
         yield server
-    assert "Traceback" not in process.output
-    assert " failed with " not in process.output
 
 
 def traced(server, path, body):

@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from npast.record import spell
 from tests.support import llama_server as real
 from tests.support.fast_model import fast_model
 from tests.support.servers import npast_server
@@ -29,7 +30,7 @@ def test_the_tap_gives_each_answer_its_own_tokens_or_only_what_twins_share(db, t
     for record, prompt, word in zip(apart, "abcd", words, strict=True):
         assert (record.engine, record.capture, record.missing) == ("ollama", "engine", 0)
         assert (record.prompt.tokens[0].text, record.stop_cause) == (prompt, "end_token")
-        assert record.answer_text.startswith(f"{word}<|")
+        assert spell(record.tokens[:-1]) == word
     for record, prompt in zip(twins, "abcd", strict=True):
         assert [piece.text for piece in record.prompt.tokens] in ([], [prompt])
         assert record.tokens[0].text == "Y"
