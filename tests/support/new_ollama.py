@@ -36,7 +36,7 @@ class Handler(BaseHTTPRequestHandler):
             "prompt_eval_count": said["tokens_evaluated"],
             "eval_count": said["tokens_predicted"],
         }
-        ending = {"done": True, "done_reason": "stop"}
+        ending = {"done": True, "done_reason": "stop", "load_duration": 1000}
         return self.reply(json.dumps({"response": said["content"]} | ending | counts))
 
     def reply(self, text):

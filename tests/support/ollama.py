@@ -25,6 +25,7 @@ def ollama_serve(home, n_ctx):
     port = free_port()
     env = {"HOME": str(home), "OLLAMA_MODELS": str(home / "models"), "OLLAMA_NO_CLOUD": "1"}
     env |= {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_CONTEXT_LENGTH": str(n_ctx)}
+    env["OLLAMA_DEBUG"] = "1"  # Its log then shows each run.
     url, db = f"http://127.0.0.1:{port}", home / "npast.db"
     command = [*NPAST, "run", "--db", db, "--", programs.ollama(), "serve"]
     with running(command, f"{url}/api/version", env) as process:

@@ -118,6 +118,5 @@ def test_a_swap_between_turns_is_blamed_for_the_lost_cache(router):
                 router.call("/completion", {"model": "other", "prompt": "x", "n_predict": 0})
 
     turns = one_conversation(router, interrupted())
-    print(turns[2].findings, turns[2].notes, turns[2].timings)
     assert codes(turns) == [[], [], [("cache_miss", "evicted")]]
-    assert "loaded" in turns[2].findings[0].message
+    assert "another model" in turns[2].findings[0].message

@@ -70,7 +70,8 @@ def openai_loop(server, stream, steps, task):
         else:
             reply = client.chat.completions.create(**request, extra_body=saying(*phrases))
         message = reply.choices[0].message
-        messages.append(message.model_dump(exclude_none=True))
+        # Ollama names the role in each chunk, and the client joins them.
+        messages.append(message.model_dump(exclude_none=True) | {"role": "assistant"})
         calls = message.tool_calls or []
         messages += [{"role": "tool", "tool_call_id": c.id, "content": prose(step)} for c in calls]
         yield [(call.id, call.function.name, json.loads(call.function.arguments)) for call in calls]

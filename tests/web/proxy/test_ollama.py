@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -177,6 +178,21 @@ def test_npast_never_loads_a_model_that_was_to_be_unloaded(ollama):
     record = traced(ollama, "/api/chat", SAID | {"messages": HISTORY, "keep_alive": 0})
     assert (found(record), "not known" in record.notes[0]) == ({}, True)
     eventually(lambda: not ollama.call("/api/ps").json["models"])
+
+
+def test_npasts_questions_run_nothing_on_the_model(ollama):
+    """A run would take the place of the client's prompt in Ollama's cache."""
+
+    def runs():
+        return len(re.findall("loading cache slot|launch_slot_", ollama.process.output))
+
+    body = PLAIN | {"options": {"num_predict": 1}}
+    before = runs()
+    call(f"{ollama.bare}/api/chat", body | {"messages": USER})
+    each = eventually(lambda: runs() - before)
+    record = traced(ollama, "/api/chat", body | {"messages": [*HISTORY, HISTORY[1]]})
+    assert list(found(record)) == ["history_dropped", "prompt_truncated"]
+    assert runs() == before + 2 * each
 
 
 def test_errors_and_a_cancel_are_recorded_as_such(ollama):

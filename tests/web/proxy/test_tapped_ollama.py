@@ -30,7 +30,7 @@ def test_the_tap_gives_each_answer_its_own_tokens_or_only_what_twins_share(db, t
     for record, prompt, word in zip(apart, "abcd", words, strict=True):
         assert (record.engine, record.capture, record.missing) == ("ollama", "engine", 0)
         assert (record.prompt.tokens[0].text, record.stop_cause) == (prompt, "end_token")
-        assert spell(record.tokens[:-1]) == word
+        assert (spell(record.tokens[:-1]), record.timings.load_ms) == (word, None)
     for record, prompt in zip(twins, "abcd", strict=True):
         assert [piece.text for piece in record.prompt.tokens] in ([], [prompt])
         assert record.tokens[0].text == "Y"

@@ -49,7 +49,11 @@ class TappedOllama(OllamaExchange):
             return
         claim.candidates, claim.has_a_run = list(fitting), True
         claim.run = claim.candidates[0] if len(fitting) == 1 else None
-        runs = fitting[claim.candidates[0]].reader.runs
+        reader = fitting[claim.candidates[0]].reader
+        runs = reader.runs
+        # Ollama reports a load time for every request, which would explain every lost cache.
+        waited_ns = reader.loaded.time_ns - claim.connection.sent_ns if reader.loaded else 0
+        answer.generation.timings.load_ms = waited_ns / 1e6 if waited_ns > 0 else None
         answer.generation.capture, answer.generation.prob_kind = "engine", "raw"
         filling.describe(answer.generation, runs.model)
         await self._apart(answer, partial(filling.complete, claim, runs.vocabulary))

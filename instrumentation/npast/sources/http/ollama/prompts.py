@@ -71,7 +71,7 @@ class PromptCheck:
             prompt.truncated, prompt.loss, loss.cut_characters = True, loss, cut
 
     def _has_count_of_cut(self) -> bool:
-        """Ollama cuts to the context's size. With llama-server it halves what follows `num_keep`."""
+        """It cuts to the context's size. With llama-server it halves what follows `num_keep`."""
         if not self._ollama.starts_llama_server:
             return self._count >= self._n_ctx
         keep = self._generation.settings.n_keep

@@ -61,8 +61,10 @@ class Ollama:
 
     async def lull(self, at_latest: float) -> None:
         """An agent's next turn follows an answer at once, and must have the tokeniser first."""
-        while (wait := min(self._stirred + _LULL_SECONDS, at_latest) - time.monotonic()) > 0:
-            await asyncio.sleep(wait)
+        while (now := time.monotonic()) < at_latest:
+            if now >= (quiet := self._stirred + _LULL_SECONDS):
+                return
+            await asyncio.sleep(min(quiet, at_latest) - now)
 
     async def loaded(self, model: object, headers: Headers) -> Facts:
         """Without a name if the model is not loaded."""
