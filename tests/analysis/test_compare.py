@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from npast.analysis.compare import compare, verdict
 from npast.pipeline.redact import redact
@@ -10,7 +11,7 @@ from npast.record import Prompt, Runtime
 from tests.support import llama_server as real
 from tests.support.grammars import saying
 from tests.support.processes import npast
-from tests.support.records import make_generation
+from tests.support.records import make_generation, make_token
 from tests.support.servers import npast_server
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "stream": True, "max_tokens": 1}
@@ -86,6 +87,19 @@ def test_answers_part_among_tokens_that_the_server_hides(server, start, one, oth
         "".join(t.merged_text or t.text or "" for t in a.tokens[: parting.index]).strip() == start
     )
     assert compare(a, say(server, start + one)).output.status == "same"
+
+
+def test_the_route_alone_changes_no_setting_and_no_answer(server):
+    body = {"temperature": 0, "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    # This route gives only text, in which there is no end token.
+    told = server.record(server.call("/v1/messages", body))
+    prompt = {"prompt": [piece.id for piece in told.prompt.tokens]}
+    raw = server.record(server.call("/completion", body | prompt))
+    assert names(told, raw) == ["operation", "prob_kind"]
+    ended = [make_token(0, text="Yes"), make_token(1, text="<|im_end|>")]
+    raw = replace(raw, tokens=ended, stop_cause="end_token")
+    statuses = (compare(replace(told, text=text), raw).output.status for text in ("Yes", "No"))
+    assert list(statuses) == ["same", "differs"]
 
 
 def test_a_request_for_the_prompt_alone_was_not_cut_off(server):

@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from npast.record import Derived, Finding, Piece, Prompt
+from npast.experiments.remedies import settings_for
+from npast.record import Derived, Finding, Piece, Prompt, Settings
 from npast.terminal.experiments import noise_sentence
 from tests.experiments.conftest import generate, npast
 from tests.support.records import make_generation, make_token, store_all
@@ -70,6 +71,12 @@ def test_a_setting_that_the_server_lacks_is_a_caveat(story, tapped, served):
     assert "did not apply dry_multiplier" in npast(*replay, db=tapped.db).text
 
 
+def test_serve_refuses_an_id_past_its_vocabulary_as_another_one(story, served, db):
+    store_all(db, [replace(story, prompt=Prompt(tokens=[Piece(id=10**6)], count=1))])
+    done = npast("replay", "last", "--url", served.url, db=db, fails=True)
+    assert "another vocabulary" in done.text
+
+
 def test_the_remedy_is_counted_with_and_without(tapped):
     origin = generate(tapped, LOOP)
     done = npast("replay", origin.id, "--url", tapped.url, "--remedy", "--runs", 1, db=tapped.db)
@@ -108,7 +115,25 @@ def test_what_cannot_be_replayed_is_refused(story, tapped, db, changes, words, r
     assert done.made.id == story.id
 
 
-@pytest.mark.parametrize(("now", "verdict"), [(0.41, "within the noise"), (0.1, "more than the")])
-def test_a_parting_is_held_against_the_noise_of_batching(now, verdict):
-    a, b = (make_generation(tokens=[make_token(0, prob=prob, top=())]) for prob in (0.4, now))
-    assert f"{abs(now - 0.4):.3f}, which is {verdict}" in noise_sentence(a, b, 0)
+@pytest.mark.parametrize(
+    ("now", "seed", "displaced_by", "verdict"),
+    [
+        (0.41, 1, None, "0.010, which is within the noise"),
+        (0.1, None, "grammar", "0.300, which is more than the noise"),
+        (0.4, None, None, "because each drew its own seed"),
+        (0.4, 1, "grammar", "because grammar overruled it only then"),
+    ],
+)
+def test_a_parting_is_put_down_to_noise_only_if_the_draw_was_the_same(
+    now, seed, displaced_by, verdict
+):
+    was = make_token(0, prob=0.4, top=(), displaced_by=displaced_by)
+    a = make_generation(tokens=[was], settings=Settings(temperature=1, seed=seed))
+    b = make_generation(tokens=[make_token(0, prob=now, top=(), sampler_prob=1)])
+    assert verdict in noise_sentence(a, b, 0)
+
+
+def test_dry_is_no_remedy_where_the_samplers_leave_it_out():
+    loop = Finding(code="repetition_loop", message="", remedy="")
+    origin = make_generation(settings=Settings(samplers=("penalties", "top_k")))
+    assert settings_for(loop, origin, has_dry=True) == {"repeat_penalty": 1.1}

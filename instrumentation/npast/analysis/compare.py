@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from npast.analysis.branches import aligned
 from npast.record import Generation, Piece, Runtime, Settings, Token, spell
+from npast.record.markers import REASONING, TOOL_CALLS, any_of
 from npast.record.safe import MARK
 
 _HEAD_FIELDS = ("model", "engine", "capture", "operation", "prob_kind")
@@ -20,6 +21,10 @@ _CAUSES = (
 )
 _NOT_SAMPLING = ("settings.stream", "settings.choices", "settings.n_keep", "settings.n_discard")
 _OF_A_FULL_CONTEXT = ("runtime.n_ctx", "settings.n_keep", "settings.n_discard")
+# A replay always goes to /completion, unstreamed.
+_OF_THE_ROUTE = ("operation", "settings.stream")
+_DEFAULT_BREAKERS = ("\n", ":", '"', "*")
+_MARKUP = any_of(*(marker for pair in (*REASONING, *TOOL_CALLS) for marker in pair if marker))
 _MOST_EDITS, _EDIT_CHARACTERS, _MOST_LINES = 20, 80, 20_000
 # What is absent with content off, and so is no difference.
 _CONTENT = {
@@ -74,7 +79,7 @@ def compare(a: Generation, b: Generation) -> Comparison:
         prompt = _part_texts(a.prompt_text, b.prompt_text)
     output = _part_tokens(a.tokens, b.tokens, by_id)
     if output.status == "unknown":
-        output = _part_texts(a.answer_text, b.answer_text)
+        output = _part_texts(_answer_beside(a, b), _answer_beside(b, a))
     elif output.status == "same" and a.text and b.text and a.text != b.text:
         output = _part_texts(a.text, b.text)
     return Comparison(
@@ -106,11 +111,13 @@ def verdict(parting: Parting, a: Generation, b: Generation) -> str:
 def _differences(a: Generation, b: Generation) -> list[Difference]:
     first, second = _values(a), _values(b)
     hidden = a.redacted or b.redacted
+    replayed = any(one.derived and one.derived.kind == "replay" for one in (a, b))
     found = [
         Difference(name=name, a=value, b=second[name])
         for name, value in first.items()
         if value != second[name]
         and not (hidden and name in _CONTENT)
+        and not (replayed and name in _OF_THE_ROUTE)
         and not (name == "prompt.cached" and None in (value, second[name]))
     ]
     return sorted(found, key=lambda difference: _unlikeliness(difference, a, b))
@@ -151,7 +158,16 @@ def _values(generation: Generation) -> dict[str, object]:
             # A server reports 0.8 as 0.800000011920929, which is the same in single precision.
             value = float(f"{value:.6g}") if isinstance(value, float) else value
             values[f"{group}.{name}"] = None if value == () and name != "samplers" else value
-    return values
+    # /completion spells the defaults out in its response, and the chat routes do not.
+    if generation.settings.dry_sequence_breakers == _DEFAULT_BREAKERS:
+        values["settings.dry_sequence_breakers"] = None
+    return values | {f"settings.{name}": -1 for name in whole_context_windows(generation)}
+
+
+def whole_context_windows(generation: Generation) -> list[str]:
+    """The penalties' windows that were asked for as -1, which a server reports as its context."""
+    n_ctx, names = generation.runtime.n_ctx, ("repeat_last_n", "dry_penalty_last_n")
+    return [name for name in names if n_ctx and getattr(generation.settings, name) == n_ctx]
 
 
 def _doubts(a: Generation, b: Generation) -> Iterator[str]:
@@ -225,6 +241,17 @@ def _same(a: Piece, b: Piece, by_id: bool) -> bool | None:
     if isinstance(a, Token) and isinstance(b, Token) and a.merged_text and b.merged_text:
         return a.merged_text == b.merged_text or None
     return None
+
+
+def _answer_beside(generation: Generation, other: Generation) -> str:
+    """Empty if it cannot be held against the other's text."""
+    if generation.text or not (other.text and other.operation == "chat"):
+        return generation.answer_text
+    # That is what the client got: no control tokens, and reasoning and calls taken apart.
+    if other.tool_calls or _MARKUP.search(generation.answer_text):
+        return ""
+    tokens = generation.tokens
+    return spell(tokens[:-1] if generation.stop_cause == "end_token" else tokens)
 
 
 def _part_texts(a: str, b: str) -> Parting:

@@ -112,7 +112,8 @@ def _outcome(screen: Screen, origin: Generation, plan: Plan, made: Replay) -> It
     yield from difference(screen, origin, made.generation)
     index = compare(origin, made.generation).output.index
     if plan == Plan() and index is not None:
-        yield from screen.paragraph(noise_sentence(origin, made.generation, index))
+        why = noise_sentence(origin, made.generation, index, bool(made.caveats))
+        yield from screen.paragraph(why)
     yield from verdict.problems(screen, made.generation)
     yield from _caveats(screen, [made])
     yield f"Stored as {made.generation.id}."

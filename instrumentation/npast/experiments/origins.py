@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from npast.analysis.compare import whole_context_windows
 from npast.errors import UserError
 from npast.protocol.loose import Json
 from npast.record import Generation, Settings
@@ -46,8 +47,9 @@ def answer_ids(origin: Generation, count: int) -> list[int]:
     return ids
 
 
-def sampling(settings: Settings) -> Json:
-    """The settings as `/completion` takes them."""
+def sampling(origin: Generation) -> Json:
+    """Its settings as `/completion` takes them."""
+    settings = origin.settings
     body: dict[str, Any] = {
         name: value
         for name, value in asdict(settings).items()
@@ -56,7 +58,7 @@ def sampling(settings: Settings) -> Json:
     if settings.lora:
         pairs = (adapter.split(":") for adapter in settings.lora)
         body["lora"] = [{"id": int(id), "scale": float(scale)} for id, scale in pairs]
-    return body
+    return body | dict.fromkeys(whole_context_windows(origin), -1)
 
 
 def caveats(origin: Generation, changes: Json) -> Iterator[str]:

@@ -37,6 +37,7 @@ def needs_restart(finding: Finding, origin: Generation) -> bool:
 def settings_for(finding: Finding, origin: Generation, has_dry: bool) -> Json:
     """Empty where the remedy is no setting of a request."""
     settings = origin.settings
+    has_dry = has_dry and (settings.samplers is None or "dry" in settings.samplers)
     match finding.code:
         case "repetition_loop" if has_dry and (settings.dry_multiplier or 0) < _DRY:
             return {"dry_multiplier": _DRY}

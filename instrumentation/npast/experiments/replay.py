@@ -44,7 +44,7 @@ def request(origin: Generation, plan: Plan) -> Json:
     if any((shift.token_index or 0) < keep for shift in origin.shifts):
         raise UserError(f"the context shifted before token {keep}, which a prompt cannot repeat")
     given += [] if plan.token is None else [plan.token]
-    body = origins.sampling(origin.settings) | plan.changes
+    body = origins.sampling(origin) | plan.changes
     budget = body.pop("max_tokens", origin.settings.max_tokens)
     if budget is None and origin.outcome != "ok" and origin.tokens:
         budget = len(origin.tokens)  # As far as its client listened.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from npast.experiments.target import Target
+from npast.experiments.target import Target, client_name
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import Entry
 from npast.protocol.llama_server.positions import fill_positions
@@ -23,6 +23,7 @@ def new_record(target: Target, prompt: Pieces, derived: Derived) -> Generation:
         operation="text_completion",
         route="/completion",
         derived=derived,
+        client=client_name(derived),
         start_ns=time.time_ns(),
         runtime=replace(target.facts.runtime),
         prob_kind="raw",

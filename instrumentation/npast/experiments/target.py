@@ -20,6 +20,15 @@ _RECORD_TRIES, _RECORD_PAUSE = 100, 0.1
 _PIECES_TO_CHECK = 300
 
 
+class _Refused(UserError):
+    """The server has the route and takes the key, but not this request."""
+
+
+def client_name(derived: Derived) -> str:
+    """It sets an experiment apart wherever generations are listed."""
+    return f"npast {derived.kind}"
+
+
 class Target:
     def __init__(
         self, upstream: Upstream, session: aiohttp.ClientSession, model: str | None
@@ -36,32 +45,45 @@ class Target:
         self.facts = await self._upstream.facts({}, self._model)
         if self._upstream.router and not self._model:
             raise UserError(f"{self.url} is a router: name one of its models with --model")
-        if self.facts.name is None and not self._upstream.router:
+        if self.facts.name is None and self._upstream.router:
+            # It says nothing of a model until a request has made it load that.
+            await self._send("/tokenize", {"content": ""})
+            self.facts = await self._upstream.facts({}, self._model)
+        elif self.facts.name is None:
             self.engine = "llama-cpp-python"
             self.facts.name = string([*mappings(listed.get("data")), {}][0].get("id"))
 
     async def complete(self, body: Json, derived: Derived) -> tuple[Json, str | None]:
         """The response, and its trace id if the server is under npast."""
-        return await self._send("/completion", body, derived_header(derived))
+        headers = derived_header(derived) | {"x-npast-client": client_name(derived)}
+        return await self._send("/completion", body, headers)
 
     async def check_vocabulary(self, origin: Generation) -> None:
         """Another vocabulary would take the same ids, and read other words."""
         prompt = origin.prompt.tokens
         pieces = {prompt.table[code].id: prompt.table[code] for code in set(prompt.codes)}
         pieces |= {token.id: token for token in origin.tokens if token.id is not None}
-        size = self.facts.runtime.n_vocab
-        same = not size or max(id or 0 for id in pieces) < size
+        size, highest = self.facts.runtime.n_vocab, max(id or 0 for id in pieces)
+        # A router and `npast serve` do not say their vocabulary's size.
+        same = highest < size if size else await self._text([highest]) is not None
         words = [one for one in pieces.values() if (one.text or "").strip().isalnum()]
         if same and (words := words[-_PIECES_TO_CHECK:]):
-            path = "/detokenize" if self.engine == "llama-server" else "/extras/detokenize"
-            spelled = (await self._send(path, {"tokens": [one.id for one in words]}))[0]
-            text = string(spelled.get("content")) or string(spelled.get("text")) or ""
+            text = await self._text([one.id for one in words]) or ""
             same = text.replace(" ", "") == spell(words).replace(" ", "")
         if not same:
             raise UserError(
                 f"the model at {self.url} has another vocabulary than the one that made "
                 f"{origin.id}, so the same ids would mean other words"
             )
+
+    async def _text(self, ids: list[int | None]) -> str | None:
+        """`None` if the model lacks one of them."""
+        path = "/detokenize" if self.engine == "llama-server" else "/extras/detokenize"
+        try:
+            spelled = (await self._send(path, {"tokens": ids}))[0]
+        except _Refused:
+            return None
+        return string(spelled.get("content")) or string(spelled.get("text")) or ""
 
     async def spell(self, ids: Iterable[int]) -> dict[int, Piece]:
         """The pieces that are known, with these among them if the server can spell them."""
@@ -100,9 +122,15 @@ class Target:
             answer: Any = mapping(decode(await response.read()))
         if response.status == 401:
             raise UserError(f"{self.url} wants its key: give it with --api-key")
+        if response.status == 404:
+            raise UserError(
+                f"{self.url} has no {path}. Give the address of llama-server, with any "
+                "--api-prefix, or of `npast serve`."
+            )
         if response.status != 200:
             why = string(mapping(answer.get("error")).get("message")) or response.reason
-            raise UserError(f"{self.url} answered {path} with {response.status}: {why!a}")
+            kind = _Refused if response.status in (400, 500) else UserError
+            raise kind(f"{self.url} answered {path} with {response.status}: {why!a}")
         return answer, response.headers.get("x-npast-trace-id")
 
 

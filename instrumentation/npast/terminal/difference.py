@@ -23,7 +23,8 @@ def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
     yield screen.paint("Settings", "bold") + ("" if found.differences else agreed)
     width = max((len(one.name) for one in found.differences), default=0)
     for one in found.differences:
-        first, second = ("not set" if v is None else words.value(v) for v in (one.a, one.b))
+        absent = "not set" if one.name.startswith("settings.") else "not recorded"
+        first, second = (absent if v is None else words.value(v) for v in (one.a, one.b))
         yield f"  {one.name:<{width}}  {first} → {second}"
     for doubt in found.doubts:
         yield from screen.paragraph(doubt, "yellow")
