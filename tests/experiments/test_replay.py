@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from npast.experiments.remedies import settings_for
+from npast.experiments.remedies import Trial, settings_for
+from npast.experiments.replay import Replay
 from npast.record import Derived, Finding, Piece, Prompt, Settings
 from npast.terminal.experiments import noise_sentence
 from tests.experiments.conftest import generate, npast
@@ -81,9 +82,30 @@ def test_the_remedy_is_counted_with_and_without(tapped):
     origin = generate(tapped, LOOP)
     done = npast("replay", origin.id, "--url", tapped.url, "--remedy", "--runs", 1, db=tapped.db)
     assert "repetition_loop came in 1 of 1 runs as it was, and in 0 of 1 with DRY" in done.text
+    assert "may be chance" in done.text
     blind = "--set", "dry_penalty_last_n=0", "--runs", 1
     done = npast("replay", origin.id, "--url", tapped.url, "--remedy", *blind, db=tapped.db)
     assert "The remedy did not help." in done.text
+
+
+def test_a_bare_server_is_not_said_to_lack_what_only_the_tap_sees(story, bare, db):
+    seen = Finding(code="sampler_override", message="", remedy="", evidence={"repeat_penalty": 1.2})
+    store_all(db, [replace(story, findings=[seen])])
+    short = "--runs", 1, "--set", "max_tokens=1"
+    done = npast("replay", "last", "--url", bare.url, "--remedy", *short, db=db)
+    assert "with repeat_penalty 1. This server does not show its samplers" in done.text
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "chance"), [(5, 0, 1 / 252), (3, 0, 1 / 12), (4, 3, 0.5), (5, 5, 1)]
+)
+def test_the_counts_are_held_against_chance(before, after, chance):
+    loop = Finding(code="repetition_loop", message="", remedy="")
+    sides = (
+        [Replay(make_generation(findings=[loop] * (run < count)), []) for run in range(5)]
+        for count in (before, after)
+    )
+    assert Trial(loop, {}, *sides).chance() == pytest.approx(chance)
 
 
 def test_a_remedy_that_needs_a_restart_prints_its_flags(story, tapped, db):

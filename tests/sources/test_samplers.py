@@ -72,6 +72,29 @@ def test_dry_is_not_blamed_for_ending_a_loop():
     assert "sampler_override" in said(" example", ".com", "/docs", "/setup")
 
 
+@pytest.mark.parametrize(
+    ("settings", "sampler_prob", "blamed"),
+    [
+        ({}, 0.005, True),
+        ({"repeat_penalty": 1.1}, 0.005, False),
+        ({}, 0.00001, False),  # Mere bad luck.
+        ({"temperature": 2}, 0.005, False),
+        ({"dynatemp_range": 1.2}, 0.005, False),
+        ({"logit_bias": True}, 0.005, False),
+        ({"samplers": ("dry", "adaptive_p")}, 0.005, False),
+        ({"dry_multiplier": 0, "repeat_penalty": 1.1}, 0.005, False),
+    ],
+)
+def test_dry_is_named_when_the_favourite_stays_first_and_loses_its_lead(
+    settings, sampler_prob, blamed
+):
+    wanted = Alternative(id=7, text="docs", prob=0.994)
+    token = make_token(0, id=8, prob=0.00005, rank=32, top=(wanted,), sampler_prob=sampler_prob)
+    settings = Settings(**{"temperature": 0.8, "dry_multiplier": 0.8} | settings)
+    messages = [one.message for one in diagnose(make_generation(tokens=[token], settings=settings))]
+    assert [text.partition(" (")[0] for text in messages] == ["The dry sampler"] * blamed
+
+
 def test_a_grammar_that_overrules_the_model_is_named_and_is_no_finding(server):
     generation = generate(server, COPYING | {"grammar": 'root ::= "zebra"', "repeat_penalty": 1.1})
     first = generation.tokens[0]

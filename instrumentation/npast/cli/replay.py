@@ -27,6 +27,7 @@ from npast.terminal.difference import difference
 from npast.terminal.experiments import noise_sentence
 from npast.terminal.screen import Screen
 
+_BY_CHANCE = 0.1
 _TYPES: dict[str, Any] = {field.name: field.type for field in msgspec.structs.fields(Settings)} | {
     "grammar": str,
     "json_schema": dict,
@@ -125,24 +126,35 @@ def _counted(screen: Screen, origin: Generation, trial: Trial) -> Iterator[str]:
         trial.count(trial.remedied),
         len(trial.without),
     )
+    greedy = not trial.without[0].generation.settings.temperature
     remedy = " and ".join(f"{name} {value:g}" for name, value in trial.changes.items())
     remedy = f"DRY ({remedy})" if trial.changes.get("dry_multiplier") else remedy
     yield (
         f"{trial.finding.code} came in {before} of {runs} runs as it was, "
         f"and in {after} of {runs} with {remedy}."
     )
-    if not before:
+    if not before and trial.finding.code == "sampler_override" and _unwatched(origin, trial):
+        yield "This server does not show its samplers, so it may go unseen. Use `npast run`."
+    elif not before:
         yield "It did not come back, so these runs cannot show whether the remedy helps."
     elif after >= before:
         yield "The remedy did not help."
+    elif not greedy and trial.chance() > _BY_CHANCE:
+        yield "So small a difference may be chance. Try more --runs."
     else:
         yield "The remedy helped, but not every time." if after else "The remedy helped."
-    if not trial.without[0].generation.settings.temperature:
+    if greedy:
         yield "At temperature 0 the seed changes nothing, so the runs are not independent."
     for label, replays in (("as it was", trial.without), ("with the remedy", trial.remedied)):
         yield f"  {label + ':':<17}" + " ".join(words.short_id(r.generation.id) for r in replays)
     yield from _caveats(screen, trial.without + trial.remedied)
     yield from _untried(screen, origin, trial)
+
+
+def _unwatched(origin: Generation, trial: Trial) -> bool:
+    """Whether the origin's samplers were seen, and those of the replays were not."""
+    both = origin, trial.without[0].generation
+    return [any(token.sampler_prob for token in one.tokens) for one in both] == [True, False]
 
 
 def _untried(screen: Screen, origin: Generation, trial: Trial | None) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import comb
 
 from npast.analysis.findings.sampling import COOLER, NEUTRAL
 from npast.experiments.replay import Plan, Replay, replay
@@ -27,6 +28,13 @@ class Trial:
         """In how many the finding came."""
         codes = ([finding.code for finding in one.generation.findings] for one in replays)
         return sum(self.finding.code in found for found in codes)
+
+    def chance(self) -> float:
+        """That a useless remedy would do as well: Fisher's exact test, on one side."""
+        runs, after = len(self.without), self.count(self.remedied)
+        total = self.count(self.without) + after
+        ways = sum(comb(runs, fewer) * comb(runs, total - fewer) for fewer in range(after + 1))
+        return ways / comb(2 * runs, total)
 
 
 def needs_restart(finding: Finding, origin: Generation) -> bool:

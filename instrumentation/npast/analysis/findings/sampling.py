@@ -4,10 +4,11 @@ import re
 from typing import Any
 
 from npast.analysis.findings.case import Case, counted, known
-from npast.record import Finding, Generation, Token, spell
+from npast.record import Finding, Generation, Settings, Token, spell
 
 SURE = 0.97  # Below this, a mild penalty mostly trades one good word for another.
 SURE_OF_A_COPY = 0.9  # DRY acts only where a run of tokens repeats.
+LIFTED = 10  # Times the chance that the temperature and the cut-offs could give a token.
 UNLIKELY = 0.001
 FEWEST_UNLIKELY, UNLIKELY_SHARE = 8, 0.2
 # The value at which each penalty does nothing.
@@ -19,17 +20,16 @@ _LONG_WORD = re.compile(r"[!-~]{10}[\w/-]\Z", re.ASCII)
 def sampler_override(case: Case) -> Finding | None:
     generation, settings, names = case.generation, case.generation.settings, case.controls
     if watched := any(token.sampler_prob for token in generation.tokens):
-        displaced = _seen_displaced(generation.tokens)
+        displaced = _seen_displaced(generation.tokens, settings)
     elif _is_steered(generation) or settings.temperature is None or settings.temperature > 0:
         return None
     else:
         displaced = [token for token in generation.tokens if _lost(token, SURE)]
-    samplers = list(dict.fromkeys(token.displaced_by or "" for token in displaced))
+    samplers = list(dict.fromkeys(_culprit(token, settings) for token in displaced))
     penalties = {
         name: value
-        for name, neutral in NEUTRAL.items()
-        if (value := getattr(settings, name)) not in (None, neutral)
-        and (not watched or ("dry" if name == "dry_multiplier" else "penalties") in samplers)
+        for name, value in _penalties(settings).items()
+        if not watched or ("dry" if name == "dry_multiplier" else "penalties") in samplers
     }
     if not penalties or not displaced or generation.prob_kind != "raw":
         return None
@@ -55,8 +55,7 @@ def sampler_override(case: Case) -> Finding | None:
 def unlikely_draws(case: Case) -> Finding | None:
     generation, settings = case.generation, case.generation.settings
     # Up to 1, a token is drawn about as often as the model expects it.
-    hottest = (settings.temperature or 0) + (settings.dynatemp_range or 0)
-    if hottest <= 1 or generation.prob_kind != "raw":
+    if _hottest(settings) <= 1 or generation.prob_kind != "raw":
         return None
     steered = _is_steered(generation)
     scored = [token for token in generation.tokens if token.prob is not None]
@@ -87,12 +86,36 @@ def unlikely_draws(case: Case) -> Finding | None:
     )
 
 
-def _seen_displaced(tokens: list[Token]) -> list[Token]:
+def _culprit(token: Token, settings: Settings) -> str:
+    """The sampler that cost the model's favourite this draw; empty if none is known to have."""
+    if token.displaced_by or not (token.sampler_prob and token.prob and _lost(token, 0.5)):
+        return token.displaced_by or ""
+    # DRY can leave the favourite in first place, with so thin a lead that it loses the draw. That
+    # is certain only if nothing else could: a cut-off keeps the odds between two tokens, and the
+    # temperature raises them to a power.
+    reshaped = settings.logit_bias or "adaptive_p" in (settings.samplers or ())
+    if [*_penalties(settings)] != ["dry_multiplier"] or reshaped or _hottest(settings) <= 0:
+        return ""
+    odds = (token.prob / token.top[0].prob) ** (1 / _hottest(settings))
+    return "dry" if token.sampler_prob > LIFTED * odds else ""
+
+
+def _penalties(settings: Settings) -> dict[str, float]:
+    """Those that are on."""
+    values = {name: getattr(settings, name) for name in NEUTRAL}
+    return {name: value for name, value in values.items() if value not in (None, NEUTRAL[name])}
+
+
+def _hottest(settings: Settings) -> float:
+    return (settings.temperature or 0) + (settings.dynatemp_range or 0)
+
+
+def _seen_displaced(tokens: list[Token], settings: Settings) -> list[Token]:
     least = {"penalties": SURE, "dry": SURE_OF_A_COPY}
     lost = [
         at
         for at, token in enumerate(tokens)
-        if token.displaced_by in least and _lost(token, least[token.displaced_by])
+        if (culprit := _culprit(token, settings)) in least and _lost(token, least[culprit])
     ]
     if not lost:
         return []
@@ -106,7 +129,8 @@ def _seen_displaced(tokens: list[Token]) -> list[Token]:
         trio: Any = (*ids[max(at - 2, 0) : at], wanted.id)
         said_before = first_ending.get(trio, at) < at
         text = spell([*tokens[max(at - 8, 0) : at], wanted])
-        return tokens[at].displaced_by == "dry" and said_before and not _LONG_WORD.search(text)
+        by_dry = _culprit(tokens[at], settings) == "dry"
+        return by_dry and said_before and not _LONG_WORD.search(text)
 
     return [tokens[at] for at in lost if not ended_a_loop(at)]
 
