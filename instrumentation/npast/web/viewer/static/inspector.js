@@ -90,7 +90,7 @@ function draw(token) {
 }
 
 /** The room that the sentence about a draw needs, in the lines of bars. */
-export const DRAW_LINES = 3;
+export const DRAW_LINES = 2;
 
 /** How many lines so many bars take. */
 export const barLines = (bars) => (bars > ONE_COLUMN ? Math.ceil(bars / 2) : bars);
