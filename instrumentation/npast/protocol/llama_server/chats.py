@@ -9,11 +9,21 @@ from typing import Any
 
 from npast.protocol.loose import Json, mapping, mappings, string
 
+_MEDIA = ("image", "image_url", "input_image", "input_audio")
+
 
 def as_chat(route: str, body: Json) -> Json:
     if route == "/v1/messages":
         return _from_anthropic(body)
     return _from_responses(body) if route == "/v1/responses" else body
+
+
+def has_media(body: Json) -> bool:
+    """Whether a message, or a tool's result within one, holds an image or audio."""
+    messages = mappings(body.get("messages") or body.get("input"))
+    parts = [part for message in messages for part in mappings(message.get("content"))]
+    parts += [inner for part in parts for inner in mappings(part.get("content"))]
+    return any(string(part.get("type")) in _MEDIA for part in parts)
 
 
 def _text(content: object) -> str:

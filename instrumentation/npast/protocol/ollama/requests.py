@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from npast.protocol.llama_server.chats import as_chat
+from npast.protocol.llama_server.chats import as_chat, has_media
 from npast.protocol.llama_server.requests import Additions
 from npast.protocol.loose import Json, decode, mapping, mappings, string
 from npast.protocol.settings import read_settings
@@ -72,8 +72,7 @@ def as_native(route: str, body: Json) -> tuple[str, Json] | None:
         return route, body
     if route == "/v1/completions":
         return "/api/generate", {name: body.get(name) for name in ("model", "prompt", "suffix")}
-    given = mappings(body.get("messages") or body.get("input"))
-    if any("image" in str(part.get("type")) for m in given for part in mappings(m.get("content"))):
+    if has_media(body):
         return None
     chat = as_chat(route, body)
     messages = list(map(_native_message, mappings(chat.get("messages"))))

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from npast.protocol.llama_server.answer import Answer
-from npast.protocol.llama_server.chats import as_chat
+from npast.protocol.llama_server.chats import as_chat, has_media
 from npast.protocol.llama_server.refused import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
 from npast.protocol.llama_server.requests import Additions, operation
 from npast.protocol.llama_server.tokens import HttpTokens
@@ -17,6 +17,7 @@ _OTHER_PROMPT = (
     "The server counted {} prompt tokens, and its own routes gave {} for this request, so the "
     "prompt is shown as text and may differ from what the model read."
 )
+_MEDIA = "Its prompt holds images or audio, which have no tokens, so it is shown as text."
 
 
 class HttpExchange(Exchange):
@@ -56,6 +57,8 @@ class HttpExchange(Exchange):
             content, text = None, f"{before}{typed}…{after}"
         if text and len(text) > CHARACTERS_A_TOKEN * kept:
             return NO_PIECES, text[:kept], [START_ONLY]
+        if has_media(self.body):
+            return NO_PIECES, text, [_MEDIA]
         if content:
             known = self.facts.pieces
             tokens = await self._upstream.prompt_tokens(content, self.headers, self.model, known)
