@@ -86,3 +86,19 @@ def test_the_remedies_in_a_request(run, model_path):
         assert "Raise max_tokens (n_predict" in ask(**leak, n_predict=2)[1]["length_cutoff"].remedy
         assert "add the marker to stop" in ask(**leak, n_predict=40)[1]["special_token_leak"].remedy
         assert ask(**leak, n_predict=40, stop=["<|eot_id|>"])[1] == {}
+
+
+def test_the_remedies_for_a_prompts_start_and_end(run, model_path):
+    adds_bos = "--override-kv", "tokenizer.ggml.add_bos_token=bool:true"
+    greedy = {"temperature": 0, "n_predict": 1}
+    with run(*adds_bos, model=model_path) as ask:
+        assert "Take BOS out" in ask(**greedy, prompt="<|im_start|>1, 2")[1]["bos_mismatch"].remedy
+        assert ask(**greedy, prompt="1, 2")[1] == {}
+        assert "Put BOS first" in ask(**greedy, prompt=[504, 3575])[1]["bos_mismatch"].remedy
+        assert ask(**greedy, prompt=[1, 504, 3575])[1] == {}
+
+        asked = "user\nSay hello.<|im_end|>\n<|im_start|>assistant\n"
+        greedy["n_predict"] = 3
+        answered = asked + "Hello! How can I help you today?"
+        assert "where the answer" in ask(**greedy, prompt=answered)[1]["empty_reply"].remedy
+        assert "empty_reply" not in ask(**greedy, prompt=asked)[1]

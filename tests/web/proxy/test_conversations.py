@@ -212,6 +212,27 @@ def test_a_recurrent_model_cannot_rewind(run):
         assert found(chat.ask("Why?"))["cache_miss"].reason == "cannot_rewind"
 
 
+@pytest.mark.parametrize("remedy", [("--parallel", 2), ("--cache-ram", 1024)])
+def test_either_remedy_keeps_a_side_request_from_evicting_a_chat(run, remedy):
+    def interrupted(*arguments):
+        with run(*ONE_SLOT, *arguments, model=puppet.model()) as server:
+            chat = Chat(server, prose("kept"))
+            chat.ask("Where?")
+            Chat(server, "Name this chat.").ask(prose("side", 100))
+            return chat.ask("Why?").findings
+
+    [miss] = interrupted()
+    assert remedy[0] in miss.remedy
+    assert interrupted(*remedy) == []
+
+
+def test_a_time_at_the_prompts_end_costs_nothing(server):
+    chat = Chat(server, prose("timeless"))
+    chat.ask("Where? It is 10:00.")
+    turn = chat.ask("Why? It is 10:07.")
+    assert (turn.turn, turn.findings) == (2, [])
+
+
 def test_dropped_messages_are_found_though_most_of_the_prompt_stays(server):
     chat = Chat(server, prose("long", 3000))
     turns = [chat.ask(prose(f"q{n}"), ANSWERS[n % 2]) for n in range(3)]
