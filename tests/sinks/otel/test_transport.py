@@ -1,6 +1,7 @@
 """Both protocols follow the `OTEL_*` variables, and every loss is counted."""
 
 import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -94,6 +95,20 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_not(send, receiver):
     receiver.script = [401]
     send(make_generation())
     assert (len(receiver.spans), health.dropped()) == (1, {LOST: 1})
+
+
+def test_a_retry_that_runs_out_of_time_reports_the_refusal_before_it(setting):
+    refusals = [transport.Undelivered("answered 429", transient=True)]
+
+    def post(request, timeout):
+        if refusals:
+            raise refusals.pop()
+        time.sleep(timeout)
+        raise transport.Undelivered("did not answer in time")
+
+    setting("TIMEOUT", 0.2)
+    with pytest.raises(transport.Undelivered, match="429"):
+        transport.Transport(SimpleNamespace(post=post)).send(b"")
 
 
 def test_a_partial_success_counts_what_was_rejected(send, receiver, caplog):

@@ -40,15 +40,20 @@ class Transport:
         """How many of its spans the receiver rejected. Raises `Undelivered` if it took none,
         after retries for as long as `OTEL_EXPORTER_OTLP_TIMEOUT` allows."""
         deadline = time.monotonic() + self._timeout
-        for retry in range(_RETRIES):
+        refusals: list[Undelivered] = []
+        while True:
             try:
                 return self._attempt(request, deadline)
             except Undelivered as error:
-                wait = error.retry_after or _FIRST_BACKOFF * 2**retry * random.uniform(0.8, 1.2)
+                # A retry gets only the time that is left, so running out of it is not the cause.
+                if refusals and time.monotonic() >= deadline:
+                    raise refusals[-1] from error
+                backoff = _FIRST_BACKOFF * 2 ** len(refusals) * random.uniform(0.8, 1.2)
+                wait = error.retry_after or backoff
                 hopeless = not error.transient or time.monotonic() + wait >= deadline
-                if hopeless or self._closed.wait(wait):
+                if hopeless or len(refusals) == _RETRIES or self._closed.wait(wait):
                     raise
-        return self._attempt(request, deadline)
+                refusals.append(error)
 
     def close(self) -> None:
         self._closed.set()
