@@ -63,9 +63,12 @@ class Target:
         prompt = origin.prompt.tokens
         pieces = {prompt.table[code].id: prompt.table[code] for code in set(prompt.codes)}
         pieces |= {token.id: token for token in origin.tokens if token.id is not None}
-        size, highest = self.facts.runtime.n_vocab, max(id or 0 for id in pieces)
-        # A router and `npast serve` do not say their vocabulary's size.
-        same = highest < size if size else await self._text([highest]) is not None
+        if size := self.facts.runtime.n_vocab:
+            same = max(id or 0 for id in pieces) < size
+        else:
+            # A router and `npast serve` do not say the size, and part of a character has no text.
+            highest = max((id or 0 for id, one in pieces.items() if not one.hex), default=0)
+            same = await self._text([highest]) is not None
         words = [one for one in pieces.values() if (one.text or "").strip().isalnum()]
         if same and (words := words[-_PIECES_TO_CHECK:]):
             text = await self._text([one.id for one in words]) or ""
