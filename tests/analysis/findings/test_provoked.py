@@ -166,9 +166,14 @@ def test_non_finite_logits(load, llama, model_path, tmp_path, found):
     assert found() == {}
 
 
-@pytest.mark.parametrize("command", ["serve", "run"])
-def test_cpu_fallback(model_path, db, tmp_path, command):
-    """The GPU is made up. Every other test here is the near miss, without one."""
+@pytest.mark.parametrize(
+    ("command", "remedy"), [("serve", "--n-gpu-layers"), ("run", "Check the driver")]
+)
+def test_cpu_fallback(model_path, db, tmp_path, command, remedy):
+    """The GPU is made up. Every other test here is the near miss, without one.
+
+    llama-cpp-python is built without a GPU back end. conda-forge's llama-server has Vulkan's.
+    """
     arguments = [model_path, "--n-gpu-layers", 0]
     if command == "run":
         arguments = ["--", *real.command(model_path, "-ngl", 0)]
@@ -178,4 +183,4 @@ def test_cpu_fallback(model_path, db, tmp_path, command):
         ).findings
     assert finding.code == "cpu_fallback"
     assert "1 GPU (Fake GPU)" in finding.message
-    assert "--n-gpu-layers" in finding.remedy
+    assert remedy in finding.remedy
