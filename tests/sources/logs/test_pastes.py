@@ -161,7 +161,7 @@ APART = [
 ]
 
 
-@pytest.mark.parametrize(("a", "b"), itertools.permutations(APART, 2))
+@pytest.mark.parametrize(("a", "b"), list(itertools.permutations(APART, 2)))
 def test_two_programs_logs_in_one_paste_read_as_each_does_alone(a, b):
     together = read(f"{FIXTURES[a]}\nAnd from the other one:\n\n{FIXTURES[b]}")
     assert figures(together) == figures(read(FIXTURES[a]) + read(FIXTURES[b]))
