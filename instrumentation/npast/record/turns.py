@@ -43,3 +43,5 @@ class Fingerprint(Struct, kw_only=True, omit_defaults=True):
     tail: str | None = None  # Of the last two.
     answer: str | None = None
     exchange: str | None = None  # Of the last message and the answer, if those are distinctive.
+    # Of the messages and the answer, then of the same without each closing note in turn.
+    onward: tuple[str, ...] = ()

@@ -96,6 +96,32 @@ def test_a_note_that_ends_one_request_is_no_dropped_history(engine):
     assert (second.continues, second.findings) == (first.id, [])
 
 
+@pytest.mark.parametrize("notes", [1, 3])
+def test_notes_that_end_each_request_do_not_hide_a_turn_with_a_short_answer(engine, notes):
+    def ask(*texts):
+        note = {"role": "user", "content": f"It is {next(engine.clock)} o'clock."}
+        return engine.ask(chat(*texts) + [note] * notes, "Done.")
+
+    first, stranger = ask("Mend a.py"), ask("Mend b.py")
+    second = ask("Mend a.py", "Done.", "Go on.")
+    third = ask("Mend a.py", "Done.", "Go on.", "Done.", "Go on.")
+    assert [turn.continues for turn in (stranger, second, third)] == [None, first.id, second.id]
+    assert third.findings == []
+
+
+def test_a_task_after_a_common_opening_is_no_note(engine):
+    opening = chat("The folder is /src.")
+    engine.ask([*opening, {"role": "user", "content": "Mend a.py"}], "Done.")
+    assert engine.ask(chat("The folder is /src.", "Noted.", "Mend b.py")).continues is None
+
+
+def test_a_retry_continues_the_same_try_as_the_turn_that_it_repeats(engine):
+    engine.ask(chat("Hi"), "Hello!")
+    _, kept = (engine.ask(chat("Hi", "Hello!", "Help"), "No.") for _ in range(2))
+    first, again = (engine.ask(chat("Hi", "Hello!", "Help", "No.", "Why?")) for _ in range(2))
+    assert (first.continues, again.continues, again.retries) == (kept.id, kept.id, first.id)
+
+
 def test_plain_prompts_are_linked_by_what_they_hold(engine):
     first = engine.ask(f"At 10. {LONG * 3}\nAnn: Hi\nBot:", " Hello there.")
     other = engine.ask(f"At 10. {LONG * 3}\nBob: Yo\nBot:", " Hello there.")

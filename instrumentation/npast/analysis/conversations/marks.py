@@ -14,6 +14,7 @@ Pause = Callable[[], None]
 # Less text than this can be the same in two conversations by chance.
 DISTINCTIVE = 40
 _MESSAGES_A_PAUSE = 32
+_MOST_NOTES = 3
 _SORTED = msgspec.json.Encoder(order="sorted")
 
 
@@ -47,6 +48,8 @@ class Marks:
             found.tail = _joined(self.spoken[last_two])
         if answer and answer[1] and count:
             found.answer = answer[0].hex()
+            kept = (self.spoken[: count - notes] for notes in range(self._notes(count) + 1))
+            found.onward = tuple(_joined([*messages, answer[0]]) for messages in kept)
             if self._sizes[count - 1] + answer[1] >= DISTINCTIVE:
                 found.exchange = _joined([self.spoken[count - 1], answer[0]])
         return found
@@ -57,6 +60,15 @@ class Marks:
 
     def is_distinctive(self, at: int) -> bool:
         return self._sizes[at] >= DISTINCTIVE
+
+    def _notes(self, count: int) -> int:
+        """How many of the first `count` spoken messages, from their end, may be an agent's notes
+        of the moment, which it never sends again. A note follows a question or a tool's result."""
+        roles = [self.roles[at] for at in self.places[:count][-_MOST_NOTES - 1 :]]
+        notes = 0
+        while roles.pop() == "user" and roles and roles[-1] != "assistant":
+            notes += 1
+        return notes
 
 
 def mark(message: Message) -> tuple[bytes, int]:

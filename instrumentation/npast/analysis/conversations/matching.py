@@ -12,7 +12,7 @@ from npast.record import Fingerprint
 _ANSWERS_BACK = 8
 _SUMMARY_TURNS_BACK = 64
 _RETRY_NS = 600 * 10**9
-_ALL, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(5, -1, -1)
+_ALL, _BUT_NOTES, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(6, -1, -1)
 
 
 def by_messages(memory: Memory, turn: Turn, marks: Marks, named: str | None) -> Link | None:
@@ -29,11 +29,9 @@ def by_messages(memory: Memory, turn: Turn, marks: Marks, named: str | None) -> 
             and (strength >= _EXCHANGE or other.client == turn.client)
         ]
         if ranked and at:
-            own = set(marks.spoken) if len(ranked) > 1 else set()
-            strength, best = max(
-                ranked, key=lambda pair: (pair[0], *_preference(pair[1], turn, own))
-            )
-            return Link(best, at, weak=strength < _HISTORY)
+            most = max(strength for strength, _ in ranked)
+            equals = [other for strength, other in ranked if strength == most]
+            return Link(_likeliest(equals, turn, marks), at, weak=most < _HISTORY)
     return None
 
 
@@ -91,6 +89,8 @@ def _strength(other: Turn, wanted: Fingerprint, distinctive: bool) -> int:
     same_answer = wanted.answer is not None and had.answer == wanted.answer
     if had.history == wanted.history:
         return _ALL if same_answer else _HISTORY
+    if wanted.onward and wanted.onward[0] in had.onward:
+        return _BUT_NOTES
     if wanted.exchange and had.exchange == wanted.exchange:
         return _EXCHANGE
     if same_answer and distinctive:
@@ -98,13 +98,21 @@ def _strength(other: Turn, wanted: Fingerprint, distinctive: bool) -> int:
     return _TAIL if wanted.tail and had.tail == wanted.tail else _NOTHING
 
 
-def _preference(other: Turn, turn: Turn, own: set[bytes]) -> tuple[int, ...]:
-    theirs = other.detail.marks if other.detail else None
-    return (
-        other.client == turn.client,
-        other.outcome in ("ok", "running"),
-        other.system == turn.system,
-        not other.continued,
-        len(own.intersection(theirs.spoken)) if theirs else 0,
-        other.start_ns or 0,
-    )
+def _likeliest(equals: list[Turn], turn: Turn, marks: Marks) -> Turn:
+    """Of turns that fit equally: those of users who wrote alike, and tries of one turn."""
+    own = set(marks.spoken) if equals[1:] else set()
+    # By conversation, or a retry would move on to a try that the client had discarded.
+    gone_on = {other.conversation for other in equals if other.continued}
+
+    def preference(other: Turn) -> tuple[int, ...]:
+        theirs = other.detail.marks if other.detail else None
+        return (
+            other.client == turn.client,
+            other.outcome in ("ok", "running"),
+            other.system == turn.system,
+            other.conversation not in gone_on,
+            len(own.intersection(theirs.spoken)) if theirs else 0,
+            other.start_ns or 0,
+        )
+
+    return max(equals, key=preference)

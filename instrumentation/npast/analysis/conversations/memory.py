@@ -118,5 +118,7 @@ class Memory:
 
 
 def keys_of(found: Fingerprint | None) -> list[str]:
-    keys = (found.history, found.tail, found.answer, found.exchange) if found else ()
+    if found is None:
+        return []
+    keys = found.history, found.tail, found.answer, found.exchange, *found.onward
     return list(filter(None, keys))
