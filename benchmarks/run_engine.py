@@ -2,7 +2,7 @@
 
 Rounds are short, so that both sides of a ratio see the same machine. Two processes of one program
 can differ for as long as they live, so the servers are replaced several times. A second bare
-server shows what is left of both errors.
+server shows what is left of both errors, and a relay what any program in between costs.
 """
 
 from collections import defaultdict
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.chats import engine_microseconds
+from benchmarks.relay import relay
 from benchmarks.rounds import Rounds, alternate
 from benchmarks.table import Row
 from benchmarks.tracing import endpoint, full_server
@@ -33,15 +34,21 @@ def rows() -> Iterator[Row]:
             with (
                 real.llama_server(fast_model(), *ARGUMENTS) as twin,
                 real.llama_server(fast_model(), *ARGUMENTS) as bare,
+                real.llama_server(fast_model(), *ARGUMENTS) as behind,
+                relay(behind.url) as copying,
                 full_server("run", "--", *real.command(fast_model(), *ARGUMENTS)) as run,
             ):
-                servers = {"twin": twin, "bare": bare, "run": run}
+                servers = {"twin": twin, "bare": bare, "relay": copying, "run": run}
                 ways = {name: partial(_per_token, server.url) for name, server in servers.items()}
                 for name, values in alternate(ways, ROUNDS).items():
                     found[name] += values
                 assert run.newest(outcome="ok").tokens[-1].top
     rounds = Rounds(found)
-    for way, name, target in (("run", "`run`", 1.01), ("twin", "Control: a second server", None)):
+    for way, name, target in (
+        ("run", "`run`", 1.01),
+        ("relay", "Control: behind a relay", None),
+        ("twin", "Control: a second server", None),
+    ):
         yield Row(
             f"{name}, the engine's time for a token ÷ bare",
             rounds.ratio(way, "bare"),

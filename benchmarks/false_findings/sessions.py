@@ -1,4 +1,5 @@
-"""Healthy sessions against a real llama-server. Do not tune a check on them.
+"""Healthy sessions against a real llama-server. Do not tune a check on them:
+if they lead to a fix, change the seed.
 
 Each session has a slot of its own, so the engine has no cause to process anything again.
 """
@@ -19,7 +20,7 @@ from tests.support.processes import eventually
 from tests.support.puppet import ANSWERS, DONE_THINKING, THINK, THOUGHT, TOOLS, reading, saying
 from tests.support.servers import Server, npast_server
 
-SEED, ROUNDS, TURNS = 1, 8, 10
+SEED, ROUNDS, TURNS = 2, 8, 10
 SESSIONS = 3  # At once. Side requests get one more slot.
 _FILES = sorted(Path(re.__file__).parents[1].glob("[e-t]*.py"))
 _QUESTIONS = (
