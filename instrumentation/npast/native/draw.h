@@ -2,7 +2,8 @@
  * the row.
  *
  * A pass over the whole vocabulary costs more than all the rest, so only a stage that can reorder
- * the row gets one. The default samplers have none, and begin by cutting the row to 40.
+ * the row gets one, and the first such stage two. The default samplers have none, and begin by
+ * cutting the row to 40.
  */
 #ifndef NPAST_DRAW_H
 #define NPAST_DRAW_H
@@ -12,6 +13,8 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+
+#include "simd.h"
 
 enum { NPAST_NAME = 20, NPAST_STAGES = 8 };
 
@@ -67,41 +70,87 @@ static inline void npast_copy_name(char *to, const char *name) {
     for (int i = 0; i < NPAST_NAME && name[i]; i++) to[i] = name[i];
 }
 
-static inline int32_t npast_count_above(const npast_candidates *row, float floor) {
-    int32_t count = 0;
-    for (size_t i = 0; i < row->size; i++) count += row->data[i].logit > floor;
-    return count;
+/* Candidates are read as plain floats, in whole vectors. Only every third lane holds logits. */
+typedef float __attribute__((may_alias)) npast_field;
+enum { NPAST_STRIDE = 16, NPAST_FIELDS = 3 * NPAST_STRIDE, NPAST_STRETCH = 2048 };
+#define NPAST_EACH_FIELD _Pragma("omp simd") for (int lane = 0; lane < NPAST_FIELDS; lane++)
+
+typedef struct {
+    int32_t left, above; /* Not ruled out, and over the bar. */
+} npast_counts;
+
+NPAST_INLINE void npast_count_with(const npast_candidates *row, float bar, npast_counts *counts) {
+    int32_t left[NPAST_FIELDS] = {0}, above[NPAST_FIELDS] = {0};
+    size_t at = 0;
+    for (; at + NPAST_STRIDE <= row->size; at += NPAST_STRIDE) {
+        const npast_field *fields = (const npast_field *)(row->data + at);
+        NPAST_EACH_FIELD left[lane] += fields[lane] > -INFINITY, above[lane] += fields[lane] > bar;
+    }
+    *counts = (npast_counts){0};
+    for (int lane = 1; lane < NPAST_FIELDS; lane += 3)
+        counts->left += left[lane], counts->above += above[lane];
+    for (; at < row->size; at++)
+        counts->left += row->data[at].logit > -INFINITY, counts->above += row->data[at].logit > bar;
 }
 
-/* From 1, or 0 if it is ruled out. */
-static inline int32_t npast_rank(const npast_candidates *row, int32_t id) {
+NPAST_IN_WIDEST_VECTORS(npast_count, (const npast_candidates *row, float bar, npast_counts *counts),
+                        (row, bar, counts))
+
+NPAST_INLINE float npast_peak(const npast_scored *from, const npast_scored *end) {
+    float maxima[NPAST_FIELDS], peak = -INFINITY;
+    NPAST_EACH_FIELD maxima[lane] = -INFINITY;
+    for (; end - from >= NPAST_STRIDE; from += NPAST_STRIDE)
+        NPAST_EACH_FIELD maxima[lane] = npast_max(((const npast_field *)from)[lane], maxima[lane]);
+    for (int lane = 1; lane < NPAST_FIELDS; lane += 3) peak = npast_max(maxima[lane], peak);
+    for (; from < end; from++) peak = npast_max(from->logit, peak);
+    return peak;
+}
+
+/* The first with the highest logit. `id` stays as it is if all are ruled out. */
+NPAST_INLINE void npast_find_favourite_with(const npast_candidates *row, int32_t *id) {
+    const npast_scored *best = NULL;
+    float peak = -INFINITY;
+    for (size_t at = 0; at < row->size; at += NPAST_STRETCH) {
+        size_t end = row->size - at < NPAST_STRETCH ? row->size : at + NPAST_STRETCH;
+        float own = npast_peak(row->data + at, row->data + end);
+        if (own > peak) peak = own, best = row->data + at;
+    }
+    if (!best) return;
+    while (best->logit != peak) best++;
+    *id = best->id;
+}
+
+NPAST_IN_WIDEST_VECTORS(npast_find_favourite, (const npast_candidates *row, int32_t *id), (row, id))
+
+/* That of a token that is gone is as if it were ruled out. */
+static inline float npast_logit_of(const npast_candidates *row, int32_t id) {
     size_t at = (size_t)id < row->size && row->data[id].id == id ? (size_t)id : 0;
     while (at < row->size && row->data[at].id != id) at++;
-    if (at == row->size || row->data[at].logit == -INFINITY) return 0;
-    return npast_count_above(row, row->data[at].logit) + 1;
+    return at < row->size ? row->data[at].logit : -INFINITY;
 }
 
 static inline void npast_before_stage(npast_watch *watch, const char *name,
                                       const npast_candidates *row) {
     if (watch->left == INT32_MAX) watch->left = row->size;
-    if (watch->favourite >= 0 || !row->size || !npast_may_reorder(name)) return;
-    float peak = -INFINITY;
-    for (size_t i = 0; i < row->size; i++)
-        if (row->data[i].logit > peak) peak = row->data[i].logit, watch->favourite = row->data[i].id;
+    if (watch->favourite < 0 && npast_may_reorder(name))
+        npast_find_favourite(row, &watch->favourite);
 }
 
 static inline void npast_after_stage(npast_watch *watch, const char *name,
                                      const npast_candidates *row) {
     npast_draw *draw = &watch->draw;
+    const bool ranks = watch->favourite >= 0 && npast_may_reorder(name);
+    const float bar = ranks ? npast_logit_of(row, watch->favourite) : -INFINITY;
+    npast_counts counts = {.left = 1};
     watch->greedy = strcmp(name, "greedy") == 0;
-    int32_t left = watch->greedy ? 1 : npast_count_above(row, -INFINITY);
-    if (left < watch->left && watch->n_stages < NPAST_STAGES) {
+    if (!watch->greedy) npast_count(row, bar, &counts);
+    if (counts.left < watch->left && watch->n_stages < NPAST_STAGES) {
         npast_copy_name(draw->stages[watch->n_stages].name, name);
-        draw->stages[watch->n_stages++].left = left;
+        draw->stages[watch->n_stages++].left = counts.left;
     }
-    watch->left = left;
-    if (watch->favourite < 0 || !npast_may_reorder(name)) return;
-    int32_t rank = npast_rank(row, watch->favourite);
+    watch->left = counts.left;
+    if (!ranks) return;
+    int32_t rank = bar == -INFINITY ? 0 : counts.above + 1;
     /* What a grammar forbids could not have come, whatever a penalty did to it before. */
     bool forbidden = rank == 0 && strcmp(name, "grammar") == 0;
     if (rank == 1 || forbidden || !draw->displaced_by[0]) {
@@ -115,7 +164,9 @@ static inline void npast_after_chain(npast_watch *watch, const npast_candidates 
     const npast_scored *chosen = &row->data[row->selected];
     watch->draw.id = chosen->id;
     watch->draw.prob = watch->greedy ? 1 : chosen->p;
-    watch->draw.candidates = watch->greedy ? 1 : npast_count_above(row, -INFINITY);
+    npast_counts counts = {.left = 1};
+    if (!watch->greedy) npast_count(row, INFINITY, &counts);
+    watch->draw.candidates = counts.left;
 }
 
 #endif

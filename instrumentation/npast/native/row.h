@@ -11,6 +11,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "simd.h"
+
 #define NPAST_MAX_TOP 100
 
 typedef struct {
@@ -26,8 +28,6 @@ typedef struct {
     float entropy;  /* In nats. */
     npast_candidate top[NPAST_MAX_TOP]; /* Likeliest first; of equals, the lower id. */
 } npast_row;
-
-#define NPAST_INLINE static inline __attribute__((always_inline))
 
 /* Logit i is in lane i % NPAST_LANES. A lane has sums and a maximum of its own, so that the loops
  * need nothing from across a vector register. */
@@ -55,9 +55,6 @@ NPAST_INLINE void npast_offer(npast_highest *highest, const float *values, int i
     top[at].id = id;
     if (highest->found > last) highest->floor = values[top[last].id];
 }
-
-/* One instruction. It gives `b` if either is NaN. */
-NPAST_INLINE float npast_max(float a, float b) { return a > b ? a : b; }
 
 /* e^x for -83 <= x <= 0, within 5e-6 of it. The library's expf would not vectorise. */
 NPAST_INLINE float npast_exp(float x) {
@@ -148,28 +145,9 @@ NPAST_INLINE void npast_measure_with(const float *logits, int n, int chosen, int
     row->rank = above + 1;
 }
 
-#if defined(__x86_64__)
-__attribute__((target("avx512f,avx512dq,avx512vl,avx512bw,fma"))) static void
-npast_measure_avx512(const float *logits, int n, int chosen, int k, npast_row *row) {
-    npast_measure_with(logits, n, chosen, k, row);
-}
-
-__attribute__((target("avx2,fma"))) static void
-npast_measure_avx2(const float *logits, int n, int chosen, int k, npast_row *row) {
-    npast_measure_with(logits, n, chosen, k, row);
-}
-#endif
-
 /* Measures a row of n logits, for 0 <= chosen < n and 0 <= k <= NPAST_MAX_TOP. */
-static inline void npast_measure(const float *logits, int n, int chosen, int k, npast_row *row) {
-#if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        npast_measure_avx512(logits, n, chosen, k, row);
-    else if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        npast_measure_avx2(logits, n, chosen, k, row);
-    else
-#endif
-        npast_measure_with(logits, n, chosen, k, row);
-}
+NPAST_IN_WIDEST_VECTORS(npast_measure,
+                        (const float *logits, int n, int chosen, int k, npast_row *row),
+                        (logits, n, chosen, k, row))
 
 #endif
