@@ -21,7 +21,7 @@ test: setup
 	$(BIN)/pytest $(ARGS)
 
 quick: .venv/.quick
-	$(BIN)/python -m pytest -q -p tests.support.quick $(ARGS)
+	$(BIN)/python -m pytest -q -p tests.support.quick -n auto --maxprocesses 4 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
