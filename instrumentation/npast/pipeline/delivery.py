@@ -15,6 +15,7 @@ from npast.pipeline.sink import Sink
 from npast.record import VECTOR_OPERATIONS, Generation, Token
 
 _TOKENS_A_BREATH = 16
+_BACKLOG = 256  # Messages.
 RETRY_SECONDS = 3  # The usual client libraries retry within two.
 
 
@@ -32,13 +33,15 @@ class Delivery:
         """`later` queues a message after so many seconds."""
         self._sinks = sinks
         self._content = content
-        self._pause = breathe if paced else lambda: None
+        self._paced = paced
+        self._behind = False
         self._analyst = Analyst(archive, self._pause)
         self._later = later
         self._held: dict[str, Case] = {}
         self._passed: dict[str, list[Token]] = {}  # As the sinks got them.
 
     def handle(self, messages: list[Message]) -> None:
+        self._behind = len(messages) > _BACKLOG
         for message in messages:
             self._pause()
             with health.guard("pipeline"):
@@ -68,6 +71,11 @@ class Delivery:
         while self._held:
             with health.guard("pipeline"):
                 self._conclude(self._held.popitem()[1], self._sinks)
+
+    def _pause(self) -> None:
+        # Beside an event loop that is never idle, a thread that keeps yielding never catches up.
+        if self._paced and not self._behind:
+            breathe()
 
     def _end(self, case: Case, sinks: Sequence[Sink]) -> None:
         if self._analyst.awaits_retry(case):
