@@ -43,7 +43,8 @@ def answer(server, model, **more):
 
 def child_of(server, name):
     children = psutil.Process(server.process.pid).children(recursive=True)
-    return next(child for child in children if name in child.cmdline())
+    # A killed model stays a zombie until the router waits for it.
+    return next(c for c in children if name in (c.as_dict(["cmdline"])["cmdline"] or ()))
 
 
 def ring_bytes(server):

@@ -35,7 +35,7 @@ def test_the_list_updates_searches_and_filters(page, server, shifted):
     page.get_by_label("search").fill("")
     expect(rows).to_have_count(1)
     page.reload()
-    rows.get_by_role("link").click()
+    rows.get_by_role("link", name="1, 2, 3").click()
     expect(page).to_have_url(re.compile(f"/npast/g/{shifted.id}$"))
 
 
@@ -134,8 +134,9 @@ def test_hostile_text_from_the_model_stays_text_in_the_page_and_in_the_shared_fi
         server, prompt=HOSTILE, grammar=f"root ::= {json.dumps(HOSTILE)}", n_predict=200
     )
     visit(page, server)
-    expect(page.locator("tbody a").first).to_have_text(HOSTILE)
-    page.locator("tbody a").first.click()
+    link = page.locator(f"tbody a[href$='/g/{record.id}']")
+    expect(link).to_have_text(HOSTILE)
+    link.click()
     expect(page.get_by_role("group", name="Answer")).to_contain_text(HOSTILE)
     with page.expect_download() as download:
         page.get_by_role("button", name="Share").click()
