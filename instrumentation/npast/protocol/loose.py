@@ -1,5 +1,6 @@
 """Take values from JSON that may have any shape. What has the wrong type counts as absent."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ Json = dict[str, Any]
 _LARGEST = 2**31
 _LARGE_BYTES = 200_000
 _LONG_LIST = 200
+_NAP_SECONDS = 0.002
 
 
 def decode(data: bytes | str) -> Any:
@@ -27,6 +29,7 @@ def decode_lazily(data: bytes | msgspec.Raw) -> Any:
     opening = bytes(memoryview(data)[:2])
     if len(data) < _LARGE_BYTES or opening not in (b'{"', b"[{"):
         return decode(bytes(data))
+    time.sleep(_NAP_SECONDS)  # Each level scans it all, so let the streams catch up in between.
     try:
         parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
         if isinstance(parts, dict):
