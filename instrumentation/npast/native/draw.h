@@ -129,6 +129,14 @@ static inline float npast_logit_of(const npast_candidates *row, int32_t id) {
     return at < row->size ? row->data[at].logit : -INFINITY;
 }
 
+/* A greedy stage removes no candidate, but leaves only one. */
+static inline npast_counts npast_tally(const npast_watch *watch, const npast_candidates *row,
+                                       float bar) {
+    npast_counts counts = {.left = 1};
+    if (!watch->greedy) npast_count(row, bar, &counts);
+    return counts;
+}
+
 static inline void npast_before_stage(npast_watch *watch, const char *name,
                                       const npast_candidates *row) {
     if (watch->left == INT32_MAX) watch->left = row->size;
@@ -141,9 +149,8 @@ static inline void npast_after_stage(npast_watch *watch, const char *name,
     npast_draw *draw = &watch->draw;
     const bool ranks = watch->favourite >= 0 && npast_may_reorder(name);
     const float bar = ranks ? npast_logit_of(row, watch->favourite) : -INFINITY;
-    npast_counts counts = {.left = 1};
     watch->greedy = strcmp(name, "greedy") == 0;
-    if (!watch->greedy) npast_count(row, bar, &counts);
+    const npast_counts counts = npast_tally(watch, row, bar);
     if (counts.left < watch->left && watch->n_stages < NPAST_STAGES) {
         npast_copy_name(draw->stages[watch->n_stages].name, name);
         draw->stages[watch->n_stages++].left = counts.left;
@@ -164,9 +171,7 @@ static inline void npast_after_chain(npast_watch *watch, const npast_candidates 
     const npast_scored *chosen = &row->data[row->selected];
     watch->draw.id = chosen->id;
     watch->draw.prob = watch->greedy ? 1 : chosen->p;
-    npast_counts counts = {.left = 1};
-    if (!watch->greedy) npast_count(row, INFINITY, &counts);
-    watch->draw.candidates = counts.left;
+    watch->draw.candidates = npast_tally(watch, row, INFINITY).left;
 }
 
 #endif
