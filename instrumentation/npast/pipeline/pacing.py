@@ -15,6 +15,7 @@ _LONGEST_STEP = 0.05
 # How long background work may hold the GIL. Python itself only forces a switch after 5 ms.
 _SLICE = 0.00025
 _NAP = 2e-5  # Not zero, because the waiting thread needs a moment to wake.
+_CATCH_UP = 0.002
 
 _beat = (0.0, 0.0)  # When the last token came, and how long after the one before.
 _slice_ends = 0.0
@@ -42,6 +43,11 @@ def breathe() -> None:
             break
         time.sleep(seconds)
     _slice_ends = time.monotonic() + _SLICE
+
+
+def give_way() -> None:
+    """Let the streams catch up, before one call that holds the GIL for many slices."""
+    time.sleep(_CATCH_UP)
 
 
 def wait_for_step(since_token: float, step: float) -> float:

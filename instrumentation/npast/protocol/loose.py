@@ -1,7 +1,6 @@
 """Take values from JSON that may have any shape. What has the wrong type counts as absent."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -10,7 +9,6 @@ Json = dict[str, Any]
 _LARGEST = 2**31
 _LARGE_BYTES = 200_000
 _LONG_LIST = 200
-_NAP_SECONDS = 0.002
 
 
 def decode(data: bytes | str) -> Any:
@@ -21,20 +19,21 @@ def decode(data: bytes | str) -> Any:
         return None
 
 
-def decode_lazily(data: bytes | msgspec.Raw) -> Any:
+def decode_lazily(data: bytes | msgspec.Raw, pause: Callable[[], None]) -> Any:
     """As `decode`, but the objects of a long list stay raw, for `each_mapping` to read.
 
     Decoding a vast response in one call would hold the GIL, and so every stream, for a second.
+    Each level still scans it all, so `pause` is called before each.
     """
     opening = bytes(memoryview(data)[:2])
     if len(data) < _LARGE_BYTES or opening not in (b'{"', b"[{"):
         return decode(bytes(data))
-    time.sleep(_NAP_SECONDS)  # Each level scans it all, so let the streams catch up in between.
+    pause()
     try:
         parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
         if isinstance(parts, dict):
-            return {name: decode_lazily(part) for name, part in parts.items()}
-        return parts if len(parts) > _LONG_LIST else list(map(decode_lazily, parts))
+            return {name: decode_lazily(part, pause) for name, part in parts.items()}
+        return parts if len(parts) > _LONG_LIST else [decode_lazily(part, pause) for part in parts]
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from npast.pipeline import health
+from npast.pipeline.pacing import give_way
 from npast.pipeline.recorder import Recorder, Recording
 from npast.protocol.llama_server import requests, sse
 from npast.protocol.llama_server.answer import Answer
@@ -78,7 +79,7 @@ class Exchange:
         """The same for a response that is not streamed."""
         if len(data) < _MANY_BYTES:
             return self._passed(data, decode(data))
-        return await asyncio.to_thread(lambda: self._passed(data, decode_lazily(data)))
+        return await asyncio.to_thread(lambda: self._passed(data, decode_lazily(data, give_way)))
 
     def record_begun(self) -> None:
         for answer in self.answers[1:]:
