@@ -13,7 +13,7 @@ import pytest
 from msgspec import inspect
 from msgspec.structs import replace
 
-from npast.record import Divergence, Finding, Generation, Piece, Pieces, to_json
+from npast.record import Divergence, Finding, Generation, Piece, Pieces, from_json, to_json
 from npast.store import Store
 from tests.support import llama_server as real
 from tests.support.processes import eventually, npast
@@ -109,6 +109,20 @@ def test_what_leaves_a_store(record, otlp, db, content):
     }
     found = leaks(**{name: done.stdout for name, done in outputs.items()} | {"resend": sent(otlp)})
     assert found == dict.fromkeys(found, content)
+
+
+def test_search_finds_each_text_that_the_store_holds(record, db):
+    """Digests, the bytes and alternatives of single tokens, and another request's words aside."""
+    parts = to_json(record).decode().split(MARKER)
+    names = [re.findall(r'"(\w+)":\[?"$', part)[0] for part in parts[:-1]]
+    numbered = "".join(f"{part}<{at}>" for at, part in enumerate(parts[:-1])) + parts[-1]
+    store = store_all(db, [from_json(numbered)])
+    unfound = {name for at, name in enumerate(names) if not store.ids(search=f"<{at}>")}
+    digests = {"grammar_digest", "logit_bias_digest", "history", "tail", "answer", "exchange"}
+    assert unfound == digests | {"onward", "previous_text", "text"}
+    found = store.get(record.id)
+    for text in (found.text, found.prompt.text, found.tokens[0].merged_text):
+        assert store.summaries(search=text)[0].match.text == text
 
 
 def test_the_previous_prompt_that_format_1_kept_never_leaves(otlp, db):

@@ -61,7 +61,7 @@ def instrument(
         console=defaults.default_console() if console is None else "tokens" if console else "off",
         span_prompt=defaults.default_span_prompt(),
         store=defaults.default_store() if store is True else Path(store) if store else None,
-        store_mb=env_int("NPAST_DB_MAX_MB", defaults.DEFAULT_STORE_MB),
+        store_mb=defaults.default_store_mb(),
         keep_seconds=defaults.default_keep(),
     )
     uninstrument()

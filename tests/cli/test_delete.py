@@ -12,7 +12,7 @@ import zstandard
 from msgspec.structs import replace
 
 from npast.pipeline import health
-from npast.record import Piece, Prompt
+from npast.record import Derived, Piece, Prompt
 from npast.store import Store, StoreError, StoreSink, erase, erasing
 from npast.store import sink as sinking
 from tests.support import agents
@@ -77,6 +77,18 @@ def test_an_unclear_choice_deletes_nothing(db, arguments, cause):
     store_all(db, [make_generation(id="aa11")])
     done = delete(db, "--yes", *arguments)
     assert (done.returncode > 0, cause in done.stderr, left(db)) == (True, True, ["aa11"])
+
+
+def test_replays_and_branches_go_with_their_origin_and_the_question_counts_them(db):
+    origins = {"replay": "aa11", "branch": "replay", "other": "bb22"}
+    made = [
+        make_generation(id=id, derived=Derived(kind="replay", origin=origin))
+        for id, origin in origins.items()
+    ]
+    store_all(db, [make_generation(id="aa11"), make_generation(id="bb22"), *made])
+    done = delete(db, "aa11", answer="y\n")
+    assert "Delete 1 generation and 2 experiments made from it for good?" in done.stdout
+    assert left(db) == ["other", "bb22"]
 
 
 def test_age_and_search_narrow_each_other(db):
@@ -185,6 +197,21 @@ def test_keep_trims_an_idle_store_but_not_what_runs(db):
     eventually(lambda: left(db) == ["running", "ahead"])
     sink.close(None)
     eventually(lambda: "npast-keep" not in {thread.name for thread in threading.enumerate()})
+
+
+def test_what_keep_trims_is_gone_from_every_file_while_the_writer_runs(db):
+    secret = secrets.token_hex(12)
+    asked = make_generation(start_ns=time.time_ns(), prompt=Prompt(text=f"{secret} " * 5000))
+    replay = replace(asked, id="replay", start_ns=time.time_ns() + DAY_NS)
+    sink = StoreSink(db, keep_seconds=4)
+    sink.start(replace(asked, outcome="running"))
+    sink.flush()
+    sink.finish(asked)
+    sink.finish(replace(replay, derived=Derived(kind="replay", origin=asked.id)))
+    sink.flush()
+    assert f"{db.name}-wal" in traces(db, secret)
+    eventually(lambda: not traces(db, secret))
+    sink.close(None)
 
 
 @pytest.mark.parametrize("age", ["7", "0d", "a week"])

@@ -50,12 +50,33 @@ def test_after_kill_9_the_store_has_all_but_the_last_second(model_path, db, comm
     assert store_all(db, [make_generation()]).summaries(outcome="interrupted")[0].id == cut.id
 
 
-def test_on_a_full_disk_serving_goes_on_and_storing_resumes_with_the_space(proxy, db, tmp_path):
+@pytest.fixture
+def full_disk(tmp_path):
+    """The variables for a server, and a file. While that exists, the server's disk is full."""
     shim, full = tmp_path / "full.so", tmp_path / "full"
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-xc", "-", "-o", shim], input=FULL_DISK.encode(), check=True
     )
-    with proxy(env={"LD_PRELOAD": shim, "FULL_IF": full}) as server:
+    return {"LD_PRELOAD": shim, "FULL_IF": full}, full
+
+
+def test_a_request_that_ends_while_the_disk_is_full_gets_its_end_later(proxy, full_disk):
+    env, full = full_disk
+    body = {"prompt": "a", "n_predict": 40, "delay": 0.1, "stream": True}
+    with proxy(env=env) as server, open_request(f"{server.url}/completion", body):
+        id = server.newest(outcome="running").id
+        full.touch()
+        eventually(lambda: server.metric("npast_requests_total", outcome="ok") and warnings(server))
+        assert server.store.get(id).outcome == "running"
+        full.unlink()
+        eventually(lambda: server.store.get(id).outcome != "running")
+        assert dropped(server, "store") == 0
+    assert (server.store.get(id).outcome, len(server.store.get(id).tokens)) == ("ok", 40)
+
+
+def test_on_a_full_disk_serving_goes_on_and_storing_resumes_with_the_space(proxy, full_disk):
+    env, full = full_disk
+    with proxy(env=env) as server:
         before = server.record(complete(server))
         full.touch()
         for count in (1, 2, 3):

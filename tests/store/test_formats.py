@@ -13,19 +13,26 @@ import pytest
 
 from npast.pipeline import health
 from npast.record import from_json, to_json
-from npast.store import Store, StoreSink, conversion, erase
+from npast.store import Store, StoreSink, erase, upgrading
 from npast.store.schema import MIGRATIONS
-from tests.support.processes import eventually
+from tests.support.processes import eventually, npast
 from tests.support.records import make_generation, store_all
 
 FORMATS = Path(__file__).with_name("formats")
 SAMPLED = (FORMATS / "export-1.jsonl").read_bytes().splitlines()
 TURNS = gzip.decompress((FORMATS / "export-1-turns.jsonl.gz").read_bytes()).splitlines()
-HOLDS = {"store-1": SAMPLED, "store-1-turns": TURNS, "store-2": SAMPLED + TURNS}
+DETAILS = gzip.decompress((FORMATS / "export-1-details.jsonl.gz").read_bytes()).splitlines()
+HOLDS = {
+    "store-1": SAMPLED,
+    "store-1-turns": TURNS,
+    "store-2": SAMPLED + TURNS,
+    "store-2-details": DETAILS,
+    "store-3": DETAILS,
+}
 
 KILLED = """
 import os, signal, sys
-from npast.store import StoreSink, conversion, database
+from npast.store import StoreSink, database, upgrading
 from tests.support.records import make_generation
 
 def connect(*arguments, plain=database.connect):
@@ -40,7 +47,7 @@ def watch(statement, seen=[]):
             os.kill(os.getpid(), signal.SIGKILL)
 
 database.connect = connect
-conversion._STEP_SECONDS = 0
+upgrading._STEP_SECONDS = 0
 sink = StoreSink(sys.argv[1], 1024, lossless=True)
 sink.finish(make_generation(id="new"))
 signal.alarm(60)
@@ -59,14 +66,14 @@ def ask(db, query):
 
 
 def unconverted(db):
-    return ask(db, "SELECT count(*) FROM generations WHERE format = 1")
+    return ask(db, "SELECT count(*) FROM generations WHERE format < 3")
 
 
-def convert(db, left=0):
+def convert(db):
     sink = StoreSink(db, 1024, lossless=True)
     sink.finish(make_generation(id="new"))
     sink.flush()
-    eventually(lambda: unconverted(db) == left)
+    eventually(lambda: unconverted(db) == 0)
     sink.close(None)
 
 
@@ -84,7 +91,8 @@ def test_a_store_opens_whole_before_and_after_a_writer_has_had_it(db, name):
     untouched = db.read_bytes()
     assert old(store) == [from_json(line) for line in HOLDS[name]]
     assert len(store.summaries()) == len(HOLDS[name])
-    assert db.read_bytes() == untouched
+    # The npast that wrote a store of format 2 may still be running, and would have to stop storing.
+    assert (db.read_bytes() == untouched) == (not name.startswith("store-1"))
     convert(db)
     assert [json.loads(to_json(g)) for g in old(store)] == [json.loads(x) for x in HOLDS[name]]
     assert ask(db, "SELECT (SELECT count(*) FROM prompts) + (SELECT count(*) FROM shards)") == 0
@@ -116,31 +124,53 @@ def test_search_order_and_totals_do_not_depend_on_the_format(db, name):
 
 
 @pytest.mark.parametrize(
-    ("statement", "count", "version"),
-    [("CREATE INDEX by_duration", 1, 1), ("DROP TABLE", 1, 2), ("REPLACE INTO uses", 6, 2)],
+    ("name", "statement", "count", "version"),
+    [
+        ("store-1-turns", "CREATE INDEX by_duration", 1, 1),
+        ("store-1-turns", "DROP TABLE", 1, 3),
+        ("store-1-turns", "REPLACE INTO uses", 6, 3),
+        ("store-2-details", "CREATE INDEX outdated", 1, 2),
+        ("store-2-details", "UPDATE generations SET format", 7, 3),
+    ],
 )
-def test_a_kill_in_the_middle_of_the_upgrade_loses_nothing(db, statement, count, version):
-    store, expected = unpack("store-1-turns", db), [from_json(line) for line in TURNS]
+def test_a_kill_in_the_middle_of_the_upgrade_loses_nothing(db, name, statement, count, version):
+    store, expected = unpack(name, db), [from_json(line) for line in HOLDS[name]]
     command = [sys.executable, "-c", KILLED, db, statement, str(count)]
     assert subprocess.run(command, cwd=FORMATS.parents[2]).returncode == -signal.SIGKILL
     assert ask(db, "PRAGMA user_version") == version
-    assert version == 1 or unconverted(db) > 0
+    assert version < 3 or unconverted(db) > 0
     store.verify()
     assert old(store) == expected
-    assert len(store.summaries(search="marker0")) == 10
     convert(db)
     assert old(store) == expected
-    assert len(store.summaries(search="marker0")) == 10
+    term, holders = ("marker0", 10) if name == "store-1-turns" else ("hunter-", 2)
+    assert len(store.summaries(search=term)) == holders
+
+
+@pytest.mark.parametrize(
+    ("secret", "count"),
+    [("hunter-call", 3), ("hunter-stop", 3), ("hunter-message", 1), ("hunter-error", 1)],
+)
+def test_delete_finds_the_text_that_format_2_did_not_index(db, secret, count):
+    store = unpack("store-2-details", db)
+    assert f"Deleted {count} " in npast("delete", "--db", db, "-y", "--search", secret).stdout
+    assert secret.encode() not in db.read_bytes() + to_json(old(store))
+
+
+def test_an_older_store_has_no_limit_until_it_is_given_one(db):
+    unpack("store-2-details", db)
+    assert npast("import", "--db", db, FORMATS / "export-1.jsonl").returncode == 0
+    assert ask(db, "SELECT max_mb FROM limits") is None
 
 
 def test_requests_are_stored_while_the_upgrade_goes_on(db, monkeypatch):
     store = unpack("store-1-turns", db)
-    monkeypatch.setattr(conversion, "_STEP_SECONDS", 0)  # One row a step, as if they were large.
+    monkeypatch.setattr(upgrading, "_STEP_SECONDS", 0)  # One row a step, as if they were large.
     sink = StoreSink(db, 1024)
     for id in ("first", "second"):
         sink.finish(make_generation(id=id))
         sink.flush()
-        assert id in store
+        assert ask(db, f"SELECT count(*) FROM generations WHERE id = '{id}'")
     assert unconverted(db) > 0
     eventually(lambda: unconverted(db) == 0)
     sink.close(None)
@@ -151,11 +181,12 @@ def test_a_damaged_row_does_not_hold_up_the_upgrade(db):
     store = unpack("store-1-turns", db)
     with closing(sqlite3.connect(db)) as file, file:
         file.execute("UPDATE chunks SET data = x'00' WHERE seq = 5")
-    convert(db, left=1)
+    convert(db)
     damage = []
     assert len(list(store.generations(on_damage=damage.append))) == len(TURNS)
     assert len(damage) == 1
     assert store.totals()[0].requests == len(TURNS) + 1
+    assert len(store.summaries(search="marker0")) == 10
 
 
 @pytest.mark.parametrize("name", ["store-1-turns", "store-2"])

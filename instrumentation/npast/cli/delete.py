@@ -8,7 +8,7 @@ import click
 from npast.cli.flags import db_flag
 from npast.cli.output import print_lines
 from npast.cli.selection import until_flag
-from npast.store import Store, Summary, erase
+from npast.store import Store, Summary, erase, upgrade
 from npast.terminal import words
 from npast.terminal.listing import listing
 from npast.terminal.screen import Screen
@@ -18,7 +18,7 @@ _SHOWN = 20
 
 @click.command("delete")
 @click.argument("names", metavar="[ID]...", nargs=-1)
-@click.option("--search", "-s", help="Those with this text in the prompt or the answer.")
+@click.option("--search", "-s", help="Those that hold this text anywhere.")
 @until_flag
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @db_flag
@@ -31,6 +31,7 @@ def command(
     if bool(names) == (search is not None or until is not None):
         raise click.UsageError("give either ids, or --search and/or --until")
     store = Store(db)
+    upgrade(store.path)  # Only then does search see all of an older row's text.
     shown: list[Summary]
     if names:
         shown = list({summary.id: summary for summary in map(store.summary, names)}.values())
@@ -47,8 +48,12 @@ def command(
     print_lines(listing(Screen(), shown))
     if len(ids) > len(shown):
         click.echo(f"…and {len(ids) - len(shown):,} older.")
+    what = words.count(len(ids), "generation")
+    if experiments := len(store.experiments_from(ids)):
+        origin = "it" if len(ids) == 1 else "them"
+        what += f" and {words.count(experiments, 'experiment')} made from {origin}"
     if not yes:
-        click.confirm(f"Delete {words.count(len(ids), 'generation')} for good?", abort=True)
+        click.confirm(f"Delete {what} for good?", abort=True)
     click.echo(f"Deleted {words.count(erase(store.path, ids), 'generation')}.")
     if names:
         click.echo("Other turns of a conversation may repeat the text; --search finds those.")

@@ -67,10 +67,14 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
         @flag(
             "--db-max-mb",
             type=click.IntRange(min=1),
-            default=defaults.DEFAULT_STORE_MB,
-            help="The store's size; the oldest generations make room.",
+            help="Change the store's size, which it then keeps; the oldest generations make room. "
+            f"A new store has {defaults.DEFAULT_STORE_MB}.",
         )
-        @flag("--keep", metavar="AGE", help="Remove generations older than this, such as 7d.")
+        @flag(
+            "--keep",
+            metavar="AGE",
+            help="Change how long the store keeps a generation, such as 7d or `forever`.",
+        )
         @functools.wraps(command)
         def with_options(
             top_k: int,
@@ -79,7 +83,7 @@ def recording_flags(console: ConsoleMode = "summary") -> Callable[[Command], Com
             console: ConsoleMode,
             store: bool,
             db: Path,
-            db_max_mb: int,
+            db_max_mb: int | None,
             keep: str | None,
             **others: Any,
         ) -> Any:

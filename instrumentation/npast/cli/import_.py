@@ -15,7 +15,7 @@ from npast.pipeline.options import Options
 from npast.pipeline.recorder import Recorder
 from npast.sources.logs.draft import own_notes
 from npast.sources.logs.reader import LogReader
-from npast.store import Store
+from npast.store import Store, StoreSink
 from npast.terminal import words
 
 _MOST_NOTES = 3
@@ -43,6 +43,12 @@ def command(files: tuple[str, ...], options: Options) -> None:
                 failed = True
                 click.echo(f"Error: {words.escape(name)}: {reason(error)}", err=True)
         recorder.close(timeout=None)
+    if trimmed := sum(sink.trimmed for sink in recorder.sinks if isinstance(sink, StoreSink)):
+        click.echo(
+            f"The store's limits removed its oldest {words.count(trimmed, 'generation')}. "
+            "--db-max-mb and --keep change them.",
+            err=True,
+        )
     losses = health.dropped()
     lost = losses.get(("store", "generations"), 0) + losses.get(("otlp", "spans"), 0)
     if lost:

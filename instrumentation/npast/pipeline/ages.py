@@ -1,5 +1,6 @@
 """Ages and times as people type them."""
 
+import math
 import re
 import time
 from datetime import datetime
@@ -13,8 +14,12 @@ _AN_AGE = "an age such as 30m, 2h or 7d"
 
 def keep_seconds(text: str) -> float:
     """How long `--keep` keeps a generation."""
+    if text.strip().lower() == "forever":
+        return math.inf
     if (seconds := _age(text)) is None or seconds < 1:
-        raise UserError(f"cannot keep generations for {text!r}: give {_AN_AGE}, and at least 1s")
+        raise UserError(
+            f"cannot keep generations for {text!r}: give {_AN_AGE}, of at least 1s, or `forever`"
+        )
     return seconds
 
 

@@ -33,14 +33,15 @@ class Options:
     console: ConsoleMode = "off"
     span_prompt: SpanPrompt = "full"
     store: Path | None = None
-    store_mb: int = DEFAULT_STORE_MB
+    # `None` leaves the store's own limit as it is.
+    store_mb: int | None = None
     keep_seconds: float | None = None
     lossless: bool = False  # Wait for a slow sink rather than drop: for files, never for requests.
 
     def __post_init__(self) -> None:
         if not 0 <= self.top_k <= MAX_TOP_K:
             raise UserError(f"top_k must be from 0 to {MAX_TOP_K}, not {self.top_k}")
-        if self.store_mb < 1:
+        if self.store_mb is not None and self.store_mb < 1:
             raise UserError(f"the store's size must be at least 1 MB, not {self.store_mb}")
 
 
@@ -71,6 +72,10 @@ def default_span_prompt() -> SpanPrompt:
     if extent not in get_args(SpanPrompt):
         raise UserError(f"NPAST_SPAN_PROMPT must be full, new or none, not {extent!r}")
     return cast(SpanPrompt, extent)
+
+
+def default_store_mb() -> int | None:
+    return env_int("NPAST_DB_MAX_MB", 0) if os.environ.get("NPAST_DB_MAX_MB", "").strip() else None
 
 
 def default_keep() -> float | None:

@@ -7,6 +7,7 @@ from npast.store.reader import NotFound, Store
 from npast.store.sink import StoreSink
 from npast.store.summary import Summary
 from npast.store.totals import Totals
+from npast.store.upgrading import upgrade
 
 __all__ = [
     "Conversation",
@@ -18,4 +19,5 @@ __all__ = [
     "Totals",
     "Turns",
     "erase",
+    "upgrade",
 ]

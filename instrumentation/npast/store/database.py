@@ -12,6 +12,7 @@ import msgspec
 import zstandard
 
 from npast.errors import UserError
+from npast.pipeline.options import DEFAULT_STORE_MB
 from npast.store.schema import MIGRATIONS
 
 APPLICATION_ID = 0x6E707374  # "npst"
@@ -120,9 +121,12 @@ def migrate(db: sqlite3.Connection, path: Path) -> None:
     with db:
         db.execute("BEGIN IMMEDIATE")
         # Asked again under the lock: another process may have been first.
-        for step in MIGRATIONS[format_of(db, path) :]:
+        version = format_of(db, path)
+        for step in MIGRATIONS[version:]:
             for statement in step:
                 db.execute(statement)
+        if version == 0:
+            db.execute("UPDATE limits SET max_mb = ?", [DEFAULT_STORE_MB])
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
@@ -145,8 +149,6 @@ def open_for_writing(path: Path, wait_seconds: float) -> sqlite3.Connection:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
-        # Some builds zero every freed page, which doubles what a full store writes.
-        db.execute("PRAGMA secure_delete = FAST")
         if version < len(MIGRATIONS):
             migrate(db, path)
     except BaseException:

@@ -2,30 +2,37 @@
 
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
 from npast.pipeline.redact import shareable
 from npast.record import to_json
-from npast.store import format1
 from npast.store.database import DAMAGE, StoreError, explained, listed, open_for_writing
 from npast.store.lease import Lease
 from npast.store.loading import load_head
 from npast.store.packing import pack
+from npast.store.summary import IS_EXPERIMENT
+from npast.store.upgrading import upgrade
 
 _WAIT_SECONDS = 30
 
 
 def erase(path: Path, ids: Iterable[str]) -> int:
-    """Returns how many there were. Writers wait meanwhile, and do not write these again."""
+    """Delete these and the experiments made from them, and say how many that was. Writers wait
+    meanwhile, and do not write them again."""
     if not path.exists():
         return 0
+    upgrade(path)
     lease = Lease(path, "eraser")
     try:
         with explained(path), closing(open_for_writing(path, _WAIT_SECONDS)) as db:
             lease.hold()
-            count = _delete(db, ids)
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                count = delete_rows(db, list(ids))
+                _forget_quotes(db)
             try:
                 with explained(path):
                     _clear_traces(db, path)
@@ -37,20 +44,27 @@ def erase(path: Path, ids: Iterable[str]) -> int:
     return count
 
 
-def _delete(db: sqlite3.Connection, ids: Iterable[str]) -> int:
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        query = "DELETE FROM generations WHERE id IN (SELECT value FROM json_each(?))"
-        count = db.execute(query, [listed(ids)]).rowcount
-        while format1.drop_a_shard(db):
-            pass
-        _forget_quotes(db)
-    return count
+def delete_rows(db: sqlite3.Connection, ids: list[str]) -> int:
+    """An experiment holds the whole prompt of its origin, so it goes with that."""
+    query = "DELETE FROM generations WHERE id IN (SELECT value FROM json_each(?))"
+    return db.execute(query, [listed([*ids, *experiments_from(db, ids)])]).rowcount
+
+
+def experiments_from(db: sqlite3.Connection, ids: list[str]) -> set[str]:
+    """The other generations that were made from these, or from one that was."""
+    made_from = defaultdict(list)
+    origin = "json_extract(CAST(summary AS TEXT), '$.derived.from')"
+    for id, source in db.execute(f"SELECT id, {origin} FROM generations WHERE {IS_EXPERIMENT}"):
+        made_from[source].append(id)
+    found = list(ids)
+    for id in found:  # It grows as it is walked.
+        found += made_from.pop(id, ())
+    return set(found).difference(ids)
 
 
 def _forget_quotes(db: sqlite3.Connection) -> None:
     """A record of format 1 quotes the prompt before it, and does not say whose that was."""
-    query = "SELECT seq FROM generations WHERE quotes_another OR format = 1"
+    query = "SELECT seq FROM generations WHERE quotes_another"
     for (seq,) in db.execute(query).fetchall():
         with suppress(*DAMAGE):  # One bad row must not keep the others from being deleted.
             head = load_head(db, seq)

@@ -3,16 +3,14 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from functools import lru_cache, partial
 from itertools import islice
 from typing import Literal, TypedDict
 
 from msgspec.structs import replace
 
-from npast.store.database import DAMAGE, LARGEST, bindable, number
-from npast.store.loading import load
+from npast.store.database import LARGEST, bindable
 from npast.store.search import Search
-from npast.store.summary import Summary, decode_summary, summarise
+from npast.store.summary import Summary, decode_summary
 
 Order = Literal["newest", "duration", "first_token"]
 
@@ -65,15 +63,6 @@ class Listing:
         self.values["dead"] = json.dumps(dead)
         self.search = Search(db, term) if term else None
         self.where = " AND ".join(conditions) or "1"
-        self._unconverted = number(db, "SELECT 1 FROM generations WHERE format = 1 LIMIT 1")
-        worked_out = lru_cache(1)(partial(_worked_out, db))
-        db.create_function("worked_out", 2, lambda seq, name: getattr(worked_out(seq), name, None))
-
-    def column(self, name: str) -> str:
-        """SQL for a number that format 1 had no column for."""
-        if not self._unconverted:
-            return f"g.{name}"
-        return f"iif(g.format = 1, worked_out(g.seq, '{name}'), g.{name})"
 
     def seqs(self) -> list[int]:
         """Oldest first."""
@@ -88,7 +77,7 @@ class Listing:
 
     def summaries(self, order: Order = "newest", grouped: bool = False) -> Iterator[Summary]:
         """The newest or the slowest first. If `grouped`, only the first of each conversation."""
-        key = "" if order == "newest" else f"{self.column(f'{order}_ms')} DESC, "
+        key = "" if order == "newest" else f"g.{order}_ms DESC, "
         row = f"SELECT summary, {OUTCOME} FROM generations g WHERE seq = :seq"
         for seq in self._passing(f"{key}seq DESC", grouped):
             data, outcome = self._db.execute(row, self.values | {"seq": seq}).fetchone()
@@ -110,10 +99,3 @@ class Listing:
                     break
             else:
                 return
-
-
-def _worked_out(db: sqlite3.Connection, seq: int) -> Summary | None:
-    try:
-        return summarise(load(db, seq, prompt=False), None)
-    except DAMAGE:
-        return None

@@ -5,8 +5,7 @@ import sqlite3
 import msgspec
 
 from npast.record import Generation, Token, from_json
-from npast.store import format1
-from npast.store.database import LARGEST, number
+from npast.store.database import LARGEST
 from npast.store.packing import unpack
 from npast.store.parts import join_pieces
 from npast.store.sharing import read_layout, read_parts
@@ -18,15 +17,11 @@ def load(db: sqlite3.Connection, seq: int, start: int = 0, prompt: bool = True) 
     """The generation in row `seq`, with its tokens from position `start` on. Without `prompt`,
     it lacks the prompt's tokens."""
     generation = load_head(db, seq)
-    if number(db, "SELECT format FROM generations WHERE seq = ?", seq) == 1:
-        if prompt:
-            generation.prompt.tokens = format1.pieces(db, seq)
-    else:
-        layout = read_layout(db, seq)
-        if prompt:
-            generation.prompt.tokens = join_pieces(read_parts(db, layout.pieces))
-        if layout.text:
-            generation.prompt.text = b"".join(read_parts(db, layout.text)).decode()
+    layout = read_layout(db, seq)
+    if prompt:
+        generation.prompt.tokens = join_pieces(read_parts(db, layout.pieces))
+    if layout.text:
+        generation.prompt.text = b"".join(read_parts(db, layout.text)).decode()
     generation.tokens = load_tokens(db, seq, start)
     return generation
 

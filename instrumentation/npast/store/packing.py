@@ -24,7 +24,7 @@ def pack(data: bytes) -> bytes:
 
 
 def unpack(blob: object) -> bytes:
-    """Format 1 wrote zlib, and its blobs of sampled tokens stay as they are."""
+    """Format 1 wrote zlib, which the upgrade has to read."""
     if not isinstance(blob, bytes):
         raise zstandard.ZstdError("a part of a generation is missing")
     if not blob.startswith(_ZSTD_MAGIC):

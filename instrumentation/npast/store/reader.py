@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from npast.errors import UserError
 from npast.record import Generation
-from npast.store import format1
 from npast.store.conversations import Conversation, Turns, conversation_named, gather, sum_up
 from npast.store.database import (
     StoreError,
@@ -20,12 +19,14 @@ from npast.store.database import (
     format_of,
     listed,
 )
+from npast.store.erasing import experiments_from
 from npast.store.lease import dead_writers
 from npast.store.listing import Filters, Listing, Order
 from npast.store.loading import load
 from npast.store.schema import MIGRATIONS
 from npast.store.summary import Summary
 from npast.store.totals import Grouping, Totals, add_up
+from npast.store.upgrading import has_format_1, upgrade
 
 _WAIT_SECONDS = 5
 
@@ -36,7 +37,8 @@ class NotFound(UserError):
 
 class Store:
     """Every call sees the file as it is then, and may come from any thread. A missing file reads
-    as empty and is not created; a bad one raises `StoreError`. Reading changes nothing."""
+    as empty and is not created; a bad one raises `StoreError`. Reading changes nothing, except
+    that a store of format 1 is upgraded first."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -79,6 +81,11 @@ class Store:
         with self._snapshot() as (db, dead):
             query = "SELECT id FROM generations WHERE seq IN (SELECT value FROM json_each(?))"
             return [id for (id,) in db.execute(query, [listed(Listing(db, dead, filters).seqs())])]
+
+    def experiments_from(self, ids: list[str]) -> set[str]:
+        """The ids of the replays, branches and rescorings that would be deleted with these."""
+        with self._snapshot() as (db, _):
+            return experiments_from(db, ids)
 
     def totals(
         self, by: Grouping | None = None, since_ns: int | None = None, until_ns: int | None = None
@@ -200,8 +207,8 @@ class Store:
             try:
                 db.execute("PRAGMA temp_store = MEMORY")
                 version = format_of(db, self.path)
-                if version == 1:
-                    format1.read_as_format_2(db)
+                if version and has_format_1(db, version):
+                    upgrade(self.path)
             except BaseException:
                 db.close()
                 raise

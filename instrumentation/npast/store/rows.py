@@ -12,6 +12,7 @@ from npast.store.parts import Cutter, Part, cut_text
 from npast.store.previews import prompt_preview
 from npast.store.sharing import Layout
 from npast.store.summary import Summary, summarise
+from npast.store.text import folded_details
 
 CHUNK_TOKENS = 256
 # A last chunk with fewer compresses badly, so it is written again along with the next tokens.
@@ -45,6 +46,7 @@ class Entry:
     follows: bool  # It adds to a row that this writer has written.
     quotes_another: bool
     head: bytes | None
+    details: str  # For search. It is written along with the head.
     layout: Layout[Part] | None
     chunks: list[tuple[int, bytes]]
     stale_from: int | None  # The stored chunks from this token on are replaced.
@@ -90,6 +92,7 @@ def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | 
         quotes_another=bool(prompt.divergence and prompt.divergence.previous_text),
         # The first token brings a column with it, and columns are written along with the head.
         head=None if head == stored.head and stored.tokens else pack(head),
+        details=folded_details(generation),
         layout=None if layout is stored.layout else layout,
         chunks=chunks,
         stale_from=start if start < len(stored.tokens) else None,

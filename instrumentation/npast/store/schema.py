@@ -30,7 +30,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
     ),
     (
         # This step moves no data, so it is quick. Rows keep `format` 1, and their place in
-        # `prompts` and `texts`, until a writer has converted them: see `format1.py`.
+        # `prompts` and `texts`, until they are converted: see `upgrading.py`.
         *(
             f"ALTER TABLE generations ADD COLUMN {column}"
             for column in (
@@ -69,5 +69,12 @@ MIGRATIONS: list[tuple[str, ...]] = [
             DELETE FROM part_texts WHERE part = old.part;
             DELETE FROM sieves WHERE part = old.part;
         END""",
+    ),
+    (
+        # One row. NULL is no limit, since nothing says what an older store was allowed.
+        "CREATE TABLE limits (max_mb INTEGER, keep_seconds REAL)",
+        "INSERT INTO limits VALUES (NULL, NULL)",
+        # A row of format 3 has in `texts` what search must find and its parts do not hold.
+        "CREATE INDEX outdated ON generations (seq) WHERE format < 3",
     ),
 ]

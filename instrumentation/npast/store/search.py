@@ -5,16 +5,16 @@ share is looked at once.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from npast.record import Generation
-from npast.store import format1
-from npast.store.database import LARGEST, bindable, listed
+from npast.store.database import DAMAGE, LARGEST, bindable, listed
 from npast.store.loading import load, load_tokens
 from npast.store.parts import join_pieces
 from npast.store.sharing import parse_layout, read_layout, read_parts
-from npast.store.summary import Match, Summary
-from npast.store.text import OVERLAP, excerpt, fold, readable, trigram_hashes
+from npast.store.summary import Match, Place, Summary
+from npast.store.text import OVERLAP, details, excerpt, fold, readable, trigram_hashes
 
 # With more parts than this, a term is so common that a page fills sooner from the newest on.
 COMMON_PARTS = 1000
@@ -26,7 +26,9 @@ _HAVING_BIT = [bytes(byte for byte in range(256) if byte >> bit & 1).hex() for b
 _CANDIDATES = """SELECT seq FROM uses WHERE part IN (SELECT value FROM json_each(:parts))
     UNION ALL SELECT value FROM json_each(:named)
     UNION ALL SELECT seq FROM generations WHERE writer IS NOT NULL
-    UNION ALL SELECT seq FROM generations WHERE format = 1"""
+    UNION ALL SELECT seq FROM texts WHERE instr(text, :term)"""
+_ROW = """SELECT writer, parts, instr(text, ?) FROM generations
+    LEFT JOIN layouts USING (seq) LEFT JOIN texts USING (seq) WHERE seq = ?"""
 
 
 class Search:
@@ -41,11 +43,11 @@ class Search:
         self._end = _Probe(db, self._term[-OVERLAP:]) if self._term[OVERLAP:] else None
         self._named = self._find_named()
 
-    def condition(self) -> tuple[str, dict[str, object]]:
+    def condition(self) -> tuple[str, dict[str, str]]:
         rare = next((probe for probe in (self._start, self._end) if probe and probe.rare), None)
         if rare is None:
             return "1", {}
-        values: dict[str, object] = {"parts": listed(rare.found), "named": listed(self._named)}
+        values = {"parts": listed(rare.found), "named": listed(self._named), "term": self._term}
         return f"g.seq IN ({_CANDIDATES})", values
 
     def narrow(self) -> bool:
@@ -58,18 +60,16 @@ class Search:
     def holds(self, seq: int) -> bool:
         if seq in self._named:
             return True
-        query = "SELECT writer, parts FROM generations LEFT JOIN layouts USING (seq) WHERE seq = ?"
-        writer, parts = self._db.execute(query, [seq]).fetchone()
-        if parts is None:
-            texts = format1.texts(self._db, seq)
-        else:
-            ids, texts = parse_layout(parts).all(), []
-            if self._start.first_in(ids) is not None:
-                if self._end is None:
-                    return True
-                if self._end.first_in(ids) is not None:
-                    generation = load(self._db, seq)
-                    texts = [generation.prompt_text, generation.answer_text]
+        writer, parts, in_details = self._db.execute(_ROW, [self._term, seq]).fetchone()
+        if in_details:
+            return True
+        ids, texts = parse_layout(parts).all() if parts else [], []  # A damaged row has none.
+        if self._start.first_in(ids) is not None:
+            if self._end is None:
+                return True
+            if self._end.first_in(ids) is not None:
+                generation = load(self._db, seq)
+                texts = [generation.prompt_text, generation.answer_text]
         if writer is not None:  # An answer gets its parts when it is over.
             tokens = load_tokens(self._db, seq)
             texts.append(Generation(capture="log", tokens=tokens).answer_text)
@@ -80,14 +80,22 @@ class Search:
         turns of a conversation have much the same prompt."""
         if summary.seq in self._named:
             return Match("id", "", self._named[summary.seq], "")
-        for where, text in zip(("answer", "prompt"), self._surroundings(summary), strict=True):
-            if found := excerpt(text, self._term):
-                return Match("answer" if where == "answer" else "prompt", *found)
+        with suppress(*DAMAGE):  # It must still be listed, or it could not be deleted.
+            for where, text in self._places(summary):
+                if found := excerpt(text, self._term):
+                    return Match(where, *found)
         return None
+
+    def _places(self, summary: Summary) -> Iterator[tuple[Place, str]]:
+        answer, prompt = self._surroundings(summary)
+        yield "answer", answer
+        yield "prompt", prompt
+        for text in details(load(self._db, summary.seq, prompt=False)):
+            yield "details", text
 
     def _surroundings(self, summary: Summary) -> tuple[str, str]:
         """Enough of the answer and of the prompt to show the term."""
-        query = "SELECT writer IS NULL AND format > 1 FROM generations WHERE seq = ?"
+        query = "SELECT writer IS NULL FROM generations WHERE seq = ?"
         if self._end or not self._db.execute(query, [summary.seq]).fetchone()[0]:
             generation = load(self._db, summary.seq)
             return generation.answer_text, generation.prompt_text
@@ -102,13 +110,15 @@ class Search:
         return readable(b"".join(join_pieces(parts).parts() if are_pieces else parts))
 
     def _find_named(self) -> dict[int, str]:
-        """Rows by their id or trace id, or the start of one."""
+        """Rows by an id or the start of one, or by their client's whole name."""
         named: dict[int, str] = {}
         after = "|| char(1114111)" if self._name[_SHORTEST_ID - 1 :] else ""
-        for column in ("trace_id", "id"):
-            query = (
-                f"SELECT seq, {column} FROM generations WHERE {column} BETWEEN ?1 AND ?1 {after}"
-            )
+        starts = f"BETWEEN ?1 AND ?1 {after}"
+        # A conversation that no client named has the id of its first turn, which means that turn.
+        its_own = "conversation NOT IN (SELECT id FROM generations)"
+        tests = {"client": "= ?1", "conversation": f"{starts} AND {its_own}"}
+        for column, test in (tests | {"trace_id": starts, "id": starts}).items():
+            query = f"SELECT seq, {column} FROM generations WHERE {column} {test}"
             for name in {self._name, self._name.lower()}:
                 named.update(self._db.execute(query, [name]))
         return named

@@ -19,7 +19,6 @@ from npast.record import Generation, Token
 from npast.store.database import StoreError
 from npast.store.lease import is_being_erased
 from npast.store.parts import Cutter
-from npast.store.retention import Retention
 from npast.store.rows import Entry, Progress, encode
 from npast.store.writer import Writer
 
@@ -35,6 +34,8 @@ _GATHER_SECONDS = 0.1
 _RECOVERY_SECONDS = 5.0
 _BATCH_ENTRIES = 512
 _MODELS = 4
+_TICK_SECONDS = 1.0
+_LONGEST_TRIM_SECONDS = 60.0
 
 
 class StoreSink(Sink):
@@ -44,25 +45,32 @@ class StoreSink(Sink):
     takes_vectors = False
 
     def __init__(
-        self, path: Path, max_mb: int, lossless: bool = False, keep_seconds: float | None = None
+        self,
+        path: Path,
+        max_mb: int | None = None,
+        lossless: bool = False,
+        keep_seconds: float | None = None,
     ) -> None:
+        """A limit that is given becomes the store's own, and one that is not stays as it is."""
         self._path = Path(path).expanduser().resolve()
-        self._max_mb = max_mb
         self._lossless = lossless
-        self._keep_seconds = keep_seconds
-        self._writer = Writer(self._path, max_mb * 1_000_000)
+        self._writer = Writer(self._path, max_mb, keep_seconds)
         # An item is a finished generation, or `None` to say that there is other work.
         self._worker: Worker[Generation | None] = Worker(
             self.name, self._handle, QUEUE_TOKENS, lossless
         )
         self._reset()
         reset_after_fork(self)
-        if self._retention:
-            self._retention.start()
+        self._start_timer()
+        # An idle server makes no store, unless that has limits to remember.
+        if max_mb or keep_seconds or self._path.exists():
+            self._worker.insist(None, 0)
 
     def _reset(self) -> None:
         self._live: dict[str, Generation] = {}  # Until its end is written or dropped.
         self._stored: dict[str, Progress] = {}  # Those that have a row, or are about to.
+        # Ends that could not be written. Without them, their rows would pass for interrupted.
+        self._owed: dict[str, Generation] = {}
         self._cutter_for = lru_cache(_MODELS)(lambda model: Cutter())
         self._claiming = threading.Lock()
         self._nudged = False
@@ -70,14 +78,18 @@ class StoreSink(Sink):
         self._closing = threading.Event()
         self._locked_since: float | None = None
         self._recovered_at = -math.inf
-        self._retention: Retention | None = None
-        if self._keep_seconds:
-            self._retention = Retention(self._keep_seconds, self._wake, self._closing)
+        self._trim_at = -math.inf
+        self._timer: threading.Thread | None = None
 
     def after_fork(self) -> None:
         self._writer.lease.disown()
-        self._writer = Writer(self._path, self._max_mb * 1_000_000)
+        self._writer = Writer(self._path, None, None)  # The parent has set the limits.
         self._reset()
+
+    @property
+    def trimmed(self) -> int:
+        """How many generations it has deleted to keep the store within its limits."""
+        return self._writer.trimmed
 
     def start(self, generation: Generation) -> None:
         self.progress(generation, ())
@@ -109,7 +121,11 @@ class StoreSink(Sink):
 
     def close(self, timeout: float | None) -> None:
         self._closing.set()
+        if self._owed:
+            self._worker.insist(None, 0)
         if self._worker.close(timeout):
+            if self._owed:
+                health.drop(self.name, "generations", len(self._owed))
             self._writer.close()
         else:
             health.drop(self.name, "generations", self._worker.pending)
@@ -122,16 +138,25 @@ class StoreSink(Sink):
             self._nudged = True
             self._worker.insist(None, 0)
 
-    def _wake(self) -> None:
-        if self._path.exists():  # An idle server makes no store.
-            self._worker.insist(None, 0)
+    def _start_timer(self) -> None:
+        if self._timer is None:
+            self._timer = threading.Thread(target=self._tick, name="npast-keep", daemon=True)
+            self._timer.start()
+
+    def _tick(self) -> None:
+        """Wake the worker for what is due whether or not requests arrive."""
+        while not self._closing.wait(_TICK_SECONDS):
+            due = self._owed or (time.monotonic() > self._trim_at and self._path.exists())
+            if due and not self._worker.pending:
+                self._worker.insist(None, 0)
 
     def _handle(self, items: list[Generation | None]) -> None:
+        self._start_timer()  # A forked child has none until it records something.
         nudged, self._nudged = self._nudged, False
         # Reversed and back, so that of two with one id the first is kept.
-        ended = [item for item in items if item is not None]
+        ended = [*self._owed.values(), *(item for item in items if item is not None)]
         finished = {g.id: g for g in ended} | {g.id: g for g in reversed(ended)}
-        unwritten = set(finished)
+        unwritten, owed = set(finished), {}
         busy = False
         try:
             if self._patiently(self._writer.open):
@@ -145,10 +170,14 @@ class StoreSink(Sink):
                 self._worker.insist(None, 0)
         except StoreError as error:
             health.warn_once(f"store:{error.fault}", f"{error} {_LOSS}")
+            # No new row is written while these fail, so they cannot pile up.
+            with_rows = {id for id, stored in self._stored.items() if stored.head}
+            owed = {id: finished[id] for id in unwritten & with_rows}
         finally:
-            if unwritten:
-                health.drop(self.name, "generations", len(unwritten))
-            for id in finished:
+            self._owed = owed
+            if lost := len(unwritten) - len(owed):
+                health.drop(self.name, "generations", lost)
+            for id in finished.keys() - owed.keys():
                 self._live.pop(id, None)
                 self._stored.pop(id, None)
         # One commit for many costs far less, and housekeeping must leave the engine its cores.
@@ -156,13 +185,18 @@ class StoreSink(Sink):
             self._closing.wait(_GATHER_SECONDS)
 
     def _keep_house(self) -> bool:
-        """A moment's trimming or converting. True if there is more to do."""
-        if self._retention and self._retention.due:
-            self._retention.start()  # A forked child has no timer until it records something.
-            self._patiently(partial(self._writer.trim, self._retention))
-            if self._retention.due:
+        """A moment's trimming or upgrading. True if there is more to do."""
+        if time.monotonic() > self._trim_at:
+            if self._patiently(self._writer.trim_some):
                 return True
-        return not self._closing.is_set() and self._patiently(self._writer.convert_some)
+            wait = min((self._writer.limits.keep_seconds or math.inf) / 4, _LONGEST_TRIM_SECONDS)
+            self._trim_at = time.monotonic() + wait
+            if self._writer.is_unbounded:
+                health.warn_once(
+                    "store:unbounded",
+                    f"the store {self._path} has no size limit. Give it one with --db-max-mb.",
+                )
+        return not self._closing.is_set() and self._patiently(self._writer.upgrade_some)
 
     def _entries(self, finished: dict[str, Generation], nudged: bool) -> Iterator[Entry]:
         with self._claiming:
@@ -185,13 +219,13 @@ class StoreSink(Sink):
         with health.guard(self.name):
             stored = self._stored.get(generation.id, Progress())
             entry = encode(generation, stored, self._cutter_for(generation.model))
-            if entry is None or entry.progress.size <= self._writer.room_bytes // 2:
+            if entry is None or entry.progress.size <= self._writer.limits.room_bytes / 2:
                 return entry
             if ended:
                 health.warn_once(
                     "store:large",
                     f"a generation was not stored, since it would take over half of the store's"
-                    f" {self._max_mb} MB. Raise --db-max-mb.",
+                    f" {self._writer.limits.max_mb} MB. Raise --db-max-mb.",
                 )
         return None
 
@@ -201,7 +235,7 @@ class StoreSink(Sink):
         for entry in entries:
             batch.append(entry)
             size += entry.size
-            if size >= self._writer.batch_bytes or len(batch) == _BATCH_ENTRIES:
+            if size >= self._writer.limits.batch_bytes or len(batch) == _BATCH_ENTRIES:
                 yield batch
                 batch, size = [], 0
         if batch:

@@ -12,11 +12,13 @@ from npast.store.previews import answer_preview
 
 _MOST_CALLS = 16
 
+Place = Literal["prompt", "answer", "id", "details"]
+
 
 class Match(Struct, frozen=True):
     """What a search found, with the words around it."""
 
-    where: Literal["prompt", "answer", "id"]
+    where: Place
     before: str
     text: str
     after: str
@@ -78,6 +80,8 @@ COLUMNS = (
 )
 # SQL for it. The released column cannot be null, so there a 0 may stand for unknown.
 TOKEN_COUNT = "iif(token_count, token_count, json_extract(CAST(summary AS TEXT), '$.token_count'))"
+# No text can hold these bytes, since JSON escapes its quotes.
+IS_EXPERIMENT = """instr(summary, CAST('"derived":{' AS BLOB))"""
 _SHARED = set(Summary.__struct_fields__) & set(Generation.__struct_fields__) - {"findings"}
 _SUMMARY = msgspec.json.Decoder(Summary)
 

@@ -13,7 +13,7 @@ from npast.store.summary import columns
 
 def write_rows(db: sqlite3.Connection, placed: Sequence[tuple[int, Entry]], writer: str) -> None:
     """`placed` gives each entry's `seq`. Rows that still run are marked as `writer`'s."""
-    rows, heads = [], []
+    rows, heads, texts = [], [], []
     for seq, entry in placed:
         row = columns(entry.summary) | {"seq": seq}
         if entry.head is None:  # It has only grown, which no index needs to know.
@@ -24,6 +24,7 @@ def write_rows(db: sqlite3.Connection, placed: Sequence[tuple[int, Entry]], writ
             )
         else:
             heads.append((seq, entry.head))
+            texts.append((seq, entry.details))
             row["stored_ns"] = time.time_ns()
             row["format"] = len(MIGRATIONS)
             row["writer"] = writer if entry.running else None
@@ -34,6 +35,7 @@ def write_rows(db: sqlite3.Connection, placed: Sequence[tuple[int, Entry]], writ
     if rows:
         insert(db, f"generations ({', '.join(rows[0])})", [list(row.values()) for row in rows])
     insert(db, "heads", heads)
+    insert(db, "texts", texts)
     insert(db, "chunks", [(seq, *chunk) for seq, entry in placed for chunk in entry.chunks])
     insert(db, "findings", [(seq, code) for seq, e in placed for code in e.summary.findings])
     if layouts := {seq: entry.layout for seq, entry in placed if entry.layout is not None}:

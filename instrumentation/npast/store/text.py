@@ -10,6 +10,9 @@ from bisect import bisect_left
 import numpy as np
 from numpy.typing import NDArray
 
+from npast.pipeline.redact import shareable
+from npast.record import Generation, spell
+
 # A term of up to this many characters lies whole in the searched text of one part.
 OVERLAP = 64
 _BYTES_A_SIEVE_BYTE = 4
@@ -25,6 +28,26 @@ def fold(text: str) -> str:
         text = unicodedata.normalize("NFC", text.casefold().replace("i\u0307", "i"))
         text = text.replace("ı", "i")
     return " ".join(text.split()).replace("\0", "␀")
+
+
+def details(generation: Generation) -> list[str]:
+    """All of a record's text besides its prompt and its answer, which may not repeat it."""
+    settings, error = generation.settings, generation.error
+    texts = [
+        generation.new_text,
+        *(text for call in generation.tool_calls for text in (call.name, call.arguments, call.id)),
+        error and error.message,
+        *settings.stop,
+        *(settings.dry_sequence_breakers or ()),
+        *(finding.excerpt for finding in shareable(generation).findings),
+        generation.text and spell(generation.tokens),
+    ]
+    return [text for text in texts if text]
+
+
+def folded_details(generation: Generation) -> str:
+    """No folded term holds a line feed, so none matches across two texts."""
+    return "\n".join(filter(None, map(fold, details(generation))))
 
 
 def readable(data: bytes) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from npast.store.listing import OUTCOME, Listing
-from npast.store.summary import TOKEN_COUNT
+from npast.store.summary import IS_EXPERIMENT, TOKEN_COUNT
 
 Grouping = Literal["model", "client", "day"]
 
@@ -17,8 +17,6 @@ _GROUPS = {
     "client": "g.client",
     "day": "date(g.time_ns / 1000000000, 'unixepoch', 'localtime')",
 }
-# An experiment is not serving. No text can hold these bytes, since JSON escapes its quotes.
-_SERVED = """NOT instr(g.summary, CAST('"derived":{' AS BLOB))"""
 
 
 class Spread(Struct):
@@ -42,13 +40,12 @@ class Totals(Struct, kw_only=True, omit_defaults=True):
 
 
 def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> list[Totals]:
-    """In the order of the groups' names."""
+    """In the order of the groups' names. Experiments are not serving, so they are left out."""
     db.execute(
         f"""CREATE TEMP TABLE chosen AS SELECT seq, {_GROUPS[by]} AS name, {OUTCOME} AS outcome,
-            {listing.column("prompt_count")} AS prompt, {listing.column("cached")} AS cached,
-            {TOKEN_COUNT} AS output, {listing.column("first_token_ms")} AS waited,
-            {listing.column("tokens_per_second")} AS speed
-        FROM generations g WHERE {listing.where} AND {_SERVED}""",
+            prompt_count AS prompt, cached, {TOKEN_COUNT} AS output, first_token_ms AS waited,
+            tokens_per_second AS speed
+        FROM generations g WHERE {listing.where} AND NOT {IS_EXPERIMENT}""",
         listing.values,
     )
     rows = db.execute(

@@ -1,4 +1,4 @@
-"""Write entries to the store, and evict the oldest to keep it within its size."""
+"""Write entries to the store, within its limits."""
 
 import os
 import sqlite3
@@ -8,9 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
 
+from npast.pipeline.options import DEFAULT_STORE_MB
 from npast.record import Generation
-from npast.store import format1
-from npast.store.conversion import Conversion
 from npast.store.database import (
     PAGE_BYTES,
     StoreError,
@@ -20,11 +19,13 @@ from npast.store.database import (
     open_for_writing,
 )
 from npast.store.lease import Lease, dead_writers, sweep
+from npast.store.limits import Limits, change_limits, read_limits, trim_by_age, trim_by_size
 from npast.store.loading import load
-from npast.store.retention import Retention
+from npast.store.parts import Cutter
 from npast.store.rows import Entry
 from npast.store.schema import MIGRATIONS
 from npast.store.tables import write_rows
+from npast.store.upgrading import upgrade_some
 
 _WAIT_SECONDS = 0.25
 _LAST_SEQ = "SELECT seq FROM sqlite_sequence WHERE name = 'generations'"
@@ -33,55 +34,77 @@ _LAST_SEQ = "SELECT seq FROM sqlite_sequence WHERE name = 'generations'"
 class Writer:
     """One process's way into the file. Its methods raise `StoreError`, and may be tried again."""
 
-    def __init__(self, path: Path, max_bytes: int) -> None:
+    def __init__(self, path: Path, max_mb: int | None, keep_seconds: float | None) -> None:
+        """A limit that is given replaces the store's own."""
         self.path = path
         self.lease = Lease(path)
-        # The write-ahead log holds up to two batches, and counts towards the size.
-        self.batch_bytes = min(max_bytes // 16, 2_000_000)
-        self.room_bytes = max_bytes - 4 * self.batch_bytes
+        self.limits = Limits()  # As the file had them at the last transaction.
+        self.trimmed = 0  # How many generations this writer has deleted to keep to them.
+        self._asked = max_mb, keep_seconds
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._refusal: StoreError | None = None
-        self._conversion = Conversion()
+        self._is_new = True  # No call of `open` has yet succeeded for this file.
+        self._log_has_trimmed = False
+        self._upgrade_cutter: Cutter | None = None  # `None` once nothing is left to upgrade.
         _writers.add(self)
 
     def open(self) -> bool:
         """Make sure of the file. True if it is another one than before, with none of our rows."""
-        replaced = self._identity() != self._file
-        if replaced:
+        if self._identity() != self._file:
             self.disconnect()
-            self._refusal = None
-            self._conversion = Conversion()
-        with self._connection():
-            return replaced
+            self._refusal, self._is_new = None, True
+        with self._connection() as db:
+            if self._is_new:
+                change_limits(db, *self._asked)
+                self._upgrade_cutter = Cutter()
+            self._follow_limits(db)
+        was_new, self._is_new = self._is_new, False
+        return was_new
 
     def write(self, entries: Sequence[Entry]) -> None:
         """All or nothing. An entry whose id is stored and not ours to finish is skipped, and so
         is one whose row a user has deleted meanwhile."""
         with self._transaction(any(entry.running for entry in entries)) as db:
             write_rows(db, self._place(db, entries), self.lease.name)
-            self._evict(db)
+            # Before the commit, so that the file never holds more than its size. An upgrade frees
+            # room, so nothing is given up until that is done.
+            trimmed = 0 if _has_old_index(db) else trim_by_size(db, self.limits)
+        self.trimmed += trimmed
 
     def discard(self, id: str) -> None:
         """Take back a running generation whose end cannot be stored."""
         with self._transaction() as db:
             db.execute("DELETE FROM generations WHERE id = ? AND writer = ?", [id, self.lease.name])
 
-    def trim(self, retention: Retention) -> None:
-        with self._connection() as db:
-            db.execute("PRAGMA secure_delete = ON")
+    def trim_some(self) -> bool:
+        """Delete some of what is too old, and leave none of it readable. True if not yet done."""
+        if (keep_seconds := self.limits.keep_seconds) is None:
+            return False
         with self._transaction() as db:
-            retention.trim(db)
+            trimmed = trim_by_age(db, keep_seconds)
+        self.trimmed += trimmed
+        if trimmed:
+            self._log_has_trimmed = True
+        elif self._log_has_trimmed:
+            with self._connection() as db:  # This fails while a reader still needs the log.
+                self._log_has_trimmed = bool(number(db, "PRAGMA wal_checkpoint(TRUNCATE)"))
+        return bool(trimmed)
 
-    def convert_some(self) -> bool:
-        """Do a moment's work on what format 1 wrote. False once there is none left."""
-        if not self._conversion.done:
+    def upgrade_some(self) -> bool:
+        """Do a moment's work on what earlier formats wrote. False once there is none left."""
+        if self._upgrade_cutter:
             with self._connection() as db:
-                self._conversion.prepare(db, self.path, self.batch_bytes)
-            if not self._conversion.done:
-                with self._transaction() as db:
-                    self._conversion.write(db)
-        return not self._conversion.done
+                if not upgrade_some(db, self._upgrade_cutter):
+                    self._upgrade_cutter = None
+        return self._upgrade_cutter is not None
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether a store without a limit has outgrown the size that a new one gets."""
+        with suppress(OSError):
+            return not self.limits.max_mb and self.path.stat().st_size > DEFAULT_STORE_MB * 10**6
+        return False
 
     def orphans(self, live: Container[str]) -> list[Generation]:
         """Generations that will never get their end: their process died, or it was dropped."""
@@ -89,7 +112,9 @@ class Writer:
             dead = dead_writers(db, self.path)
             sweep(self.path)
             db.execute("BEGIN")
-            rows = db.execute("SELECT seq, id, writer FROM generations WHERE writer IS NOT NULL")
+            rows = db.execute(  # The upgrade ends those of format 1.
+                "SELECT seq, id, writer FROM generations WHERE writer IS NOT NULL AND format > 1"
+            )
             return [
                 load(db, seq)
                 for seq, id, writer in rows.fetchall()
@@ -114,6 +139,7 @@ class Writer:
             db.execute("BEGIN IMMEDIATE")
             if number(db, "PRAGMA user_version") != len(MIGRATIONS):
                 format_of(db, self.path)  # A newer npast has upgraded it meanwhile.
+            self._follow_limits(db)
             yield db
 
     @contextmanager
@@ -133,9 +159,16 @@ class Writer:
     def _connect(self) -> sqlite3.Connection:
         self._db = db = open_for_writing(self.path, _WAIT_SECONDS)
         self._file = self._identity()
-        db.execute(f"PRAGMA wal_autocheckpoint = {self.batch_bytes // PAGE_BYTES}")
-        db.execute(f"PRAGMA journal_size_limit = {2 * self.batch_bytes}")
+        self._follow_limits(db, connected=True)
         return db
+
+    def _follow_limits(self, db: sqlite3.Connection, connected: bool = False) -> None:
+        if (limits := read_limits(db)) != self.limits or connected:
+            self.limits = limits
+            db.execute(f"PRAGMA wal_autocheckpoint = {limits.batch_bytes // PAGE_BYTES}")
+            db.execute(f"PRAGMA journal_size_limit = {2 * limits.batch_bytes}")
+            # Zeroing every freed page doubles what a full store writes. An age limit is worth it.
+            db.execute(f"PRAGMA secure_delete = {'ON' if limits.keep_seconds else 'FAST'}")
 
     def _identity(self) -> tuple[int, int] | None:
         with suppress(OSError):
@@ -163,28 +196,9 @@ class Writer:
                 placed.append((last, entry))
         return placed
 
-    def _evict(self, db: sqlite3.Connection) -> None:
-        """Runs before the commit, so the file never holds more than its size."""
-        room = self.room_bytes // PAGE_BYTES
-        if number(db, "PRAGMA page_count") <= room:
-            return
-        used = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
-        # A little more than needed, so that the next writes find free pages.
-        while number(db, used) > room - min(room // 32, 256):
-            if format1.drop_a_shard(db):
-                continue
-            count = number(db, "SELECT max(seq) FROM generations") - number(
-                db, "SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT 1"
-            )
-            deleted = db.execute(
-                "DELETE FROM generations WHERE seq IN"
-                " (SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT ?)",
-                [1 + count // 256],
-            ).rowcount
-            if not deleted:
-                break
-        if (excess := number(db, "PRAGMA page_count") - room) > 0:
-            db.execute(f"PRAGMA incremental_vacuum({excess})").fetchall()
+
+def _has_old_index(db: sqlite3.Connection) -> bool:
+    return bool(number(db, "SELECT count(*) FROM shards"))
 
 
 # A connection must not cross a fork. The child's SQLite would believe that it held the parent's

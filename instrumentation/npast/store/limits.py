@@ -1,0 +1,75 @@
+"""The store's limits of size and age. They are kept in the file, so every writer obeys the same."""
+
+import math
+import sqlite3
+import time
+from typing import NamedTuple
+
+from npast.store.database import PAGE_BYTES, number
+from npast.store.erasing import delete_rows
+
+_TRIMMED_AT_ONCE = 200
+
+
+class Limits(NamedTuple):
+    """`None` is no limit."""
+
+    max_mb: int | None = None
+    keep_seconds: float | None = None
+
+    @property
+    def batch_bytes(self) -> int:
+        """The most to write in one transaction."""
+        return int(min(self._max_bytes / 16, 2_000_000))
+
+    @property
+    def room_bytes(self) -> float:
+        """For the file itself. The write-ahead log holds two batches, and counts too."""
+        return self._max_bytes - 4 * self.batch_bytes
+
+    @property
+    def _max_bytes(self) -> float:
+        return (self.max_mb or math.inf) * 1_000_000
+
+
+def read_limits(db: sqlite3.Connection) -> Limits:
+    return Limits(*db.execute("SELECT max_mb, keep_seconds FROM limits").fetchone() or ())
+
+
+def change_limits(db: sqlite3.Connection, max_mb: int | None, keep_seconds: float | None) -> None:
+    """`None` leaves a limit as it is, and an infinite age lifts that one."""
+    if max_mb is not None:
+        db.execute("UPDATE limits SET max_mb = ?", [min(max_mb, 2**40)])
+    if keep_seconds is not None:
+        age = keep_seconds if math.isfinite(keep_seconds) else None
+        db.execute("UPDATE limits SET keep_seconds = ?", [age])
+
+
+def trim_by_age(db: sqlite3.Connection, keep_seconds: float) -> int:
+    """Delete some of the generations that are too old, and say how many."""
+    # An imported log may have no times. Its age counts from when it was stored.
+    rows = db.execute(
+        """SELECT id FROM generations WHERE writer IS NULL
+        AND (time_ns < ?1 OR time_ns IS NULL AND stored_ns < ?1) LIMIT ?2""",
+        [max(time.time_ns() - round(keep_seconds * 1e9), 0), _TRIMMED_AT_ONCE],
+    ).fetchall()
+    return delete_rows(db, [id for (id,) in rows]) if rows else 0
+
+
+def trim_by_size(db: sqlite3.Connection, limits: Limits) -> int:
+    """Delete the oldest generations until the rest fit, and say how many."""
+    if number(db, "PRAGMA page_count") * PAGE_BYTES <= limits.room_bytes:
+        return 0
+    room, total = int(limits.room_bytes) // PAGE_BYTES, 0
+    used = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+    oldest = "SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT ?"
+    # A little more than needed, so that the next writes find free pages.
+    while number(db, used) > room - min(room // 32, 256):
+        count = number(db, "SELECT max(seq) FROM generations") - number(db, oldest, 1)
+        query = f"DELETE FROM generations WHERE seq IN ({oldest})"
+        if not (deleted := db.execute(query, [1 + count // 256]).rowcount):
+            break
+        total += deleted
+    if (excess := number(db, "PRAGMA page_count") - room) > 0:
+        db.execute(f"PRAGMA incremental_vacuum({excess})").fetchall()
+    return total
