@@ -1,10 +1,13 @@
+import gzip
+import subprocess
+
 import pytest
 from msgspec.structs import replace
 
 from npast.analysis.findings import diagnose
 from npast.record import Failure, to_json
 from tests.sources.logs.reading import FIXTURES
-from tests.support.processes import npast
+from tests.support.processes import NPAST, npast
 from tests.support.records import make_generation, make_token
 
 LEAKY = make_generation(
@@ -21,6 +24,35 @@ def test_it_reads_standard_input_and_stores_and_sends_nothing(db, otlp):
     assert (done.returncode, db.exists(), otlp.spans) == (0, False, [])
     for said in ("6,200 in", "! client_gave_up", "cache_miss (1)", "next time: `npast run"):
         assert said in done.stdout
+
+
+QUIET = FIXTURES["server-quiet.log"]
+SAVED = {
+    "by Windows PowerShell": QUIET.replace("\n", "\r\n").encode("utf-16"),
+    "with a UTF-8 mark": QUIET.encode("utf-8-sig"),
+    "rotated": gzip.compress(QUIET.encode()),
+    "rotated, by PowerShell": gzip.compress(QUIET.encode("utf-16")),
+    "rotated by truncation": bytes(64) + b"\n" + QUIET.encode(),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_log_reads_the_same_however_it_was_saved(tmp_path, way):
+    clean = npast("explain", input=QUIET).stdout.partition("\n- ")[0]
+    (tmp_path / "log").write_bytes(SAVED[way])
+    piped = subprocess.run([*NPAST, "explain"], input=SAVED[way], capture_output=True)
+    assert piped.stdout.decode() == npast("explain", tmp_path / "log").stdout
+    assert ("6,200 in" in clean, piped.stdout.decode().startswith(clean)) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "save", [lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())]
+)
+def test_a_file_that_is_cut_short_gives_what_came_before_and_says_so(tmp_path, save):
+    (tmp_path / "log").write_bytes(save(QUIET + "Another program's line\n" * 50_000)[:-9])
+    done = npast("explain", tmp_path / "log")
+    assert (done.returncode, "cut short" in done.stderr) == (1, True)
+    assert "6,200 in" in done.stdout
 
 
 def test_a_start_up_is_explained_and_other_text_is_an_error(tmp_path):

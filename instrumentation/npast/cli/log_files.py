@@ -25,7 +25,7 @@ def open_log(name: str) -> Iterator[Iterator[str]]:
         if size:
             progress = stack.enter_context(Progress(console=console, transient=True))
             file = progress.wrap_file(file, size, description=escape(words.escape(name)))
-        yield rows(file)
+        yield rows(file, compressed=True)
 
 
 def reason(error: Exception) -> str:

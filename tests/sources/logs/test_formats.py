@@ -158,6 +158,13 @@ def wrapped(width, window=None):
     return each_line(rows)
 
 
+def docker_entries(line):
+    """Docker cuts a long line into several."""
+    parts = [f"{line}\n"[at : at + 100] for at in range(0, len(line) + 1, 100)]
+    entry = {"stream": "stderr", "time": "2026-01-02T03:04:05.123456789Z"}
+    return "\n".join(json.dumps({"log": part} | entry, separators=(",", ":")) for part in parts)
+
+
 VARIANTS = {
     "CRLF": lambda text: text.replace("\n", "\r\n"),
     "CR": lambda text: text.replace("\n", "\r"),
@@ -169,10 +176,14 @@ VARIANTS = {
     "compose": each_line(lambda line: f"llama-1  | {line}"),
     "docker -t": each_line(lambda line: f"2026-01-02T03:04:05.123456789Z {line}"),
     "journald": each_line(lambda line: f"Jan 02 03:04:05 box llama-server[812]: {line}"),
+    "Docker's file": each_line(docker_entries),
+    "trailing spaces": each_line(lambda line: f"{line}  "),
     "router": each_line(lambda line: f"[42027] {line}"),
     "wrapped at 60": wrapped(60),
     "wrapped at 80": wrapped(80),
     "wrapped at 91": wrapped(91),
+    "wrapped, then compose": lambda text: VARIANTS["compose"](wrapped(80)(text)),
+    "wrapped, then trailing spaces": lambda text: VARIANTS["trailing spaces"](wrapped(80)(text)),
     "in a narrow pane": wrapped(80, 166),
 }
 

@@ -7,16 +7,17 @@ from typing import Any
 import msgspec
 
 from npast.errors import UserError
-from npast.protocol.loose import mapping, natural, string
+from npast.protocol.loose import mapping, real, string
 from npast.record import FORMAT, Generation, from_json, from_parsed
 from npast.sources.logs.banner import Banner, fact_in, start_of_program
+from npast.sources.logs.docker import unwrapped
 from npast.sources.logs.draft import sampler_settings
 from npast.sources.logs.finished import Finished
 from npast.sources.logs.formats import FORMATS
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
 from npast.sources.logs.lines import Line, exact_bytes
 from npast.sources.logs.messages import whole_messages
-from npast.sources.logs.openings import find_opening, opens
+from npast.sources.logs.openings import find_opening, opens, opens_message
 from npast.sources.logs.program import Program
 from npast.sources.logs.report import Report
 from npast.sources.logs.screen import clean_lines
@@ -52,7 +53,7 @@ class LogReader:
         All that came before a `UserError` is given first."""
         fault = None
         try:
-            for line in whole_messages(clean_lines(rows)):
+            for line in whole_messages(clean_lines(unwrapped(rows))):
                 try:
                     self._line(line)
                 except Unreadable as reason:
@@ -138,9 +139,9 @@ class LogReader:
         fields = mapping(value)
         if "format" in fields and "capture" in fields:
             self._finished.add_whole(_exported(fields), line)
-        elif fields.get("type") == "log" and (message := string(fields.get("msg"))) is not None:
+        elif (message := _wrapped_message(fields)) is not None:
             first, *rest = message.removesuffix("\n").split("\n")
-            stamp = str(natural(fields.get("time")))
+            stamp = str(real(fields.get("time")))
             for text in [message.removesuffix("\n")] if "next token" in first else [first, *rest]:
                 self._message(line.with_text(text.lstrip(), stamp))
         elif any(format.read_json(value, line) for format in self._run(line).formats):
@@ -164,6 +165,12 @@ class LogReader:
         if self._indented:
             self.report.skip(CUT, self._indented.first.number, len(self._indented.texts))
             self._indented = None
+
+
+def _wrapped_message(fields: dict[str, Any]) -> str | None:
+    """Under `--log-jsonl`, `msg` is a usual line. The JSON of 2024 has its figures as fields."""
+    message = string(fields.get("msg"))
+    return message if fields.get("type") == "log" or opens_message(message or "") else None
 
 
 def _exported(fields: dict[str, Any]) -> Generation:

@@ -33,9 +33,11 @@ def clean_lines(rows: Iterable[str]) -> Iterator[Line]:
         ends = [row[len(text) :] for row, text in zip(block, texts, strict=True)]
         numbers = range(number + 1, number + len(block) + 1)
         number += len(block)
-        texts = _unpad([_plain(text) for text in texts])
-        width = _wrap_width(texts, width)
+        texts = _unpad(_without_margin([_plain(text) for text in texts]))
+        width = _wrap_width([text.rstrip(" \t") for text in texts], width)
         for text, end, at in zip(texts, ends, numbers, strict=True):
+            if width and text[width:].isspace():  # Added since it was wrapped.
+                text = text[:width]
             if held and not _goes_on(held[-1], text, width):
                 yield _join(held, last_end, first)
                 held = []
@@ -56,15 +58,18 @@ def clean_lines(rows: Iterable[str]) -> Iterator[Line]:
 def _blocks(rows: Iterable[str]) -> Iterator[list[str]]:
     block: list[str] = []
     size = 0
-    for number, row in enumerate(rows, 1):
-        if len(row) > MAX_LINE:
-            yield block
-            raise UserError(f"line {number} is {TOO_LONG}")
-        block.append(row)
-        size += len(row) + 16  # An empty row takes memory too.
-        if size >= _BLOCK:
-            yield block
-            block, size = [], 0
+    try:
+        for number, row in enumerate(rows, 1):
+            if len(row) > MAX_LINE:
+                raise UserError(f"line {number} is {TOO_LONG}")
+            block.append(row)
+            size += len(row) + 16  # An empty row takes memory too.
+            if size >= _BLOCK:
+                yield block
+                block, size = [], 0
+    except UserError:
+        yield block
+        raise
     yield block
 
 
@@ -77,10 +82,23 @@ def _plain(text: str) -> str:
     return text
 
 
+def _without_margin(texts: list[str]) -> list[str]:
+    """Spaces at the end of every row were put there by whatever copied them."""
+    if not all(text.endswith((" ", "\t")) for text in texts if text):
+        return texts
+    margin = min((len(text) - len(text.rstrip(" \t")) for text in texts if text), default=0)
+    return [text[: len(text) - margin] for text in texts]
+
+
 def _join(rows: list[str], end: str, number: int) -> Line:
     # A row that is one short has lost a space at its end.
     width = max(map(len, rows))
-    return Line("".join(row.ljust(width) for row in rows[:-1]) + rows[-1], end, number)
+    rows = [*(row.ljust(width) for row in rows[:-1]), rows[-1]]
+    # What Docker or journald puts before a line stands before each row, if that was wrapped first.
+    head = Line(rows[0], end, number)
+    if any(head.process):
+        rows[1:] = [Line(row, end, number).continuing(head) for row in rows[1:]]
+    return Line("".join(rows), end, number)
 
 
 def _goes_on(row: str, following: str, width: int) -> bool:
