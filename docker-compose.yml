@@ -18,6 +18,10 @@ services:
       NPAST_MODEL: ${NPAST_MODEL:-demo}
       NPAST_JAEGER_URL: http://localhost:16686
       OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
+      NPAST_SPAN_PROMPT: ${NPAST_SPAN_PROMPT:-new}
+      # The viewer needs no key, since the port below is on loopback: through it, this machine
+      # seems to be another. If you publish the port more widely, set NPAST_API_KEY.
+      NPAST_ALLOW_FROM: 0.0.0.0/0 ::/0
       # These pass through if they are set.
       NPAST_API_KEY:
       NPAST_CONTENT:
@@ -114,7 +118,7 @@ services:
 
   grafana:
     <<: *service
-    image: grafana/grafana:11.6.0
+    image: grafana/grafana:11.6.16
     environment:
       # No login, since the port is on loopback. An editor may follow links into Explore.
       GF_AUTH_ANONYMOUS_ENABLED: "true"

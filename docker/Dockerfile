@@ -3,7 +3,7 @@
 ARG BUILD_IMAGE=ubuntu:24.04
 ARG RUN_IMAGE=ubuntu:24.04
 ARG LLAMA_VARIANT=server
-ARG LLAMA_BUILD=b9282
+ARG LLAMA_BUILD=b9265
 
 # Built on the image that it will run on, so that Python and the C library match.
 FROM ghcr.io/ggml-org/llama.cpp:${LLAMA_VARIANT}-${LLAMA_BUILD} AS llama-server-build

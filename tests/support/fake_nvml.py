@@ -17,19 +17,27 @@ int nvmlDeviceGetName(void *d, char *name, unsigned size) {
 }
 int nvmlDeviceGetUtilizationRates(void *d, unsigned *rates) { rates[0] = 87; return 0; }
 int nvmlDeviceGetMemoryInfo(void *d, unsigned long long *bytes) {
-    bytes[0] = 24000000000, bytes[1] = 18000000000, bytes[2] = 6000000000;
+    bytes[0] = 24000000000, bytes[1] = 17500000000, bytes[2] = 6500000000;
     return AWKWARD ? NOT_SUPPORTED : 0;
 }
 int nvmlDeviceGetPowerUsage(void *d, unsigned *milliwatts) { *milliwatts = 250500; return 0; }
+#if AWKWARD
 int nvmlDeviceGetTemperature(void *d, int sensor, unsigned *celsius) { *celsius = 61; return 0; }
+#else
+int nvmlDeviceGetTemperatureV(void *d, int *reading) { reading[2] = 61; return 0; }
+int nvmlDeviceGetMemoryInfo_v2(void *d, unsigned long long *bytes) {
+    bytes[1] = 24000000000, bytes[2] = 500000000, bytes[3] = 17500000000, bytes[4] = 6000000000;
+    return 0;
+}
+#endif
 """
 
 
 def fake_nvml(folder, awkward=False):
     """The environment in which a process finds one GPU.
 
-    An awkward one comes after a card that is denied, has a name that is not UTF-8, and has no
-    memory of its own.
+    An awkward one comes after a card that is denied, has a name that is not UTF-8, no memory
+    of its own, and a driver without the newer calls.
     """
     build = ["cc", "-shared", "-fPIC", f"-DAWKWARD={int(awkward)}", "-xc", "-"]
     subprocess.run([*build, "-o", folder / "libnvidia-ml.so.1"], input=SOURCE.encode(), check=True)

@@ -51,17 +51,32 @@ def read() -> list[Reading]:
 
 
 def _read(index: int, name: str, handle: Any) -> Reading:
+    # Version 1 counts what the driver reserves as used, which nvidia-smi does not.
+    memory = _newest(
+        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
+        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
+    )
     return Reading(
         index=index,
         name=name,
         utilization=_supported(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100),
-        memory_used=_supported(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
-        memory_total=_supported(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).total),
+        memory_used=memory and memory.used,
+        memory_total=memory and memory.total,
         watts=_supported(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
-        celsius=_supported(
-            lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)
+        celsius=_newest(
+            lambda: pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU),
+            lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU),
         ),
     )
+
+
+def _newest(query: Callable[[], T], for_older_drivers: Callable[[], T]) -> T | None:
+    try:
+        return query()
+    except pynvml.NVMLError_FunctionNotFound:
+        return _supported(for_older_drivers)
+    except pynvml.NVMLError:
+        return None
 
 
 def _supported(query: Callable[[], T]) -> T | None:
