@@ -47,9 +47,11 @@ def rows() -> Iterator[Row]:
         endpoint(),
         real.llama_server(fast_model(), *ARGUMENTS) as bare,
         full_server("proxy", bare.url) as proxy,
+        full_server("proxy", bare.url, "--no-probs") as plain_proxy,
     ):
-        direct, proxied = (
-            openai.OpenAI(base_url=f"{server.url}/v1", api_key="none") for server in (bare, proxy)
+        direct, proxied, without_probs = (
+            openai.OpenAI(base_url=f"{server.url}/v1", api_key="none")
+            for server in (bare, proxy, plain_proxy)
         )
         provider, peer_spans = TracerProvider(), InMemorySpanExporter()
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
@@ -59,6 +61,7 @@ def rows() -> Iterator[Row]:
             "bare": partial(_per_token, direct),
             "n_probs": partial(_per_token, direct, n_probs=5),
             "proxy": partial(_per_token, proxied),
+            "no_probs": partial(_per_token, without_probs),
         }
         rounds = alternate(ways, ROUNDS)
         provider.shutdown()
@@ -67,10 +70,14 @@ def rows() -> Iterator[Row]:
         return f"{rounds.median(way):,.0f} µs against {rounds.median(other):,.0f} µs"
 
     yield Row(
-        "`proxy`, time for a token ÷ `n_probs: 5`",
-        rounds.ratio("proxy", "n_probs"),
-        at_most=1.05,
-        detail=beside("proxy", "n_probs"),
+        "`proxy`, time for a token ÷ bare",
+        rounds.ratio("proxy", "bare"),
+        detail=beside("proxy", "bare"),
+    )
+    yield Row(
+        "`proxy --no-probs`, time for a token ÷ bare",
+        rounds.ratio("no_probs", "bare"),
+        detail=beside("no_probs", "bare"),
     )
     yield Row(
         "Without npast: `n_probs: 5` ÷ bare",

@@ -13,7 +13,8 @@ import pytest
 from msgspec import inspect
 from msgspec.structs import replace
 
-from npast.record import Divergence, Finding, Generation, Piece, Pieces, from_json, to_json
+from npast.pipeline.options import CONTENT_VARIABLE
+from npast.record import Divergence, Failure, Finding, Generation, Piece, Pieces, from_json, to_json
 from npast.store import Store
 from tests.support import llama_server as real
 from tests.support.processes import eventually, npast
@@ -83,6 +84,13 @@ def leaks(**sinks):
     return {name: shows_marker(data) for name, data in sinks.items()}
 
 
+@pytest.fixture(autouse=True)
+def _spans_with_prompts(request, monkeypatch):
+    """In the cases that turn content on and off, which must find it in every sink."""
+    if "content" in request.fixturenames:
+        monkeypatch.setenv("NPAST_SPAN_PROMPT", "full")
+
+
 @pytest.fixture
 def record():
     return replace(planted(inspect.type_info(Generation)), outcome="error", sampled=True)
@@ -123,6 +131,27 @@ def test_search_finds_each_text_that_the_store_holds(record, db):
     found = store.get(record.id)
     for text in (found.text, found.prompt.text, found.tokens[0].merged_text):
         assert store.summaries(search=text)[0].match.text == text
+
+
+def test_by_default_a_span_has_the_answer_and_nothing_of_the_prompt(otlp, db):
+    def quoting(code, excerpt=MARKER, **evidence):
+        return Finding(code=code, message="", remedy="", excerpt=excerpt, evidence=evidence)
+
+    record = make_generation(outcome="error", error=Failure(type="500", message=MARKER))
+    record.prompt.tokens = Pieces.of([Piece(id=MARKED_ID, text=MARKER)])
+    record.findings = [
+        *(quoting(code) for code in ("cache_miss", "bos_mismatch", "tool_loop", "from_the_future")),
+        quoting("special_token_leak", in_prompt=1),
+        quoting("repetition_loop", "again"),
+    ]
+    npast("import", "-", "--db", db, input=to_json(record).decode(), check=True)
+    npast("resend", "--db", db, check=True)
+    assert not shows_marker(sent(otlp))
+    for span in otlp.spans:
+        assert "".join(event["token.text"] for event in span.events("token")) == record.answer_text
+        assert span.events("finding")[-1]["finding.excerpt"] == "again"
+    npast("resend", "--db", db, env={CONTENT_VARIABLE: "true"}, check=True)
+    assert (len(otlp.spans), shows_marker(sent(otlp))) == (3, True)
 
 
 def test_the_previous_prompt_that_format_1_kept_never_leaves(otlp, db):

@@ -42,6 +42,7 @@ def build_recorder(
         tracing=spans,
         content=options.content,
         top_k=options.top_k,
+        probs=options.probs,
         lossless=options.lossless,
         archive=archive,
     )

@@ -8,7 +8,6 @@ import time
 from contextlib import closing
 
 import pytest
-import zstandard
 from msgspec.structs import replace
 
 from npast.pipeline import health
@@ -20,6 +19,7 @@ from tests.support import llama_server as real
 from tests.support.processes import NPAST, eventually, npast
 from tests.support.records import START_NS, make_generation, make_token, store_all
 from tests.support.servers import npast_server
+from tests.support.traces import traces
 
 DAY_NS = 86400 * 10**9
 
@@ -31,23 +31,6 @@ def delete(db, *arguments, answer=""):
 
 def left(db):
     return [summary.id for summary in Store(db).summaries()]
-
-
-def traces(db, secret):
-    """The files that hold it, in the clear or in any compressed blob, live or not."""
-    holding = []
-    for path in db.parent.glob(f"{db.name}*"):
-        # Closing any handle would lift this process's locks on the file.
-        data = subprocess.run(["cat", path], capture_output=True).stdout
-        texts = [data]
-        for frame in data.split(zstandard.FRAME_HEADER)[1:]:
-            stream = zstandard.ZstdDecompressor().decompressobj()
-            try:
-                texts.append(stream.decompress(zstandard.FRAME_HEADER + frame))
-            except zstandard.ZstdError:
-                continue
-        holding += [path.name] * any(secret.encode() in text for text in texts)
-    return holding
 
 
 def test_it_shows_what_will_go_and_asks_first(db):

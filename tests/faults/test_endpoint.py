@@ -29,6 +29,15 @@ def test_requests_go_on_losses_are_counted_and_the_store_can_make_them_good(prox
     ]
 
 
+def test_a_stop_does_not_wait_for_a_hung_endpoint(proxy, otlp):
+    otlp.answering.clear()
+    with proxy(env={"OTEL_EXPORTER_OTLP_TIMEOUT": 600}) as server:
+        record = server.record(complete(server))
+        server.process.terminate()
+        assert server.process.wait(9) == 0  # Docker kills it after 10 seconds.
+    assert list(server.store.generations()) == [record]
+
+
 def test_memory_stays_bounded_behind_an_endpoint_that_never_answers(proxy, otlp):
     otlp.answering.clear()
     with proxy("--no-store", "--console", "off", env={"OTEL_EXPORTER_OTLP_TIMEOUT": 600}) as server:

@@ -37,7 +37,9 @@ def test_content_is_on_only_for_a_value_that_says_so(
 
 
 def test_span_prompt_comes_from_the_flag_or_else_the_variable(monkeypatch):
-    assert parsed().span_prompt == "full"
+    for value, extent in (("", "none"), ("EVENT_ONLY", "none"), ("true", "full")):
+        monkeypatch.setenv(CONTENT_VARIABLE, value)
+        assert parsed().span_prompt == extent
     monkeypatch.setenv("NPAST_SPAN_PROMPT", "NEW")
     assert (parsed().span_prompt, parsed("--span-prompt", "none").span_prompt) == ("new", "none")
 

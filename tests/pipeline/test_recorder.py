@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from npast.pipeline import clock
+from npast.pipeline import clock, health
 from npast.pipeline.recorder import Recorder
 from npast.record import Generation, Piece, Prompt
 from tests.support.processes import eventually
@@ -74,3 +74,22 @@ def test_a_prompt_is_compared_with_the_last_that_reached_its_slot_and_holds_none
     assert (queued.prompt.divergence, stored.prompt.divergence, stored.findings) == (None, None, [])
     assert (later.prompt.divergence.previous_id, later.prompt.divergence.index) == (earlier.id, 0)
     assert "<7001>" not in repr(later)
+
+
+def test_behind_a_hung_sink_the_bodies_of_requests_count_towards_the_bound():
+    release = threading.Event()
+
+    class Hung(MemorySink):
+        def start(self, generation):
+            release.wait()
+
+    sink, body_bytes = Hung(), 5_000_000
+    recorder = Recorder([sink])
+    for _ in range(100):
+        recording = recorder.start(make_generation())
+        recording.dialogue.size = body_bytes
+        recording.finish()
+    release.set()
+    recorder.close()
+    assert 0 < len(sink.finished) * body_bytes <= 125_000_000
+    assert health.dropped() == {("pipeline", "generations"): 100 - len(sink.finished)}

@@ -81,6 +81,15 @@ def test_gauges_and_token_counters_move_while_a_generation_runs(recorder, metric
     assert metric("npast_requests_total", outcome="cancelled") == 1
 
 
+@pytest.mark.parametrize("stream", [True, False])
+def test_over_http_only_a_stream_can_be_seen_to_stall(recorder, metric, stream):
+    generation = Generation(capture="http", model="m")
+    generation.settings.stream = stream
+    recorder.start(generation).admit()
+    eventually(lambda: metric("npast_requests_running") == 1)
+    assert (metric("npast_progress_age_seconds", phase="prompt") > 0) == stream
+
+
 def test_a_rejected_request_counts_but_has_no_latency(recorder, metric):
     recorder.start(make_generation(0)).finish("rejected")
     assert metric("npast_requests_total", outcome="rejected") == 1

@@ -1,4 +1,6 @@
-"""A llama-server without a model, for faults, load and timing: `python -m ... PORT [loading]`.
+"""A llama-server without a model, for faults, load and timing: `python -m ... PORT [MODE]`.
+
+The mode is `loading`, or `resuming` for one that keeps a stream for its client's return.
 
 A request's `delay` is the seconds between its tokens. Each chunk says when it was sent. Each
 character of a prompt is a token.
@@ -61,11 +63,24 @@ async def _complete(request):
     return response
 
 
+async def _echo(request):
+    socket = web.WebSocketResponse(protocols=["realtime"], max_msg_size=0)
+    await socket.prepare(request)
+    await socket.send_str(request.query_string)
+    async for message in socket:
+        await (
+            socket.close(code=4000) if message.data == "bye" else socket.send_bytes(message.data)
+        )
+    return socket
+
+
 async def _other(request):
     data = await request.read()
     if "loading" in sys.argv and request.path != "/ready":
         error = {"code": 503, "message": "Loading model", "type": "unavailable_error"}
         return _json({"error": error}, 503)
+    if request.path == "/v1/streams/lookup":
+        return _json([], 200 if "resuming" in sys.argv else 404)
     if request.path == "/headers":
         return _json({name.lower(): value for name, value in request.headers.items()})
     if request.path == "/metrics":
@@ -95,6 +110,7 @@ if __name__ == "__main__":
     app = web.Application(client_max_size=200_000_000)
     if "loading" not in sys.argv:
         app.router.add_post("/completion", _complete)
+    app.router.add_get("/v1/realtime", _echo)
     app.router.add_route("*", "/{path:.*}", _other)
     settings = {
         "host": "127.0.0.1",

@@ -30,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(
                 json.dumps({"_debug_info": {"rendered_template": body.get("prompt")}})
             )
+        if body.get("logprobs") and body.get("tools"):  # As Ollama 0.33 does.
+            return self.reply('{"error": "logprobs is not supported with tools + stream"}', 400)
         asked = json.dumps({"prompt": body["prompt"], "grammar": body["format"]}).encode()
         said = json.load(urlopen(f"http://127.0.0.1:{ENGINE}/completion", asked))
         counts = {
@@ -37,10 +39,11 @@ class Handler(BaseHTTPRequestHandler):
             "eval_count": said["tokens_predicted"],
         }
         ending = {"done": True, "done_reason": "stop", "load_duration": 1000}
-        return self.reply(json.dumps({"response": said["content"]} | ending | counts))
+        text = body.get("rewritten") or said["content"]  # As a parser might.
+        return self.reply(json.dumps({"response": text} | ending | counts))
 
-    def reply(self, text):
-        self.send_response(200)
+    def reply(self, text, status=200):
+        self.send_response(status)
         self.send_header("content-type", "application/json")
         self.end_headers()
         self.wfile.write(text.encode())

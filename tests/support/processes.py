@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+import psutil
 import pytest
 
 NPAST = [sys.executable, "-m", "npast"]
@@ -94,3 +95,11 @@ def running(command, ready_url=None, env=None, **settings):
         yield process
     finally:
         process.stop()
+
+
+def gone(process):
+    """Of a `psutil.Process`."""
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

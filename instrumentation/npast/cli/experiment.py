@@ -17,7 +17,9 @@ from npast.store import Store
 def server_flags(command: Command) -> Command:
     url = click.option("--url", required=True, help="llama-server, or a server of npast's.")
     key = flag("--api-key", help="That server's key.")
-    model = click.option("--model", help="Which model, if the server is a router.")
+    model = click.option(
+        "--model", help="Of a router or llama-swap; by default the generation's own."
+    )
     return url(key(model(db_flag(command))))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any, get_args
 
@@ -22,6 +23,10 @@ def flag(name: str, *names: str, **settings: Any) -> Callable[[Command], Command
     return click.option(name, *names, envvar=variable, show_envvar=True, **settings)
 
 
+def _network(text: str) -> IPv4Network | IPv6Network:
+    return ip_network(text, strict=False)
+
+
 db_flag = flag(
     "--db",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -31,10 +36,17 @@ db_flag = flag(
     help="The store's file.",
 )
 
+probs_flag = flag(
+    "--probs/--no-probs",
+    default=True,
+    help="Over HTTP, ask the server for probabilities, which slows it.",
+)
+
 span_prompt_flag = flag(
     "--span-prompt",
     type=click.Choice(get_args(SpanPrompt), case_sensitive=False),
-    default="full",
+    default=defaults.default_span_prompt,
+    show_default="none",
     help="How much of a prompt its span carries; `new` leaves out the cached part.",
 )
 
@@ -111,6 +123,13 @@ def listen_flags(port: int) -> Callable[[Command], Command]:
         @flag("--port", type=click.IntRange(0, 65535), default=port, help="0 picks a free one.")
         @flag("--api-key", multiple=True, help="Require this key for all that reveals content.")
         @flag("--allow-host", multiple=True, help="Another host name that may open the viewer.")
+        @flag(
+            "--allow-from",
+            metavar="NETWORK",
+            type=_network,
+            multiple=True,
+            help="Addresses that may use the viewer without a key, as this machine does.",
+        )
         @flag("--jaeger-url", help="Jaeger's web address, for the viewer's links.")
         @functools.wraps(command)
         def with_listen(
@@ -118,6 +137,7 @@ def listen_flags(port: int) -> Callable[[Command], Command]:
             port: int,
             api_key: tuple[str, ...],
             allow_host: tuple[str, ...],
+            allow_from: tuple[IPv4Network | IPv6Network, ...],
             jaeger_url: str | None,
             **others: Any,
         ) -> Any:
@@ -126,6 +146,7 @@ def listen_flags(port: int) -> Callable[[Command], Command]:
                 port=port,
                 api_keys=api_key,
                 allowed_hosts=allow_host,
+                allowed_networks=allow_from,
                 jaeger_url=jaeger_url,
             )
             return command(listen=listen, **others)

@@ -1,19 +1,27 @@
 """`npast proxy`"""
 
 from contextlib import closing
+from dataclasses import replace
 
 import click
 
-from npast.cli.flags import listen_flags, recording_flags
+from npast.cli.flags import listen_flags, probs_flag, recording_flags
 from npast.pipeline.options import Options
 from npast.web.listen import Listen, address_of
+
+# docs/performance.md has the measurement.
+_COST_OF_PROBS = (
+    "The proxy asks the server for probabilities. That adds some milliseconds to each token, and "
+    "made a fast model 3 times slower. --no-probs asks for none, and `npast run` needs none."
+)
 
 
 @click.command("proxy")
 @click.argument("url", envvar="NPAST_URL")
+@probs_flag
 @listen_flags(port=8081)
 @recording_flags()
-def command(url: str, options: Options, listen: Listen) -> None:
+def command(url: str, probs: bool, options: Options, listen: Listen) -> None:
     """Trace a llama-server or an Ollama that is already running, from its HTTP responses.
 
     Point clients at this proxy in place of URL. `npast run` sees more, and costs less.
@@ -24,9 +32,13 @@ def command(url: str, options: Options, listen: Listen) -> None:
     from npast.web.routes import server_registry
     from npast.web.server import Server, announce
 
+    options = replace(options, probs=probs)
     upstream = Upstream(parse_url(url), next(iter(listen.api_keys), None))
     registry = server_registry()
     with listen.bind() as bound, closing(build_recorder(options, registry)) as recorder:
         refuse_own_address(upstream.url, address_of(bound))
         announce(bound)
-        Server(Proxy(upstream, recorder, registry, options, listen)).run([bound])
+        if probs:
+            click.echo(_COST_OF_PROBS, err=True)
+        proxy = Proxy(upstream, recorder, registry, options, listen)
+        Server(proxy, proxy.end_requests).run([bound])

@@ -90,7 +90,7 @@ def command(
     request(origin, plan)  # What cannot be replayed is refused before any server is asked.
 
     async def run(store: Callable[[Generation], None]) -> Iterator[str]:
-        async with connect(address, api_key, model) as target:
+        async with connect(address, api_key, model, origin.model) as target:
             if not remedy:
                 made = await replay(target, origin, plan)
                 store(made.generation)

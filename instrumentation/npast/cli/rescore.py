@@ -40,7 +40,7 @@ def command(
     steps, pairs = sum(map(scorable, origins)), []
 
     async def run(store: Callable[[Generation], None]) -> None:
-        async with connect(address, api_key, model) as target:
+        async with connect(address, api_key, model, origins[0].model) as target:
             label = f"Scoring {words.count(steps, 'token')}"
             with click.progressbar(length=steps, label=label, file=sys.stderr) as bar:
                 for origin in origins:

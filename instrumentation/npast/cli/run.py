@@ -4,11 +4,12 @@ import sys
 import threading
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 import click
 from click.core import ParameterSource
 
-from npast.cli.flags import flag, listen_flags, recording_flags
+from npast.cli.flags import flag, listen_flags, probs_flag, recording_flags
 from npast.errors import UserError
 from npast.pipeline.options import Options
 from npast.web.listen import Listen, address_of
@@ -19,6 +20,7 @@ from npast.web.listen import Listen, address_of
 @flag("--tap/--no-tap", default=True, help="Without the tap, capture is as under `proxy`.")
 @flag("--upstream", metavar="URL", help="Where a script or a swapper listens; it is run as it is.")
 @flag("--terminal", is_flag=True, help="The command has no port, as a script around llama-cli.")
+@probs_flag
 @listen_flags(port=8080)
 @recording_flags()
 def command(
@@ -26,6 +28,7 @@ def command(
     tap: bool,
     upstream: str | None,
     terminal: bool,
+    probs: bool,
     options: Options,
     listen: Listen,
 ) -> None:
@@ -37,7 +40,7 @@ def command(
     from npast.web.proxy.portless import is_portless, run_portless
 
     if not (terminal or is_portless(words)):
-        run_server(words, tap, options, listen, upstream)
+        run_server(words, tap, replace(options, probs=probs), listen, upstream)
         return
     if upstream or not tap:
         raise UserError("a program without a port needs the tap, and has no --upstream")
@@ -55,12 +58,12 @@ def run_server(
     from npast.assembly import build_recorder
     from npast.sources.http.upstream import Upstream, refuse_own_address
     from npast.web.proxy.app import Proxy
-    from npast.web.proxy.child import child, exit_code
+    from npast.web.proxy.child import child, exit_code, was_hung_up
     from npast.web.proxy.launch import plan_launch
     from npast.web.proxy.server_tools import allows_open_tools, refuse_open_tools
     from npast.web.proxy.tapped import TappedProxy, open_tap
     from npast.web.routes import server_registry
-    from npast.web.server import Server, announce
+    from npast.web.server import GRACE_SECONDS, Server, announce
 
     wanted, address = plan_launch(words, url, needs_port=not _was_given("port"))
     hosts = wanted.hosts if wanted.hosts and not _was_given("host") else (listen.host,)
@@ -70,7 +73,7 @@ def run_server(
     listen = replace(listen, port=port, api_keys=keys, allowed_hosts=names)
     listens = [replace(listen, host=host) for host in hosts]
     refuse_open_tools(words, listens)
-    rings, variables = open_tap(options.top_k) if tap else ([], {})
+    rings, variables = open_tap(options.top_k, swapped=bool(url)) if tap else ([], {})
     registry = server_registry()
 
     with ExitStack() as stack:
@@ -85,12 +88,18 @@ def run_server(
         proxy = TappedProxy(rings, *parts) if rings else Proxy(*parts)
         proxy.owns_engine, proxy.stands_in = True, not url
         proxy.open_tools = allows_open_tools(words)
-        server = Server(proxy, end_requests=None, own_signals=False, **wanted.tls)
+        server = Server(proxy, proxy.end_requests, own_signals=False, **wanted.tls)
         environment = wanted.environment | variables
-        process = stack.enter_context(child(wanted.words, environment, proxy.stop))
+        # llama-server stops answering and waits for its clients to hang up, so npast does that
+        # for them. llama-swap takes up to 35 seconds to finish its requests.
+        grace, limit = (None, 40) if url else (GRACE_SECONDS, 10)
+        running = child(wanted.words, environment, partial(proxy.stop, grace), limit)
+        process = stack.enter_context(running)
 
         def stop_with_child() -> None:
             process.wait()
+            if was_hung_up(process):
+                proxy.stop()
             proxy.engine_ended()
             server.should_exit = True
 

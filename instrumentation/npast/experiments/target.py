@@ -1,4 +1,5 @@
-"""The server that an experiment runs on: llama-server, bare or under npast, or `npast serve`."""
+"""The server that an experiment runs on: llama-server or llama-swap, bare or under npast, or
+`npast serve`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -10,9 +11,10 @@ import msgspec
 from yarl import URL
 
 from npast.errors import UserError
-from npast.protocol.derived import derived_header
+from npast.protocol.derived import derived_headers
 from npast.protocol.loose import Json, decode, mapping, mappings, string
 from npast.record import Derived, Generation, Piece, from_parsed, spell
+from npast.sources.http.swapper import Swapper, model_prefix
 from npast.sources.http.upstream import Facts, Upstream
 
 _CONNECT_SECONDS = 10
@@ -39,12 +41,25 @@ class Target:
         self._upstream = upstream
         self._session = session
         self._model = model
+        self._pass: str | None = None  # Of a server under npast.
 
-    async def learn(self) -> None:
+    async def learn(self, usual_model: str | None) -> None:
+        """`usual_model` stands in for a model that was not named, if the server has several."""
         listed = (await self._send("/v1/models"))[0]
+        await self._get_pass()
         self.facts = await self._upstream.facts({}, self._model)
-        if self._upstream.router and not self._model:
-            raise UserError(f"{self.url} is a router: name one of its models with --model")
+        swapper = Swapper(self._upstream)
+        swapped = self.facts.name is None and await swapper.identify({})
+        if (swapped or self._upstream.router) and not self._model:
+            if usual_model not in [entry.get("id") for entry in mappings(listed.get("data"))]:
+                raise UserError(f"{self.url} has several models: name one of them with --model")
+            self._model = usual_model
+        if swapped and self._model:
+            # On a model's own path, no filter rewrites a request.
+            self._upstream = self._upstream.beside(self.url, model_prefix(self._model))
+            await self._send("/tokenize", {"content": ""})  # This waits for it to be loaded.
+            await swapper.is_loaded(self._model, {})  # It then knows the model's id.
+            self.facts = swapper.named(await self._upstream.facts({}), self._model)
         if self.facts.name is None and self._upstream.router:
             # It says nothing of a model until a request has made it load that.
             await self._send("/tokenize", {"content": ""})
@@ -54,9 +69,18 @@ class Target:
             self.facts.name = string([*mappings(listed.get("data")), {}][0].get("id"))
 
     async def complete(self, body: Json, derived: Derived) -> tuple[Json, str | None]:
-        """The response, and its trace id if the server is under npast."""
-        headers = derived_header(derived) | {"x-npast-client": client_name(derived)}
-        return await self._send("/completion", body, headers)
+        """The response, and its trace id if the server records it as an experiment."""
+        headers = {"x-npast-client": client_name(derived)}
+        if self._pass:
+            headers |= derived_headers(derived, self._pass)
+        response, trace_id = await self._send("/completion", body, headers)
+        return response, self._pass and trace_id
+
+    async def _get_pass(self) -> None:
+        """Without one, a server under npast records the experiment as ordinary requests."""
+        address, action = self.url.origin() / "npast/api/pass", {"x-npast-action": "1"}
+        async with self._session.post(address, headers=action, allow_redirects=False) as response:
+            self._pass = string(mapping(decode(await response.read())).get("pass"))
 
     async def check_vocabulary(self, origin: Generation) -> None:
         """Another vocabulary would take the same ids, and read other words."""
@@ -117,7 +141,7 @@ class Target:
         named = {"model": self._model} if self._model else {}
         async with self._session.request(
             "GET" if body is None else "POST",
-            str(self.url).rstrip("/") + path,
+            str(self.url).rstrip("/") + self._upstream.prefix + path,
             data=body and msgspec.json.encode(body | named),
             headers={"content-type": "application/json"} | (headers or {}),
             allow_redirects=False,
@@ -125,6 +149,8 @@ class Target:
             answer: Any = mapping(decode(await response.read()))
         if response.status == 401:
             raise UserError(f"{self.url} wants its key: give it with --api-key")
+        if response.status == 404 and self._upstream.prefix:
+            raise UserError(f"{self.url} has no llama-server for the model {self._model!r}")
         if response.status == 404:
             raise UserError(
                 f"{self.url} has no {path}. Give the address of llama-server, with any "
@@ -139,7 +165,7 @@ class Target:
 
 @asynccontextmanager
 async def connect(
-    url: URL, key: str | None = None, model: str | None = None
+    url: URL, key: str | None = None, model: str | None = None, usual_model: str | None = None
 ) -> AsyncIterator[Target]:
     upstream = Upstream(url, key)
     session = aiohttp.ClientSession(
@@ -150,7 +176,7 @@ async def connect(
     try:
         async with upstream, session:
             target = Target(upstream, session, model)
-            await target.learn()
+            await target.learn(usual_model)
             yield target
     except aiohttp.ClientError as error:
         raise UserError(f"no answer from {url}: {error}") from None

@@ -18,8 +18,8 @@
 #include "tap_samplers.h"
 
 enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED };
-enum { LOADED = 20, ARRIVED };
-enum { MAX_TOKENISED = 1 << 20 }; /* Or one vast request would fill the ring. */
+enum { LOADED = 20, ARRIVED, RECEIVED };
+enum { MAX_TOKENISED = 1 << 20, MAX_RECEIVED = 4 << 20 }; /* Or one would fill the ring. */
 
 /* llama.h's llama_batch. Builds before late 2024 have three more fields, which pass through. */
 typedef struct {
@@ -53,6 +53,8 @@ static __thread struct {
     int32_t index;
 } row; /* Read, and no token accepted since. */
 static __thread uint32_t request_tag;
+static __thread size_t request_bytes; /* Received so far. */
+static bool copies_requests;          /* A swapper may have rewritten them. */
 static const void *loaded; /* The context that was reported as such. */
 
 static bool enter(void) { return ring.shared && pthread_mutex_lock(&lock) == 0; }
@@ -80,6 +82,7 @@ __attribute__((constructor)) static void attach(void) {
     linked = true;
     if (!path || !k || !ring_attach(path)) return;
     top_k = atoi(k) < 0 ? 0 : atoi(k) > NPAST_MAX_TOP ? NPAST_MAX_TOP : atoi(k);
+    copies_requests = getenv("NPAST_TAP_REQUESTS");
     pthread_atfork(NULL, NULL, detach);
 }
 
@@ -342,6 +345,15 @@ ssize_t tapped_recv(int socket, void *data, size_t room, int flags) {
     if (plain && read_tag(data, size, &request_tag) && request_tag && enter()) {
         arrival where = arrival_at(socket, request_tag);
         report(ARRIVED, &where, sizeof where, NULL, 0);
+        request_bytes = 0;
+        leave();
+    }
+    bool copied = plain && copies_requests && request_tag;
+    if (copied && (request_bytes += size) <= MAX_RECEIVED && enter()) {
+        frame_begin(RECEIVED);
+        frame_add(&request_tag, sizeof request_tag);
+        frame_add(data, size);
+        frame_end();
         leave();
     }
     return size;

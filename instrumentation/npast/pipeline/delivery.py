@@ -86,7 +86,7 @@ class Delivery:
 
     def _conclude(self, case: Case, sinks: Sequence[Sink]) -> None:
         generation, chat = self._analyst.conclude(case), case.setting.chat
-        if chat and self._content:
+        if chat and self._content and not generation.redacted:
             for sink in sinks:
                 with health.guard(sink.name):
                     sink.chatted(generation, chat, case.setting.told)
@@ -130,6 +130,6 @@ class Delivery:
 
     def _view(self, generation: Generation, tokens: list[Token]) -> Generation:
         """`tokens` are already redacted, so that a stream pays only once for each."""
-        if self._content:
+        if self._content and not generation.redacted:  # A source may ask for that too.
             return generation
         return replace(redact(replace(generation, tokens=[])), tokens=tokens.copy())

@@ -22,7 +22,8 @@ ConsoleMode = Literal["off", "summary", "tokens"]
 SpanPrompt = Literal["full", "new", "none"]
 
 # click's words for true and false, and the modes of the GenAI conventions.
-_CONTENT_ON = {"1", "true", "t", "yes", "y", "on", "span_only", "event_only", "span_and_event"}
+_ON_SPANS = {"1", "true", "t", "yes", "y", "on", "span_only", "span_and_event"}
+_CONTENT_ON = {*_ON_SPANS, "event_only"}
 _CONTENT_OFF = {"0", "false", "f", "no", "n", "off", "none", "no_content"}
 
 
@@ -30,8 +31,9 @@ _CONTENT_OFF = {"0", "false", "f", "no", "n", "off", "none", "no_content"}
 class Options:
     content: bool = True
     top_k: int = DEFAULT_TOP_K
+    probs: bool = True  # Over HTTP, ask the server for probabilities.
     console: ConsoleMode = "off"
-    span_prompt: SpanPrompt = "full"
+    span_prompt: SpanPrompt = "none"
     store: Path | None = None
     # `None` leaves the store's own limit as it is.
     store_mb: int | None = None
@@ -67,8 +69,15 @@ def _allows_content(variable: str) -> bool:
     return False
 
 
+def messages_are_wanted() -> bool:
+    """Whether the conventions' variable asks for a request's content on its span."""
+    return os.environ.get(CONTENT_VARIABLE, "").strip().lower().replace("-", "_") in _ON_SPANS
+
+
 def default_span_prompt() -> SpanPrompt:
-    extent = os.environ.get("NPAST_SPAN_PROMPT", "").strip().lower() or "full"
+    """An endpoint is often inherited from the environment, so prompts go there only if asked."""
+    extent = os.environ.get("NPAST_SPAN_PROMPT", "").strip().lower()
+    extent = extent or ("full" if messages_are_wanted() else "none")
     if extent not in get_args(SpanPrompt):
         raise UserError(f"NPAST_SPAN_PROMPT must be full, new or none, not {extent!r}")
     return cast(SpanPrompt, extent)

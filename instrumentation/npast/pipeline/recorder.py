@@ -30,6 +30,8 @@ from npast.record import Failure, Generation, Outcome
 TICK_SECONDS = 0.2
 QUEUE_TOKENS = 200_000
 _AWAITED_SECONDS = 2
+# A request's body stays in memory until its end is handled. Parsed, it is several times its size.
+_BODY_BYTES_A_TOKEN = 100
 
 
 class Recording:
@@ -90,7 +92,8 @@ class Recording:
 
 
 class Recorder:
-    """Hands generations to the sinks. `top_k` tells sources how many alternatives to capture.
+    """Hands generations to the sinks. `top_k` tells sources how many alternatives to capture, and
+    `probs` whether they may ask a server for them.
     With `lossless`, a source waits for room in the queue."""
 
     def __init__(
@@ -100,6 +103,7 @@ class Recorder:
         tracing: Tracing | None = None,
         content: bool = True,
         top_k: int = 5,
+        probs: bool = True,
         lossless: bool = False,
         archive: Archive | None = None,
     ) -> None:
@@ -107,6 +111,7 @@ class Recorder:
         self.tracing = tracing
         self.content = content
         self.top_k = top_k
+        self.n_probs = max(top_k, 1) if probs else 0
         delivery = self._delivery = Delivery(
             self.sinks, content, not lossless, archive, self._later
         )
@@ -223,7 +228,8 @@ class Recorder:
             del self._running[recording]
         # The queue is bounded by refusing requests at their start, so that none is half recorded.
         generation = recording.generation
-        self._queue.insist(Finished(snapshot(generation)), weight(generation))
+        body = recording.dialogue.size // _BODY_BYTES_A_TOKEN
+        self._queue.insist(Finished(snapshot(generation)), weight(generation) + body)
 
     def _tick(self) -> None:
         while not self._closed:

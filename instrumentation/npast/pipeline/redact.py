@@ -12,6 +12,12 @@ from npast.record.safe import MARK
 
 T = TypeVar("T")
 
+# The findings that quote only the answer, unless their evidence has `in_prompt`.
+_QUOTING_THE_ANSWER = {
+    *("degenerate_output", "repetition_loop", "sampler_override"),
+    *("special_token_leak", "tool_call_unparsed"),
+}
+
 
 def redact(generation: Generation) -> Generation:
     """A copy with only the fields that are marked `Safe`."""
@@ -27,6 +33,20 @@ def safe_part(value: T) -> T:
     elif isinstance(value, list | tuple):
         part = type(value)(map(safe_part, value))
     return part  # type: ignore[no-any-return]
+
+
+def without_quotes_of_request(generation: Generation) -> Generation:
+    """Without the excerpts and the server's error message, which may repeat a part of it."""
+    findings = [
+        finding
+        if finding.code in _QUOTING_THE_ANSWER and "in_prompt" not in finding.evidence
+        else replace(finding, excerpt=None)
+        for finding in generation.findings
+    ]
+    error = generation.error
+    if error and error.type != "upstream_error":  # Those are npast's own words.
+        error = safe_part(error)
+    return replace(generation, findings=findings, error=error)
 
 
 def outgoing(generation: Generation) -> Generation:

@@ -50,6 +50,7 @@ class Dialogue:
 
     def __init__(self, body: Json | None = None) -> None:
         self.body = body
+        self.size = 0  # Of the body, in bytes, for the bound on the pipeline's queue.
         self.named: str | None = None  # The conversation that a header names.
         self.told: dict[str, str] = {}  # The "content" and the "reasoning", once they are whole.
         self.ended_ns: int | None = None  # An engine goes on until it sees that the client left.

@@ -1,5 +1,11 @@
-"""The header by which an experiment tells a server under npast where it comes from."""
+"""The headers by which an experiment tells a server under npast where it comes from.
 
+An experiment is left out of the metrics, and some of its requests out of the store. So it must show
+this process's pass, which the viewer gives only to those who could delete the records anyway.
+"""
+
+import hmac
+import secrets
 from collections.abc import Mapping
 
 import msgspec
@@ -7,16 +13,20 @@ import msgspec
 from npast.record import Derived, to_json
 
 HEADER = "x-npast-derived"
+PASS_HEADER = "x-npast-pass"
+PASS = secrets.token_hex(16)
 _LONGEST = 400
 
 
-def derived_header(derived: Derived) -> dict[str, str]:
-    return {HEADER: to_json(derived).decode()}
+def derived_headers(derived: Derived, servers_pass: str) -> dict[str, str]:
+    return {HEADER: to_json(derived).decode(), PASS_HEADER: servers_pass}
 
 
 def read_derived(headers: Mapping[str, str] | None) -> Derived | None:
-    """A request whose header cannot be read is an ordinary one."""
+    """A request without the pass, or whose header cannot be read, is an ordinary one."""
     if not (headers and (text := headers.get(HEADER))) or len(text) > _LONGEST:
+        return None
+    if not hmac.compare_digest(headers.get(PASS_HEADER, "").encode(), PASS.encode()):
         return None
     try:
         return msgspec.json.decode(text, type=Derived)

@@ -32,6 +32,7 @@ class Kind(IntEnum):
     DECODED = 9
     LOADED = 20
     ARRIVED = 21
+    RECEIVED = 22
 
 
 class Loss(NamedTuple):
@@ -94,6 +95,13 @@ class Arrived(NamedTuple):
     port: int  # 0 for a socket file.
 
 
+class Received(NamedTuple):
+    """The next bytes that the thread of a request has read, its head included."""
+
+    tag: int
+    data: bytes
+
+
 class Tokenised(NamedTuple):
     tag: int  # Of the request that held the text.
     opens_prompt: bool  # As opposed to a later part of one, a stop string and the like.
@@ -153,7 +161,7 @@ class Freed(NamedTuple):
     chain: int
 
 
-Frame = (Loss | OtherVersion | Model | Vocabulary | Loaded | Arrived) | (
+Frame = (Loss | OtherVersion | Model | Vocabulary | Loaded | Arrived | Received) | (
     Tokenised | Prompted | Decode | Decoded | Sampled | Shifted | Freed
 )
 
@@ -234,6 +242,7 @@ _READERS: dict[int, Callable[[int, bytes], Frame]] = {
     Kind.MODEL: _model,
     Kind.LOADED: lambda time_ns, body: Loaded(time_ns, *struct.unpack("=3I", body)),
     Kind.ARRIVED: _arrived,
+    Kind.RECEIVED: lambda _, body: Received(struct.unpack_from("=I", body)[0], body[4:]),
     Kind.TOKENISED: _tokenised,
     Kind.PROMPT: _prompted,
     Kind.DECODE: _decode,

@@ -56,6 +56,10 @@ def string(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def strings(value: object) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
 def natural(value: object) -> int | None:
     """An integer that can be a count or an id."""
     return value if type(value) is int and 0 <= value < _LARGEST else None

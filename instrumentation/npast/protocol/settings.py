@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any, get_type_hints
 
+from msgspec.structs import replace
+
 from npast.protocol.loose import mappings
 from npast.record import Engine, Settings
 
@@ -85,6 +87,12 @@ def read_reported_settings(values: Mapping[str, Any], settings: Settings) -> Non
     read_settings(values, settings)
     if settings.seed is None:
         settings.seed = drawn
+
+
+def without_sampling(settings: Settings) -> Settings:
+    """With only what shapes the request, such as its tools, its stop strings and streaming."""
+    unknown = {*_NUMBERS, "samplers", "dry_sequence_breakers", "ignore_eos"} - {"choices"}
+    return replace(settings, **dict.fromkeys(unknown))
 
 
 def storable(text: str) -> str:

@@ -168,7 +168,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     settings: Safe[Settings] = field(default_factory=Settings)
     runtime: Safe[Runtime] = field(default_factory=Runtime)
     prob_kind: Safe[Literal["raw", "sampler"] | None] = None
-    redacted: Safe[bool] = False  # Content was off.
+    redacted: Safe[bool] = False  # Content was off, or the server refused the client's key.
     prompt: Safe[Prompt] = field(default_factory=Prompt)
     tokens: Safe[list[Token]] = field(default_factory=lambda: [])  # noqa: PIE807
     text: str | None = None  # The answer, if the tokens do not spell it.

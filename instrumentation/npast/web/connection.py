@@ -1,5 +1,6 @@
 """Uvicorn's HTTP connection, made to accept what llama-server accepts."""
 
+import asyncio
 from typing import Any
 from urllib.parse import quote_from_bytes
 
@@ -12,12 +13,17 @@ _ASCII = bytes(range(128))
 
 class Connection(HttpToolsProtocol):
     _in_request_line = True
+    wants_websocket = False  # Of the request that is being read.
+    tunnel: asyncio.StreamReader | None = None  # Takes all input once the protocol is switched.
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.parser = _Parser(self)
 
     def data_received(self, data: bytes) -> None:
+        if self.tunnel:
+            self.tunnel.feed_data(data)
+            return
         if self._in_request_line:
             # The parser refuses a raw byte above 127 in a target. Its escape means the same.
             line, end, rest = data.partition(b"\n")
@@ -28,7 +34,8 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self.scope["extensions"] = {"npast.outlet": Outlet(self.cycle)}  # type: ignore[dict-item]
+            self.scope["extensions"] = {"npast.outlet": Outlet(self)}  # type: ignore[dict-item]
+            self.wants_websocket = False
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
@@ -38,7 +45,7 @@ class Connection(HttpToolsProtocol):
 
 class _Parser(httptools.HttpRequestParser):
     """At an `Upgrade` header, such as `curl --http2` sends, the parser gives up on the body. The
-    offer is declined by parsing the request again without it."""
+    request is parsed again without it, which declines the offer unless that is of a WebSocket."""
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -53,15 +60,19 @@ class _Parser(httptools.HttpRequestParser):
                 raise httptools.HttpParserError("no tunnels") from None
             lines = [b"%b %b HTTP/%b" % (method, connection.url, self.get_http_version().encode())]
             lines += [b"%b: %b" % pair for pair in connection.headers if pair[0] != b"upgrade"]
+            offer = dict(connection.headers).get(b"upgrade", b"")
+            connection.wants_websocket = method == b"GET" and offer.lower() == b"websocket"
             connection.parser = _Parser(connection)
             connection.parser.feed_data(b"\r\n".join([*lines, b"", data[upgrade.args[0] :]]))
 
 
 class Outlet:
-    """Writes a chunk of a response that has begun, without a turn of the event loop."""
+    """What a relay needs of a request's connection, and ASGI does not offer."""
 
-    def __init__(self, cycle: Any) -> None:
-        self._cycle = cycle
+    def __init__(self, connection: Connection) -> None:
+        self.wants_websocket = connection.wants_websocket
+        self._connection = connection
+        self._cycle = connection.cycle
 
     @staticmethod
     def of(scope: Scope) -> "Outlet":
@@ -76,5 +87,24 @@ class Outlet:
         return bool(cycle.chunked_encoding) and not behind
 
     def write(self, data: bytes) -> None:
+        """Write a chunk of a response that has begun, without a turn of the event loop."""
         if data:
             self._cycle.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+    def hang_up(self) -> None:
+        """Close the connection after what was written, and leave the response unfinished."""
+        self._cycle.disconnected = True
+        self._cycle.transport.close()
+
+    def switch_protocols(self, headers: list[tuple[bytes, bytes]]) -> asyncio.StreamReader:
+        """Answer 101. Returns what the client sends from then on."""
+        reader = self._connection.tunnel = asyncio.StreamReader()
+        reader.set_transport(self._cycle.transport)
+        lines = [b"HTTP/1.1 101 Switching Protocols", *(b"%b: %b" % pair for pair in headers)]
+        self._cycle.transport.write(b"\r\n".join([*lines, b"", b""]))
+        return reader
+
+    async def write_raw(self, data: bytes) -> None:
+        await self._cycle.flow.drain()
+        if not self._cycle.transport.is_closing():
+            self._cycle.transport.write(data)

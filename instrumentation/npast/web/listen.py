@@ -2,14 +2,13 @@
 
 import errno
 import hmac
-import ipaddress
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from pathlib import Path
 
 from npast.errors import UserError
-from npast.pipeline.health import log
 from npast.web.bodies import Refusal
 
 
@@ -19,6 +18,7 @@ class Listen:
     port: int = 0
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_hosts: tuple[str, ...] = ()
+    allowed_networks: tuple[IPv4Network | IPv6Network, ...] = ()  # They count as this machine.
     jaeger_url: str | None = None
 
     def __post_init__(self) -> None:
@@ -46,28 +46,26 @@ class Listen:
             if self.host.endswith(".sock"):  # As llama-server takes it.
                 return _bind_file(Path(self.host))
             family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            server = socket.create_server((self.host, self.port), family=family, backlog=2048)
+            return socket.create_server((self.host, self.port), family=family, backlog=2048)
         except OSError as error:
             reason = (error.strerror or str(error)).partition(" (while")[0]
             raise UserError(
                 f"cannot listen on {self.host}:{self.port}: {reason}. "
                 "Choose another with --host or --port."
             ) from None
-        if not self.api_keys and not is_loopback(server.getsockname()[0]):
-            log.warning(
-                "npast: listening on %s without --api-key: anyone who can reach it can read "
-                "the recorded prompts",
-                self.host,
-            )
-        return server
+
+
+def as_address(host: str) -> IPv4Address | IPv6Address | None:
+    """`None` for a name."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return address.is_loopback if (address := as_address(host)) else host == "localhost"
 
 
 def _bind_file(path: Path) -> socket.socket:

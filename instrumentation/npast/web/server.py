@@ -42,6 +42,7 @@ class Server(uvicorn.Server):
             date_header=False,
             http=Connection,
             ws="none",
+            proxy_headers=False,  # The viewer must know who is really at the other end.
             timeout_graceful_shutdown=GRACE_SECONDS + 2,
             **settings,
         )

@@ -1,7 +1,6 @@
 import json
 import re
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 from npast.protocol.callers import client_of, named_in_body, named_in_headers
 from npast.protocol.calls import anthropic_calls, openai_calls, responses_calls
 from npast.protocol.chat import read_chat
-from npast.protocol.derived import derived_header
+from npast.protocol.derived import PASS, derived_headers
 from npast.record import Derived, ToolCall, spell, to_json
 from npast.sinks.otel import SpanSink
 from tests.analysis.conversations.engine import LONG, TEMPLATES, Engine, chat
@@ -131,7 +130,7 @@ def test_plain_prompts_are_linked_by_what_they_hold(engine):
 
 def test_an_experiment_stays_out_of_conversations(engine):
     first = engine.ask(chat("Hi"), "Hello!")
-    engine.headers = derived_header(msgspec.convert({"kind": "replay", "from": first.id}, Derived))
+    engine.headers = derived_headers(Derived(kind="replay", origin=first.id), PASS)
     assert engine.ask(chat("Hi", "Hello!", "More")).conversation is None
 
 

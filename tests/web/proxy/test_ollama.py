@@ -15,6 +15,7 @@ from npast.web.proxy.app import MAX_BODY_BYTES
 from npast.web.proxy.ollama import wanted_address
 from tests.support.fast_model import fast_model
 from tests.support.ollama import cli, create, ollama_serve
+from tests.support.picky import picky
 from tests.support.processes import eventually
 from tests.support.servers import call, npast_server, open_request
 from tests.web.proxy.requests import TOOL, USER
@@ -157,6 +158,24 @@ def test_a_cut_prompt_is_reported_and_one_that_just_fits_is_not(ollama):
         fits = asked(words)
         assert (fits.prompt.count, found(fits)) == (words, {})
         assert len(fits.notes) == (words == N_CTX)  # It cannot be told from one just over.
+
+
+@pytest.mark.parametrize("key", ["logprobs", "stream_options"])
+def test_an_ollama_that_refuses_an_addition_answers_the_clients_own_request(ollama, db, key):
+    path, body = REQUESTS["openai"][0], REQUESTS["openai"][1] | {"stream": True, "tools": [TOOL]}
+
+    def objects(seen, fields):
+        return seen == path and fields.get(key) and f"{key} is not supported with tools + stream"
+
+    with (
+        picky(ollama.bare, objects) as newer,
+        npast_server("proxy", newer.url, db=db, ready="/api/version") as proxy,
+    ):
+        for _ in range(2):
+            response = proxy.call(path, body)
+            assert timeless(response) == timeless(call(ollama.bare + path, body))
+            assert proxy.record(response).outcome == "ok"
+        assert [seen for seen, _ in newer.seen].count(path) == 3
 
 
 def test_thinking_is_in_the_record(ollama):

@@ -1,16 +1,18 @@
 """`npast proxy` before the real llama-server. What the tap sees is the truth to hold it to."""
 
-import json
 import re
 
 import anthropic
 import openai
 import pytest
 
+from npast.record import to_json
 from tests.support.processes import eventually, free_port, npast
 from tests.support.servers import call, npast_server, open_request
+from tests.support.traces import traces
 from tests.web.proxy import requests
 from tests.web.proxy.requests import CHAT, HIDING, ROUTES, SAME, USER
+from tests.web.proxy.responses import comparable
 
 LONG = SAME | {"prompt": "1, 2, 3,", "n_predict": 900, "stream": True}
 FIELDS = ["content", "generation_settings/n_probs", "stop_type", "no/such"]
@@ -29,24 +31,13 @@ MORE = {
     "usage": (CHAT, ROUTES[f"{CHAT} stream"][1] | {"stream_options": {"include_usage": True}}),
 }
 ALL = ROUTES | HIDING | MORE
-_VARIES = re.compile(
-    r"(item_|call_)?id|id_slot|created|\w+_at|\w+_(ms|second)|cached_tokens|(cache_read_)?input_tokens"
-)
+REPEATED = "one two three four five six. " * 8
 
 
-def comparable(response):
-    """All but what differs between any two requests."""
-
-    def without_noise(pairs):
-        return [(key, None if _VARIES.fullmatch(key) else value) for key, value in pairs]
-
-    def line(text):
-        head, brace, rest = text.partition("{")
-        return head, brace and json.loads(brace + rest, object_pairs_hook=without_noise)
-
-    varying = ("content-length", "keep-alive", "connection", "x-npast-trace-id")
-    headers = {k.lower(): v for k, v in response.headers.items() if k.lower() not in varying}
-    return response.status, headers, [line(text) for text in response.text.split("\n")]
+@pytest.fixture(scope="module")
+def drafting(proxy):
+    with proxy("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", 3) as server:
+        yield server
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -214,14 +205,12 @@ def test_shifts_are_derived_as_the_engine_makes_them(proxy, run, route, keep):
     ]
 
 
-def test_an_upstream_that_dies_in_mid_stream_gives_an_error_and_the_tokens_so_far(proxy):
+def test_an_upstream_that_dies_in_mid_stream_breaks_the_stream_and_leaves_the_tokens_so_far(proxy):
     with proxy() as server, open_request(f"{server.url}/completion", LONG) as connection:
         eventually(lambda: server.metric("npast_predicted_tokens_total") > 5)
         server.upstream.kill()
-        received = b""
-        while b"\r\n0\r\n\r\n" not in received:
-            received += connection.recv(65536)
-        assert b"went away in mid-response" in received
+        received = connection.makefile("rb").read()
+        assert not received.endswith(b"\r\n0\r\n\r\n")
         record = server.newest(outcome="error")
         assert len(record.tokens) == received.count(b'"stop":false')
 
@@ -229,6 +218,28 @@ def test_an_upstream_that_dies_in_mid_stream_gives_an_error_and_the_tokens_so_fa
         assert (down.status, down.json["error"]["type"]) == (502, "upstream_error")
         assert server.record(down).error.message.startswith("the server at http://127.0.0.1")
         assert server.metric("npast_requests_total", outcome="error") == 2
+
+
+@pytest.mark.parametrize("route", ["/completion", "/v1/completions", CHAT])
+@pytest.mark.parametrize("stream", [False, True])
+def test_tokens_from_a_draft_keep_their_text_and_a_note_says_what_they_lack(
+    drafting, route, stream
+):
+    asked = {"messages": [{"role": "user", "content": REPEATED}]} if route == CHAT else {}
+    body = SAME | (asked or {"prompt": REPEATED}) | {"grammar": f'root ::= "{REPEATED}"'}
+    body |= {"max_tokens": 24, "stream": stream}
+    record = drafting.record(drafting.call(route, body))
+    assert (len(record.tokens), record.missing) == (24, 0)
+    assert REPEATED.startswith("".join(token.text for token in record.tokens))
+    assert "from a draft" in record.notes[0]
+
+
+def test_a_client_cannot_pass_for_an_experiment(proxied, tapped):
+    claim = {"x-npast-derived": '{"kind": "rescore", "from": "a"}', "x-npast-pass": "0" * 32}
+    for server in (proxied, tapped):
+        before = server.metric("npast_requests_total")
+        assert server.record(server.call(*ROUTES["/completion"], headers=claim)).derived is None
+        assert server.metric("npast_requests_total") > before
 
 
 def test_metrics_add_the_upstreams_own(proxied):
@@ -254,7 +265,11 @@ def test_its_own_key_guards_the_server_behind_it(proxy):
 
 def test_a_clients_key_opens_the_server_to_the_prompts_recovery(proxy):
     with proxy("--api-key", "sesame") as server:
-        assert server.record(server.call(*ROUTES[CHAT])).outcome == "rejected"
+        secret = {"messages": [{"role": "user", "content": "Zanzibar"}], "stop": ["Zanzibar"]}
+        for path, body in ((CHAT, secret), ("/completion", {"prompt": "Zanzibar"})):
+            refused = server.record(server.call(path, body, headers={"x-api-key": "wrong"}))
+            assert (refused.outcome, b"Zanzibar" in to_json(refused)) == ("rejected", False)
+        assert traces(server.db, "Zanzibar") == []
         record = server.record(
             server.call(*ROUTES[CHAT], headers={"authorization": "Bearer sesame"})
         )

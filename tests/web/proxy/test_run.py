@@ -12,10 +12,11 @@ import psutil
 import pytest
 
 from npast.web.proxy.command_line import default_port
+from npast.web.proxy.portless import is_portless
 from tests.support import llama_server as real
 from tests.support import programs
 from tests.support.fast_model import PLAIN_WORDS, fast_model
-from tests.support.processes import NPAST, eventually, free_port, npast, running
+from tests.support.processes import NPAST, eventually, free_port, gone, npast, running
 from tests.support.servers import Server, call, npast_server, open_request
 from tests.web.proxy.requests import ROUTES
 
@@ -27,20 +28,19 @@ def engine_of(server):
     return child
 
 
-def gone(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-
-
 def test_the_servers_own_host_port_key_and_prefix_keep_their_meaning(model_path, db):
     port = free_port()
     url, key = f"http://127.0.0.2:{port}", {"authorization": "Bearer two"}
     own = "--host", "127.0.0.2", "--port", port, "--api-key", "one,two", "--api-prefix", "/llm"
+    own += ("--metrics",)
     command = [*NPAST, "run", "--db", db, "--", *real.command(model_path, *own)]
     with running(command, f"{url}/metrics") as process:
         server, (path, body) = Server(process, url, db), ROUTES["/completion"]
         eventually(lambda: server.call("/llm/health", headers=key).status == 200)
         assert server.call(f"/llm{path}", body).json["error"]["message"] == "Invalid API Key"
         assert server.call("/npast/api/generations").status == 401
+        assert "llamacpp:" not in server.call("/metrics").text
+        assert "llamacpp:" in server.call("/metrics", headers=key).text
         record = server.record(server.call(f"/llm{path}", body, headers=key))
         assert (record.capture, len(record.tokens), record.runtime.n_ctx) == ("engine", 6, 2048)
         listening = [c.laddr for c in engine_of(server).net_connections() if c.status == "LISTEN"]
@@ -90,15 +90,16 @@ def test_killing_npast_leaves_no_child(db, script):
         eventually(lambda: all(map(gone, processes)))
 
 
-def test_a_stop_in_mid_stream_has_a_limit_and_is_not_the_clients_cancel(run):
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 0), (signal.SIGHUP, 129)])
+def test_a_stop_in_mid_stream_has_a_limit_and_is_nobodys_fault(run, number, code):
     endless = LONG | {"n_predict": 200_000, "ignore_eos": True, "logit_bias": PLAIN_WORDS}
     with (
         run("-c", 262_144, "-np", 1, "-fa", "on", model=fast_model()) as server,
         open_request(f"{server.url}/completion", endless),
     ):
         eventually(lambda: server.metric("npast_predicted_tokens_total") > 5)
-        server.process.terminate()
-        server.process.wait(60)
+        server.process.send_signal(number)
+        assert server.process.wait(60) == code  # It ended by itself, and was not killed.
     [record] = server.store.generations()
     assert (record.outcome, record.end_ns is not None) == ("interrupted", True)
 
@@ -137,8 +138,8 @@ def test_a_crash_of_the_engine_keeps_every_token_up_to_it(run):
         received = connection.makefile("rb").read()
         assert server.process.wait(60) == 139
     [record] = server.store.generations()
-    assert record.outcome == "interrupted"
-    assert b"went away in mid-response" in received
+    assert (record.outcome, record.error.type) == ("error", "upstream_error")
+    assert not received.endswith(b"\r\n0\r\n\r\n")  # A clean end would pass for a whole answer.
     assert 0 <= len(record.tokens) - received.count(b'"stop":false') <= 2
 
 
@@ -182,6 +183,14 @@ def test_without_the_tap_it_says_why_in_one_line_and_captures_over_http(
         eventually(lambda: reason in server.process.output)
     assert (record.capture, record.missing, len(record.tokens)) == ("http", 0, 6)
     assert server.process.output.count("capturing over HTTP") == 1
+
+
+@pytest.mark.parametrize("word", [r"C:\llama\llama-cli.exe", "LLAMA-CLI.EXE", "bin/llama-cli"])
+def test_a_program_is_known_by_its_name_on_any_system(word):
+    assert (is_portless([word]), is_portless([word.lower().replace("cli", "server")])) == (
+        True,
+        False,
+    )
 
 
 def test_off_linux_there_is_no_tap(monkeypatch):

@@ -1,32 +1,29 @@
-"""`npast run` around programs that start servers: a router, and a swapper."""
+"""`npast run` around llama-server's router, which starts a server for each model."""
 
-import json
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support import llama_server as real
 from tests.support import programs
 from tests.support.fast_model import PLAIN_WORDS, fast_model
 from tests.support.processes import eventually, free_port, npast
 from tests.support.servers import call, npast_server, open_request
 
 ASK = {"prompt": "1, 2, 3,", "n_predict": 4, "logit_bias": PLAIN_WORDS, "return_tokens": True}
-SWAPPER = Path(real.__file__).with_name("swapper.py")
 
 
 @pytest.fixture(scope="module")
 def router(tmp_path_factory):
     folder = tmp_path_factory.mktemp("router")
     (folder / "models").mkdir()
-    for name in ("small", "large", "late", "next"):
+    for name in ("small", "large", "late", "next", "asleep"):
         (folder / f"models/{name}.gguf").symlink_to(fast_model())
     (folder / "presets.ini").write_text(
         "[small]\nc = 256\n[large]\nc = 32768\n[late]\nc = 256\n[next]\nc = 256\n"
+        "[asleep]\nc = 256\n"
         f"[vectors]\nmodel = {fast_model()}\nc = 256\nembeddings = true\npooling = mean\n"
     )
     models = "--models-dir", folder / "models", "--models-preset", folder / "presets.ini"
@@ -88,6 +85,13 @@ def test_loading_is_a_phase_of_its_own_and_a_scrape_loads_nothing(router):
     assert "made-up" not in router.call("/metrics").text
 
 
+def test_behind_the_proxy_too_loading_is_no_time_in_the_queue(router, db):
+    with npast_server("proxy", router.url, db=db) as proxy:
+        (_, first), (_, second) = answer(proxy, "asleep"), answer(proxy, "asleep")
+    assert (first.model, first.timings.load_ms > first.timings.queue_ms) == ("asleep", True)
+    assert second.timings.load_ms is None
+
+
 def test_a_crash_loses_nothing_of_the_others_and_its_ring_is_given_back(router):
     answer(router, "small"), answer(router, "large")
     held = ring_bytes(router)
@@ -123,28 +127,6 @@ def test_embeddings_are_counted_under_their_model_and_not_listed(router):
     assert router.metric("npast_requests_total", model="vectors") == 0
     answer(router, "small")
     assert router.store.count() == stored + 1
-
-
-def test_a_swapper_is_traced_as_it_swaps_and_says_what_is_out_of_reach(db):
-    def server(name, size, *start):
-        return list(map(str, [*start, *real.command(fast_model(), "-a", name, "-c", size)]))
-
-    models = {"a": server("first", 256), "b": server("second", 512)}
-    models["c"] = server("static", 256, "env", "-u", "LD_PRELOAD")
-    port = free_port()
-    command = sys.executable, SWAPPER, port, json.dumps(models)
-    with npast_server("run", "--upstream", f"127.0.0.1:{port}", "--", *command, db=db) as swapper:
-        (_, first), (reply, second), (_, unseen) = (answer(swapper, name) for name in "abc")
-        eventually(lambda: "out of the tap's reach" in swapper.process.output)
-        (_, over_http), (_, again) = answer(swapper, "c"), answer(swapper, "a")
-    seen = [(r.capture, r.model, r.runtime.n_ctx, r.missing) for r in (first, second, again)]
-    assert seen == [
-        ("engine", *each, 0) for each in (("first", 256), ("second", 512), ("first", 256))
-    ]
-    assert [token.id for token in second.tokens] == reply["tokens"]
-    assert ("swap" in first.notes[0], "swap" in second.notes[0]) == (False, True)
-    assert second.settings.top_k == 40  # The server's default, which only it can tell.
-    assert (unseen.missing, over_http.capture, over_http.missing) == (4, "http", 0)
 
 
 def test_the_upstream_cannot_be_npast_itself():

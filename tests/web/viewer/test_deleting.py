@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from npast.record import Prompt
+from npast.record import Derived, Prompt
 from npast.store import Store
 from tests.support.records import make_generation, store_all
 
@@ -25,6 +25,18 @@ def test_the_button_asks_and_then_deletes_only_that_one(page, ui, db):
         expect(page.get_by_role("link", name="text of b")).to_be_visible()
         assert ids(db) == ["b"]
         assert b"text of a" not in db.read_bytes()
+
+
+def test_the_question_counts_the_experiments_that_go_too(page, ui, db):
+    made = [make_generation(derived=Derived(kind="replay", origin="a")) for _ in range(2)]
+    store_all(db, [make_generation(id="a"), *made])
+    with ui() as server:
+        page.goto(f"{server.url}/npast/g/a")
+        page.get_by_role("button", name="Delete…").click()
+        expect(page.get_by_role("dialog")).to_contain_text("and 2 experiments made from it")
+        page.get_by_role("button", name="Delete", exact=True).click()
+        page.wait_for_url("**/npast/")
+    assert ids(db) == []
 
 
 def test_deleting_needs_the_key_the_viewers_own_page_and_a_whole_id(page, ui, db):

@@ -1,7 +1,8 @@
 """What a request asks for, what npast adds to it, and how that is taken out of the response."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -48,8 +49,15 @@ class Additions:
     # The client's `response_fields`. The server is asked for all, and npast picks these.
     fields: tuple[str, ...] = ()
 
+    # The key of the request that each of the above changes.
+    KEYS: ClassVar = {
+        "probs": "n_probs",
+        "timings": "timings_per_token",
+        "fields": "response_fields",
+    }
+
     @classmethod
-    def wanted(cls, route: str, body: Json, top_k: int) -> "Additions":
+    def wanted(cls, route: str, body: Json, probs: int) -> "Additions":
         """A client that asks for probabilities itself gets just what it asked for."""
         if route in _WITHOUT_ENTRIES or not body:
             return cls()
@@ -58,10 +66,18 @@ class Additions:
         timings = body.get("stream") is True and not body.get("timings_per_token")
         # The server's own routes put a running count on each chunk anyway.
         timings = timings and route.startswith("/v1/")
-        return cls(0 if asked else max(top_k, 1), timings, response_fields(route, body))
+        return cls(0 if asked else probs, timings, response_fields(route, body))
 
     def __bool__(self) -> bool:
         return bool(self.probs or self.timings or self.fields)
+
+    @property
+    def keys(self) -> set[str]:
+        return {key for name, key in self.KEYS.items() if getattr(self, name)}
+
+    def without(self, keys: Collection[str]) -> Self:
+        unset = {name: getattr(Additions(), name) for name, key in self.KEYS.items() if key in keys}
+        return replace(self, **unset)
 
     def add_to(self, data: bytes) -> bytes:
         """The other values keep their bytes. Their order counts too: it shapes a grammar."""

@@ -23,6 +23,10 @@ _EMPTY_LIST = (
 _MISCOUNTED = (
     "The server counted {} tokens but listed {}. Some builds leave the first out of the count."
 )
+_DRAFTED = (
+    "The server gives no probabilities for tokens that it took from a draft, and in a stream on "
+    "the /v1 routes no ids either. `npast run` sees them all."
+)
 _UNPLACED = (
     "The response does not say where its hidden tokens were, so the index of a token without "
     "n_past is approximate."
@@ -47,6 +51,7 @@ class HttpTokens:
         self._steps: list[_Step] = []  # Not yet in the record.
         self._held: list[bytes | None] = []  # Pieces whose text is not sent yet; `None` if unknown.
         self._entries = 0
+        self._unlisted: set[int] = set()  # The counts of chunks that had text and no entry.
 
     def add(self, update: Update, time_ns: int | None) -> None:
         """Call after `Answer.add`."""
@@ -54,13 +59,29 @@ class HttpTokens:
         if update.entries and not (update.final and self._entries and len(update.entries) > 1):
             placed = not update.final and update.count and len(update.entries) == 1
             for entry in update.entries:
-                self._steps.append(_Step(entry, update.count - 1 if placed else None, time_ns))  # type: ignore[operator]
+                self._queue(_Step(entry, update.count - 1 if placed else None, time_ns))  # type: ignore[operator]
             self._entries += len(update.entries)
-            # The newest waits: if it turns out to be the last, a stop string may have cut its text.
-            while len(self._steps) > 1 and self._steps[0].index is not None:
-                self._place(self._steps.pop(0), whole_text=True)
+            self._unlisted.discard(update.count or 0)
+        elif self._entries and update.count and any(update.texts.values()) and not update.final:
+            self._add_unlisted(update, update.count, time_ns)
         elif not (self._entries or update.final) and self._implies_token(update):
             self._pad(update.count or len(self._generation.tokens) + 1, time_ns)
+
+    def _queue(self, step: _Step) -> None:
+        if step.index is not None and self._steps and self._steps[-1].index == step.index:
+            self._steps.pop()  # Of the chunks of one token, only the last has its entry.
+        self._steps.append(step)
+        # The newest waits: if it turns out to be the last, a stop string may have cut its text.
+        while len(self._steps) > 1 and self._steps[0].index is not None:
+            self._place(self._steps.pop(0), whole_text=True)
+
+    def _add_unlisted(self, update: Update, count: int, time_ns: int | None) -> None:
+        """A token from a draft has only its chunk. A tool call's text is the parser's, though."""
+        last = self._steps[-1].index if self._steps else None
+        if last is not None and count - 1 > last:
+            self._unlisted.add(count)
+            if text := update.texts.get("content") or update.texts.get("reasoning"):
+                self._queue(_Step(Entry(None, text.encode()), count - 1, time_ns))
 
     def _implies_token(self, update: Update) -> bool:
         """Routes without entries have no running count either, but each text took a token."""
@@ -82,6 +103,9 @@ class HttpTokens:
             generation.notes.append(_MISCOUNTED.format(answer.count, self._entries))
         if unsure:
             generation.notes.append(_UNPLACED)
+        unmeasured = (token.prob is None and not token.missing for token in generation.tokens)
+        if self._unlisted or (generation.prob_kind == "raw" and any(unmeasured)):
+            generation.notes.append(_DRAFTED)
         fill_positions(generation, answer.details, unsure)
         if not generation.settings.stream:
             self._estimate_times(first, time_ns)

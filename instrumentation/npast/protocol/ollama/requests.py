@@ -1,7 +1,7 @@
 """What a request to Ollama asks for, and what npast adds to it and takes out of the response."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -102,14 +102,16 @@ def _native_message(message: Json) -> Json:
 class OllamaAdditions(Additions):
     """`timings` stands for a stream's closing counts."""
 
+    KEYS: ClassVar = {"probs": "logprobs", "timings": "stream_options"}
+
     @classmethod
-    def wanted(cls, route: str, body: Json, top_k: int) -> "OllamaAdditions":
+    def wanted(cls, route: str, body: Json, probs: int) -> "OllamaAdditions":
         if not body or full_name(body.get("model")).endswith("cloud"):
             return cls()
         asked = body.get("logprobs") or body.get("top_logprobs") or route not in _WITH_LOGPROBS
         counted = mapping(body.get("stream_options")).get("include_usage")
         usage = route in _WITH_USAGE_ON_REQUEST and body.get("stream") is True and not counted
-        return cls(0 if asked else min(max(top_k, 1), _MAX_TOP), usage)
+        return cls(0 if asked else min(probs, _MAX_TOP), usage)
 
     def add_to(self, data: bytes) -> bytes:
         fields: dict[str, Any] = msgspec.json.decode(data, type=_Fields)
@@ -119,7 +121,7 @@ class OllamaAdditions(Additions):
             fields["stream_options"] = {"include_usage": True}
         return msgspec.json.encode(fields)
 
-    def without(self, data: bytes, part: Json) -> bytes:
+    def stripped(self, data: bytes, part: Json) -> bytes:
         """`data`, which decodes to `part`, as the client would have got it; empty if not at all."""
         if self.timings and part.get("choices") == []:
             return b""

@@ -132,14 +132,19 @@ class MetricsSink(Sink):
             own = [live for live in lives if _model(live.generation) == model]
             ages: dict[str, list[float]] = {"prompt": [], "predict": []}
             for live in own:
-                if live.moved is not None:
+                if live.moved is not None and _shows_progress(live.generation):
                     ages["predict" if live.answering else "prompt"].append(now - live.moved)
-            admitted = sum(map(len, ages.values()))
+            admitted = sum(live.moved is not None for live in own)
             running.add_metric([model], admitted)
             waiting.add_metric([model], len(own) - admitted)
             for phase, values in ages.items():
                 age.add_metric([model, phase], max([0, *values]))
         yield from (running, waiting, age)
+
+
+def _shows_progress(generation: Generation) -> bool:
+    """Over HTTP, the tokens of an answer that is not streamed all arrive at its end."""
+    return generation.capture != "http" or bool(generation.settings.stream)
 
 
 def _gaps(live: _Live, tokens: Sequence[Token]) -> list[float]:

@@ -1,9 +1,8 @@
 """A chat's messages as the GenAI conventions write them, for back ends that show the chat."""
 
-import os
 from collections.abc import Iterator, Mapping
 
-from npast.pipeline.options import CONTENT_VARIABLE, SpanPrompt
+from npast.pipeline.options import SpanPrompt
 from npast.protocol.chat import Chat, Message
 from npast.protocol.loose import Json, decode
 from npast.protocol.settings import storable
@@ -12,12 +11,6 @@ from npast.sinks.otel.attributes import MAX_TEXT, Attributes
 
 # For each attribute. Badger counts a value as JSON, which can double it, and takes 65,000 bytes.
 _MOST_BYTES = 28_000
-_ASKING = {"1", "true", "t", "yes", "y", "on", "span_only", "span_and_event"}
-
-
-def messages_are_wanted() -> bool:
-    """Unlike npast's own content, these are off until the standard variable asks for them."""
-    return os.environ.get(CONTENT_VARIABLE, "").strip().lower().replace("-", "_") in _ASKING
 
 
 def chat_attributes(

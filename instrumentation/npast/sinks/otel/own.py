@@ -1,6 +1,8 @@
 """Spans for a process with no tracer provider: npast samples, encodes and sends them itself."""
 
 import hashlib
+import math
+import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
@@ -22,6 +24,8 @@ from npast.sinks.otel.layout import CHILD_NAME, Budget, Layout
 SCOPE = InstrumentationScope("npast", version("npast"))
 # How many tokens may wait for a slow endpoint: about 70 MB of records.
 QUEUE_TOKENS = 100_000
+# At exit, how long one batch may go unanswered. Docker kills a container after 10 seconds.
+_EXIT_PATIENCE_SECONDS = 3
 
 _Item = tuple[Generation, TraceState | None, attributes.Attributes]
 
@@ -40,6 +44,7 @@ class OwnExport:
         self._transport = transport.open_transport() if self._enabled else None
         self._worker: Worker[_Item] = Worker("otlp", self._export, QUEUE_TOKENS, lossless)
         self._given_up = False
+        self._sending_since = math.inf
         reset_after_fork(self)
 
     def after_fork(self) -> None:
@@ -54,11 +59,23 @@ class OwnExport:
             _lost(1, "is not keeping up")
 
     def close(self, timeout: float | None) -> None:
-        if not self._worker.close(timeout):
+        if not self._drain(timeout):
             self._given_up = True
             _lost(self._worker.pending, "did not answer before exit")
         if self._transport is not None:
             self._transport.close()
+
+    def _drain(self, timeout: float | None) -> bool:
+        """Wait for an endpoint that answers, but not for a hung one. False if some is left."""
+        if timeout is None:
+            return self._worker.close(None)
+        began = time.monotonic()
+        while not self._worker.close(0.05):
+            now = time.monotonic()
+            hung = now > max(began, self._sending_since) + _EXIT_PATIENCE_SECONDS
+            if hung or now > began + timeout:
+                return False
+        return True
 
     def _export(self, items: list[_Item]) -> None:
         batch: list[bytes] = []
@@ -79,6 +96,7 @@ class OwnExport:
             health.drop("otlp", "spans", len(batch))
             return
         self._transport = self._transport or transport.open_transport()
+        self._sending_since = time.monotonic()
         try:
             if rejected := self._transport.send(b"".join(batch)):
                 _lost(min(rejected, len(batch)), "rejected part of a batch")
@@ -86,6 +104,8 @@ class OwnExport:
             _lost(len(batch), str(error))
             # A command that waits for every batch would otherwise time out on each in turn.
             self._given_up = self._given_up or self._lossless
+        finally:
+            self._sending_since = math.inf
 
     def _requests(
         self, generation: Generation, state: TraceState | None, chat: attributes.Attributes

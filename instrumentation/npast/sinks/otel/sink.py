@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from opentelemetry import trace
 from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
 
-from npast.pipeline.options import SpanPrompt
+from npast.pipeline.options import SpanPrompt, messages_are_wanted
+from npast.pipeline.redact import without_quotes_of_request
 from npast.pipeline.sink import Sink, SpanIds
 from npast.protocol.chat import Chat
 from npast.record import Generation
 from npast.sinks.otel import attributes
 from npast.sinks.otel.application import ApplicationExport, is_short
-from npast.sinks.otel.chats import chat_attributes, messages_are_wanted
+from npast.sinks.otel.chats import chat_attributes
 from npast.sinks.otel.layout import Budget
 from npast.sinks.otel.own import OwnExport
 
@@ -26,7 +27,7 @@ class SpanSink(Sink):
         self,
         provider: TracerProvider | None = None,
         lossless: bool = False,
-        prompt: SpanPrompt = "full",
+        prompt: SpanPrompt = "none",
     ) -> None:
         self._extent = prompt
         self._lossless = lossless
@@ -85,6 +86,8 @@ class SpanSink(Sink):
             self._chats[generation.id] = chat_attributes(generation, chat, told, self._extent)
 
     def finish(self, generation: Generation) -> None:
+        if self._extent == "none":
+            generation = without_quotes_of_request(generation)
         chat = self._chats.pop(generation.id, {})
         span, application = self._spans.pop(generation.id, (None, None))
         if span is not None and application is not None:

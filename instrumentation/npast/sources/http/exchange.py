@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,12 +17,21 @@ from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.requests import Additions
 from npast.protocol.llama_server.updates import Update, read_updates
 from npast.protocol.loose import Json, decode, decode_lazily, mappings, string
-from npast.protocol.settings import read_settings
+from npast.protocol.settings import read_settings, without_sampling
 from npast.record import Failure, Generation, Outcome, Settings
+from npast.sources.http.swapper import Swapper
 from npast.sources.http.upstream import Facts, Upstream
 
 # Work on more than this goes to a thread, so that it holds up no other stream.
 _MANY_BYTES, _MANY_TOKENS = 100_000, 500
+
+TAG_HEADER = "x-npast-request"  # native/tap_requests.h reads it.
+LOADED = "It waited for its model to be loaded."
+_REFUSED = "The server refuses such a request if npast adds {}, so it went without."
+_REWRITTEN = (
+    "llama-swap can rewrite a request, and the server did not say which sampling settings it "
+    "used, so they are left out. `npast run` sees them."
+)
 
 
 class Request(NamedTuple):
@@ -31,6 +40,15 @@ class Request(NamedTuple):
     route: str
     body: Json
     headers: Mapping[str, str]
+    swapper: Swapper
+    size: int  # Of the body, in bytes.
+    path_model: str | None  # The model that its path names.
+    authorised: bool  # It is known to have a key that the server takes, or to need none.
+
+    @property
+    def model(self) -> str | None:
+        """Only to ask a router or a swapper about: it is no label."""
+        return self.path_model or string(self.body.get("model"))
 
 
 class Exchange:
@@ -40,11 +58,17 @@ class Exchange:
     tag: int | None = None  # Goes with the request, for the tap to know it by.
 
     def __init__(self, request: Request) -> None:
-        self._recorder, self._upstream, self.route, self.body, self.headers = request
-        self.model = string(self.body.get("model"))  # Only to ask a router about: it is no label.
+        self._request = request
+        self._recorder, self._upstream = request.recorder, request.upstream
+        self.route, self.body, self.headers = request.route, request.body, request.headers
+        self.model = request.model
+        self._authorised, self._turned_away = request.authorised, False
+        self._received: Json | None = None  # The body as the engine got it, if that is known.
         self.prompts, self.per_prompt = self._shape(self.body)
         self.ending: tuple[Outcome, Failure | None] = ("cancelled", None)
-        self.facts = self._upstream.known(self.model)
+        self.facts = (request.swapper if request.swapper.found else self._upstream).known(
+            self.model
+        )
         self._fields = requests.response_fields(self.route, self.body)
         self._last = 0
         count = len(self.prompts) * self.per_prompt
@@ -64,6 +88,31 @@ class Exchange:
     @property
     def trace_id(self) -> str | None:
         return self.answers[0].generation.trace_id
+
+    @property
+    def added(self) -> set[str]:
+        """The names of the keys and the header by which the request differs from the client's."""
+        return self.additions.keys | ({TAG_HEADER} if self.tag else set())
+
+    def withhold(self, names: Collection[str]) -> None:
+        self.additions = self.additions.without(names)
+        self.tag = None if TAG_HEADER in names else self.tag
+
+    def note_refusal(self, names: Collection[str]) -> None:
+        self._note(_REFUSED.format(" and ".join(sorted(names))))
+
+    def additions_may_explain(self, status: int) -> bool:
+        """Whether `added` can be why the request failed. A header can only get it turned away."""
+        return bool(self.additions) or 400 <= status < 500
+
+    @property
+    def outlives_client(self) -> bool:
+        """The server goes on after a disconnect, and keeps the stream for the client's return."""
+        return bool(self.headers.get("x-conversation-id") and self.facts.resumes)
+
+    def answered(self, status: int) -> None:
+        self._turned_away = status in (401, 403)
+        self._authorise(not self._turned_away)
 
     def admit(self) -> None:
         """As far as the proxy can tell, a slot is free for it."""
@@ -109,9 +158,28 @@ class Exchange:
             self.record_begun()
             self._blame_the_long_prompt()
             for answer, recording in self._recordings.items():
+                if self._may_be_rewritten and answer.begun and not answer.details:
+                    answer.generation.notes.append(_REWRITTEN)
+                recording.dialogue.size = self._request.size
                 recording.dialogue.told = answer.texts_by_kind
                 answer.generation.tool_calls = answer.calls.whole()
                 recording.finish(*self._ending_of(answer))
+
+    def _note(self, note: str) -> None:
+        for answer in self.answers:
+            answer.generation.notes.append(note)
+
+    def _authorise(self, authorised: bool) -> None:
+        """No text of a request reaches a sink until the server is known to let its client in."""
+        self._authorised = authorised
+        for answer in self.answers:
+            answer.generation.redacted = not authorised
+
+    @property
+    def _may_be_rewritten(self) -> bool:
+        """llama-swap's filters do not apply on a model's own path."""
+        request = self._request
+        return bool(request.swapper.found) and not request.path_model and self._received is None
 
     def _record(self, answer: Answer) -> None:
         if answer in self._recordings:
@@ -156,6 +224,8 @@ class Exchange:
 
     async def _learn(self) -> None:
         """Runs beside the request, and never delays it."""
+        if not self._authorised and await self._upstream.takes_key(self.headers):
+            self._authorise(not self._turned_away)
         self._adopt(await self._ask_facts())
 
     async def _ask_facts(self) -> Facts:
@@ -184,14 +254,16 @@ class Exchange:
     def _passed(self, data: bytes, part: Any, failure: bool = False) -> bytes:
         if part is None:
             return data
-        try:
-            self._read({"error": part} if failure else part)
+        try:  # Not `health.guard`, which would cost too much for each chunk.
+            try:
+                self._read({"error": part} if failure else part)
+            finally:
+                if self.additions:
+                    self.additions.remove_from(part)
+                    data = msgspec.json.encode(part)
         except Exception as error:
             health.failed("proxy", error)
-        if not self.additions:
-            return data
-        self.additions.remove_from(part)
-        return msgspec.json.encode(part)
+        return data
 
     def _read(self, part: Any) -> None:
         now = self._now_ns()
@@ -228,13 +300,16 @@ class Exchange:
             generation.settings = Settings()
             # The defaults' "stream" is that of no request.
             read_settings(self.facts.defaults | {"stream": False}, generation.settings)
-            read_settings(self.body, generation.settings, "llama-server")
+            read_settings(self._received or self.body, generation.settings, "llama-server")
+            if self._may_be_rewritten:
+                generation.settings = without_sampling(generation.settings)
 
     def _answer(self) -> Answer:
         operation = requests.operation(self.route)
         generation = Generation(
             capture="http", engine="llama-server", operation=operation, route=self.route
         )
+        generation.redacted = not self._authorised
         self._describe(generation)
         answer = Answer(generation)
         answer.withholds_text = bool(self._fields) and "content" not in self._fields

@@ -16,6 +16,7 @@ Header = tuple[bytes, bytes]
 
 _CONNECT_SECONDS = 10
 _HIGH_WATER_BYTES = 256 * 1024
+_PEEKED_BYTES = 4096
 
 
 class Reply(asyncio.Protocol):
@@ -42,8 +43,14 @@ class Reply(asyncio.Protocol):
         while not self.status:
             await self._wait()
 
+    async def peek(self) -> bytes:
+        """The start of what `read` will give."""
+        while not (self._parts or self._complete):
+            await self._wait()
+        return b"".join(self._parts)[:_PEEKED_BYTES]
+
     async def read(self) -> bytes:
-        """The next part of the body; empty at its end."""
+        """The next part of the body; empty at its end. After a 101, all that follows is body."""
         while not (self._parts or self._complete):
             await self._wait()
         data, self._parts, self._size = b"".join(self._parts), [], 0
@@ -61,6 +68,12 @@ class Reply(asyncio.Protocol):
                 self._transport.writelines([b"%x\r\n" % len(part), part, b"\r\n"])
         if not self._transport.is_closing():
             self._transport.write(b"0\r\n\r\n")
+
+    async def send(self, data: bytes) -> None:
+        """Send bytes of the protocol that a 101 has switched to."""
+        await self._writable.wait()
+        if not self._transport.is_closing():
+            self._transport.write(data)
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -84,8 +97,11 @@ class Reply(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.on_body(data) if self.status == 101 else self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            if rest := data[upgrade.args[0] :]:
+                self.on_body(rest)
+        except httptools.HttpParserError:
             self.close()
         if not self._parts:
             return
@@ -101,10 +117,10 @@ class Reply(asyncio.Protocol):
             self.headers.append((name.lower(), value))
 
     def on_headers_complete(self) -> None:
-        if self._parser.get_status_code() < 200:  # Another head follows.
+        if (status := self._parser.get_status_code()) < 200 and status != 101:  # Another follows.
             self.headers.clear()
             return
-        self.status, self._complete = self._parser.get_status_code(), self._method == "HEAD"
+        self.status, self._complete = status, self._method == "HEAD"
         self._wake()
 
     def on_body(self, body: bytes) -> None:
@@ -112,7 +128,7 @@ class Reply(asyncio.Protocol):
         self._size += len(body)
 
     def on_message_complete(self) -> None:
-        if self.status:
+        if self.status >= 200:
             self._complete = True
             self._wake()
 
@@ -148,7 +164,8 @@ async def request(
             proto=socket.IPPROTO_TCP,
         )
     lines = [b"%b %b HTTP/1.1" % (method.encode(), url.raw_path.rstrip("/").encode() + target)]
-    lines += [b"%b: %b" % header for header in headers] + [b"connection: close"]
+    lines += [b"%b: %b" % header for header in headers]
+    lines.append(b"connection: Upgrade" if b"upgrade" in dict(headers) else b"connection: close")
     if body is None:
         lines.append(b"transfer-encoding: chunked")
     elif body or method in ("POST", "PUT", "PATCH"):

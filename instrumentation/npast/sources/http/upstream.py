@@ -3,10 +3,10 @@
 import asyncio
 import time
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import aiohttp
@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from npast.errors import UserError
-from npast.protocol.loose import Json, decode, mapping, mappings, natural, octets, string
+from npast.protocol.loose import Json, decode, mapping, mappings, natural, octets, string, strings
 from npast.record import NO_PIECES, Piece, Pieces, Runtime, model_name, piece_text
 from npast.sources.model_file import identified
 
@@ -25,6 +25,8 @@ _SCRAPE_SECONDS = 2
 _FRESH_SECONDS = 2
 _THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 _PIECES_A_QUESTION = 2000
+_NOT_UP = (0, 502, 503, 504)  # 0 is no answer at all.
+_KEY_HEADERS = "authorization", "x-api-key"
 
 Headers = Mapping[str, str]
 
@@ -37,8 +39,23 @@ class Facts:
     runtime: Runtime = field(default_factory=Runtime)
     defaults: Json = field(default_factory=dict)  # Sampling settings.
     pieces: dict[int, Piece] = field(default_factory=dict)
+    resumes: bool | None = None  # Whether a stream with `X-Conversation-Id` outlives its client.
     identity: object = None
     asked_at: float = 0
+
+
+class Response(NamedTuple):
+    status: int = 0
+    body: bytes = b""
+
+    @property
+    def is_up(self) -> bool:
+        """Whether the server is running and loaded, whatever it made of the question."""
+        return self.status not in _NOT_UP
+
+    @property
+    def json(self) -> Json:
+        return mapping(decode(self.body)) if self.status == 200 else {}
 
 
 def parse_url(text: str) -> URL:
@@ -68,7 +85,8 @@ class Upstream:
         self.router = False
         self.may_swap = False  # It may be no llama-server, but a program that starts them.
         self.wants_key = False
-        self.status = 0  # Of its latest answer to a question.
+        self.may_ask: Callable[[], bool] = lambda: True
+        self.open_questions = 0
         self.cache_type: str | None = None  # Known only of a server that npast started.
         self._credentials = {"authorization": f"Bearer {key}"} if key else {}
         self._facts: dict[str, Facts] = {}
@@ -84,20 +102,28 @@ class Upstream:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    def beside(self, url: URL) -> "Upstream":
+    def beside(self, url: URL, prefix: str = "") -> "Upstream":
         """A server behind this one."""
-        other = Upstream(url)
+        other = Upstream(url, prefix=prefix)
         other._session, other._credentials = self._session, self._credentials
         return other
 
-    async def ask(
-        self, path: str, headers: Headers, body: Json | None = None, status: int = 200
-    ) -> Json:
-        """With a client's credentials if it gave any. Empty unless it answers with `status`."""
-        return mapping(decode(await self._fetch(path, headers, body, _ASK_SECONDS, status)))
+    async def ask(self, path: str, headers: Headers, body: Json | None = None) -> Json:
+        """Empty unless it answers with 200."""
+        return (await self.fetch(path, headers, body)).json
 
-    async def read(self, path: str) -> bytes:
-        return await self._fetch(path, {}, None, _ASK_SECONDS)
+    async def fetch(
+        self, path: str, headers: Headers, body: Json | None = None, seconds: float = _ASK_SECONDS
+    ) -> Response:
+        """With a client's credentials if it gave any, and else with npast's own."""
+        given = {name: headers[name] for name in _KEY_HEADERS if name in headers}
+        return await self._fetch(path, given or self._credentials, body, seconds)
+
+    async def takes_key(self, headers: Headers) -> bool:
+        """Whether the server lets in a client with these headers, and nothing of npast's."""
+        given = {name: headers[name] for name in _KEY_HEADERS if name in headers}
+        # A swapper has the route, but answers 400 or 404 unless it is told a model.
+        return (await self._fetch("/props", given, None, _ASK_SECONDS)).status in (200, 400, 404)
 
     def known(self, model: str | None) -> Facts:
         """The latest facts, without asking. Only a router has more than one model."""
@@ -119,9 +145,18 @@ class Upstream:
         if not settings or known.identity == (identity, settings):
             return known
         facts = await self._describe(props, settings, headers, model)
+        if not self.may_ask():  # Some of its questions went unasked.
+            return known
         facts.identity, facts.asked_at = (identity, settings), time.monotonic()
         self._facts[self._key(model)] = facts
         return facts
+
+    async def is_loaded(self, model: str | None, headers: Headers) -> bool | None:
+        """Of a router's model. `None` if it has none by that name."""
+        for entry in mappings((await self.ask("/models", headers)).get("data")):
+            if model == entry.get("id") or model in strings(entry.get("aliases")):
+                return mapping(entry.get("status")).get("value") == "loaded"
+        return None
 
     async def prompt_tokens(
         self, content: Any, headers: Headers, model: str | None, known: dict[int, Piece]
@@ -149,25 +184,27 @@ class Upstream:
             pieces.append(Piece(id=natural(token.get("id")), text=text, hex=hex))
         return pieces
 
-    async def metrics(self) -> list[Metric]:
-        """The server's own series, if it offers them. A scrape would wake it, so it may sleep."""
-        props = mapping(decode(await self._fetch("/props", {}, None, _SCRAPE_SECONDS / 2)))
-        if props.get("is_sleeping") or props.get("endpoint_metrics") is False or self.router:
-            return []
-        if self.may_swap and not props:  # A swapper might load a model to answer.
-            return []
-        text = await self._fetch("/metrics", {}, None, _SCRAPE_SECONDS)
+    async def metrics(self, scraper: Headers, may_sleep: bool) -> list[Metric]:
+        """The server's own series, if it would give them to this scraper itself."""
+        if may_sleep:  # A scrape would wake it.
+            props = (await self.fetch("/props", scraper, None, _SCRAPE_SECONDS / 2)).json
+            if props.get("is_sleeping") or props.get("endpoint_metrics") is False or self.router:
+                return []
+        names = *_KEY_HEADERS, "host", "origin"
+        given = {name: scraper[name] for name in names if name in scraper}
+        status, text = await self._fetch("/metrics", given, None, _SCRAPE_SECONDS)
         try:
             families = {m.name: m for m in text_string_to_metric_families(text.decode())}
         except Exception:  # The parser raises several kinds.
             return []
-        return [family for name, family in families.items() if name.startswith("llamacpp")]
+        return list(families.values()) if status == 200 else []
 
     async def _describe(
         self, props: Json, settings: Json, headers: Headers, model: str | None
     ) -> Facts:
-        listed, end, empty = await asyncio.gather(
+        listed, lookup, end, empty = await asyncio.gather(
             self.ask("/v1/models", headers),
+            self.fetch("/v1/streams/lookup", headers, {"conversation_ids": []}),
             self._pieces(string(props.get("eos_token")) or "", headers, model),
             self._pieces("", headers, model),  # It shows whether BOS is added.
         )
@@ -189,27 +226,31 @@ class Upstream:
         if self.url.host in _THIS_MACHINE and (file.is_absolute() or self.cache_type):
             runtime = await asyncio.to_thread(identified, runtime, file)
         pieces = {piece.id: piece for piece in end if piece.id is not None}
-        return Facts(model_name(path) or None, runtime, mapping(settings.get("params")), pieces)
+        resumes = {200: decode(lookup.body) == [], 404: False}.get(lookup.status)
+        defaults = mapping(settings.get("params"))
+        return Facts(model_name(path) or None, runtime, defaults, pieces, resumes)
 
     def _key(self, model: str | None) -> str:
         return model or "" if self.router else ""
 
     async def _fetch(
-        self, path: str, headers: Headers, body: Json | None, seconds: float, status: int = 200
-    ) -> bytes:
-        given = {name: headers[name] for name in ("authorization", "x-api-key") if name in headers}
+        self, path: str, headers: dict[str, str], body: Json | None, seconds: float
+    ) -> Response:
+        if not self.may_ask():
+            return Response()
+        self.open_questions += 1
         try:
             async with self._session.request(
                 "GET" if body is None else "POST",
                 str(self.url).rstrip("/") + self.prefix + path,
                 data=body and msgspec.json.encode(body),
-                headers=(given or self._credentials) | {"content-type": "application/json"},
+                headers=headers | {"content-type": "application/json"},
                 timeout=aiohttp.ClientTimeout(total=seconds),
                 allow_redirects=False,
             ) as response:
-                self.status = response.status
                 self.wants_key |= response.status == 401
-                return await response.read() if response.status == status else b""
+                return Response(response.status, await response.read())
         except (aiohttp.ClientError, OSError, ValueError):
-            self.status = 0
-            return b""
+            return Response()
+        finally:
+            self.open_questions -= 1

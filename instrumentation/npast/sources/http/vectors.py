@@ -3,21 +3,11 @@
 import re
 
 from npast.protocol.llama_server.answer import Answer
+from npast.protocol.llama_server.paths import VECTOR_ROUTES
 from npast.protocol.loose import Json
-from npast.record import Generation, Operation
+from npast.record import Generation
 from npast.sources.http.exchange import Exchange
 
-VECTOR_ROUTES: dict[str, Operation] = {
-    "/embedding": "embeddings",
-    "/embeddings": "embeddings",
-    "/v1/embeddings": "embeddings",
-    "/api/embed": "embeddings",
-    "/api/embeddings": "embeddings",
-    "/rerank": "rerank",
-    "/reranking": "rerank",
-    "/v1/rerank": "rerank",
-    "/v1/reranking": "rerank",
-}
 # The count stands before or after megabytes of numbers, which are not worth parsing.
 _COUNT = re.compile(rb'[{,]"(?:prompt_tokens|prompt_eval_count)":(\d{1,9})[,}]')
 _END_BYTES = 1024

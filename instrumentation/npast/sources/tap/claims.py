@@ -1,13 +1,16 @@
 """What is known of a request while its tokens are looked for."""
 
+import re
 from dataclasses import dataclass, field
 
 from npast.protocol import frames
 from npast.protocol.llama_server.answer import Answer
+from npast.protocol.loose import Json, decode, mapping
 from npast.sources.tap.prefills import Prefill
 from npast.sources.tap.runs import Run
 
 _TAIL = 4 * 8
+_LENGTH = re.compile(rb"\ncontent-length: *(\d{1,9})", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -22,6 +25,15 @@ class Connection:
     assembled: bool = False
     longest_part: bytes = b""
     ended_ns: int | None = None
+    received: bytearray = field(default_factory=bytearray)  # As the engine read it, if copied.
+
+    def received_body(self) -> Json | None:
+        """`None` until all of it is there."""
+        head, _, rest = self.received.partition(b"\r\n\r\n")
+        length = _LENGTH.search(head)
+        if not length or len(rest) < int(length[1]):
+            return None
+        return mapping(decode(bytes(rest[: int(length[1])])))
 
     def add(self, frame: frames.Tokenised) -> None:
         if self.assembled:

@@ -21,6 +21,7 @@ _NOT_REACHED = (
     "a model's server is out of the tap's reach: it is static, in a container or not started by "
     "this command, or a swapper dropped npast's variables or its header"
 )
+_NOT_UNDERSTOOD = "this build samples in a way that the tap does not know"
 
 
 class TappedVectors(Visit, VectorExchange):
@@ -56,9 +57,17 @@ class TappedExchange(Visit):
         return events
 
     def catch_up(self) -> None:
+        self._adopt_received()
         events, self._unread = b"".join(self._unread), []
         if events:
             super().passed(events)
+
+    def _adopt_received(self) -> None:
+        """Take the settings from the request as the engine got it, once the tap has copied that."""
+        if self._received is None and (body := self._connection.received_body()):
+            self._received = body
+            for answer in self.answers:
+                self._describe(answer.generation, settings=not answer.details)
 
     def admit(self) -> None:
         """The tap shows when the engine begins."""
@@ -80,6 +89,7 @@ class TappedExchange(Visit):
         tap, engine = self._tap, self._engine
         runs = engine.reader.runs if engine else Runs()
         try:
+            self._adopt_received()
             for claim in self._claims:
                 claim = await self._decisions.get() if engine else claim
                 filling.describe(claim.answer.generation, runs.model)
@@ -89,9 +99,9 @@ class TappedExchange(Visit):
         await super()._complete()
         if runs.model is None and any(answer.count or answer.begun for answer in self.answers):
             if engine is None:
-                tap.give_up_on(str(self.body.get("model")), _NOT_REACHED)
+                tap.give_up_on(str(self.model), _NOT_REACHED)
             elif any(answer.count for answer in self.answers):
-                tap.give_up("this build samples in a way that the tap does not know")
+                tap.give_up_on(str(self.model), _NOT_UNDERSTOOD)
 
 
 def _ids(prompt: object) -> bytes | None:

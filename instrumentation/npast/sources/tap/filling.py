@@ -63,7 +63,7 @@ def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
         for token in run.tokens[
             len(tokens) : answer.count or generation.settings.max_tokens or None
         ]:
-            if answer.count is None and tokens[-1].id in vocabulary.ends:
+            if answer.count is None and _has_ended(generation, vocabulary):
                 break
             tokens += _on_its_clock([token], run, claim)
         if run.has_media:
@@ -92,6 +92,16 @@ def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
     if not (run and run.batches) or run.has_media:
         answer.infer_admission()
     answer.explain_ending()
+
+
+def _has_ended(generation: Generation, vocabulary: frames.Vocabulary) -> bool:
+    """For an answer that the server gave no count of: whether its last token ends it."""
+    tokens, stops = generation.tokens, [stop.encode() for stop in generation.settings.stop if stop]
+    # A token has at least a byte. A special one has text for the server only if it is asked to.
+    tail = tokens[-max(map(len, stops), default=1) :]
+    shown = b"".join(token.data for token in tail)
+    hidden = b"".join(token.data for token in tail if not token.special)
+    return tokens[-1].id in vocabulary.ends or any(s in shown or s in hidden for s in stops)
 
 
 def _add_run(claim: Claim, run: Run, vocabulary: frames.Vocabulary) -> None:

@@ -20,18 +20,25 @@ _NOT_FOUND = "Ollama answered for a model without a run that the tap saw"
 
 class TappedOllama(OllamaExchange):
     """Its own run is among those that begin while it is open. If others fit its response as well,
-    it keeps what they share."""
+    it keeps what they share. Until the tap has shown that it sees the model, the tokens come from
+    the response, and the runs only show whether it does."""
 
     def __init__(self, tap: Tap, ollama: Ollama, request: Request) -> None:
         super().__init__(ollama, request)
-        self.additions = OllamaAdditions(timings=self.additions.timings)
+        self._name = full_name(self.model)
+        self._tapped = tap.has_seen_a_model and self._name not in tap.unseen_models
+        if self._tapped:
+            self.additions = OllamaAdditions(timings=self.additions.timings)
         self._tap = tap
         self._claim = Claim(self.answers[0], Connection(time.monotonic_ns(), self.epoch_ns))
         self._runs: dict[Run, Engine] = {}
         tap.onlookers[self] = self._runs
 
     def _updated(self, index: int, update: Update, time_ns: int) -> None:
-        self._note_begun()
+        if self._tapped:
+            self._note_begun()
+        else:
+            super()._updated(index, update, time_ns)
 
     def _closed(self) -> None:
         super()._closed()
@@ -42,9 +49,11 @@ class TappedOllama(OllamaExchange):
     async def _complete_tokens(self) -> None:
         claim, answer = self._claim, self._claim.answer
         fitting: dict[Run, Engine] = {r: e for r, e in self._runs.items() if self._fits(r)}
-        if not fitting or len(set(fitting.values())) > 1:
-            if answer.count and not fitting:
-                self._tap.give_up_on(full_name(self.model), _NOT_FOUND)
+        if fitting:
+            self._tap.unseen_models.discard(self._name)
+        elif answer.count and self._tapped:
+            self._tap.give_up_on(self._name, _NOT_FOUND)
+        if not self._tapped or len(set(fitting.values())) != 1:
             await super()._complete_tokens()
             return
         claim.candidates, claim.has_a_run = list(fitting), True

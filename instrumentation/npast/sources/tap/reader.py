@@ -58,6 +58,9 @@ class TapReader:
             if type(frame) is frames.Tokenised:
                 if frame.tag in self._tagged:
                     self._tagged[frame.tag].add(frame)
+            elif type(frame) is frames.Received:
+                if frame.tag in self._tagged:
+                    self._tagged[frame.tag].received += frame.data
             elif type(frame) is frames.Arrived:
                 self._arrived(frame)
             elif type(frame) is frames.Loaded:

@@ -39,6 +39,10 @@ def open_rings(count: int = MAX_PROCESSES) -> "list[Ring]":
         raise NoTap(f"the tap's shared memory cannot be made: {error.strerror}") from None
 
 
+# With this, the tap also copies each request as the engine reads it.
+COPY_REQUESTS = {"NPAST_TAP_REQUESTS": "1"}
+
+
 def tap_environment(rings: "Sequence[Ring]", top_k: int, tap: str | None = None) -> dict[str, str]:
     """The variables that put the tap into processes, each of which takes the first free ring."""
     # By descriptor, since LD_PRELOAD cannot quote a path with a space or a colon.

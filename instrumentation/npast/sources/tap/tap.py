@@ -53,6 +53,7 @@ class Tap:
         self._said: set[str] = set()
         self._awaited: dict[int, Arrival] = {}
         self._strays: list[Stray] = []
+        self._returning: dict[str, Engine] = {}  # Seen again, but not yet seen to sample.
 
     @property
     def attached(self) -> bool:
@@ -63,6 +64,7 @@ class Tap:
         self._fall_back(reason)
 
     def give_up_on(self, model: str, reason: str) -> None:
+        """Until the tap sees one of that model's requests again."""
         if len(self.unseen_models) < _MAX_AWAITED:
             self.unseen_models.add(model)
         self._fall_back(reason)
@@ -75,6 +77,14 @@ class Tap:
         if len(self._awaited) > _MAX_AWAITED:
             del self._awaited[next(iter(self._awaited))]
         return tag
+
+    def watch_for(self, model: str) -> int:
+        """The tag for a request to a model that was given up on, which may be in reach again."""
+
+        def arrived(engine: Engine, _: frames.Arrived) -> None:
+            self._returning[model] = engine
+
+        return self.await_request(arrived)
 
     def forget(self, tag: int) -> None:
         self._awaited.pop(tag, None)
@@ -97,6 +107,11 @@ class Tap:
                 self.give_up("the tap was compiled for another version of npast; install it again")
         with health.guard("tap"):
             self.engines = [e for e in self.engines if e.ring or e.reader.expecting]
+            for model, engine in list(self._returning.items()):
+                if engine.reader.runs.model:
+                    self.unseen_models.discard(model)
+                if engine.reader.runs.model or not engine.ring:
+                    del self._returning[model]
             now_ns = time.monotonic_ns()
             self._strays = [stray for stray in self._strays if stray.follow(now_ns)]
             for exchange in self.exchanges:

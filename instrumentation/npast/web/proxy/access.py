@@ -7,15 +7,17 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 from yarl import URL
 
+from npast.protocol.derived import PASS_HEADER
+from npast.sources.http.exchange import TAG_HEADER
 from npast.sources.http.relay import Header
 from npast.sources.http.upstream import Upstream
 from npast.web.bodies import Refusal
 from npast.web.listen import is_loopback
+from npast.web.viewer.guard import KEY_CHECKED
 
-TAG_HEADER = b"x-npast-request"  # native/tap_requests.h reads it.
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 _NOT_FORWARDED = _HOP_BY_HOP | {b"content-length", b"expect", b"http2-settings"}
-_NOT_FORWARDED |= {b"proxy-authorization", TAG_HEADER}
+_NOT_FORWARDED |= {b"proxy-authorization", TAG_HEADER.encode(), PASS_HEADER.encode()}
 # As on llama-server itself, these need no key: the web UI's files, health and the models' names.
 _PUBLIC = re.compile(r"/|(/v1)?/(health|models)|(/[\w@-][\w@.-]*)*/[\w.-]+\.[a-z0-9]+")
 _TOOL_ROUTES = {"tools", "cors-proxy"}
@@ -43,11 +45,14 @@ class ServersKey:
         self._upstream = upstream
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app, upstream = self._app, self._upstream
-        guarded = upstream.wants_key and scope.get("path", "").startswith("/npast/api/")
-        if guarded and not await upstream.ask("/props", Headers(scope=scope)):
-            app = Refusal(401, "this needs llama-server's API key, and that server up").response()
-        await app(scope, receive, send)
+        app, upstream, path = self._app, self._upstream, scope.get("path", "")
+        keyed = upstream.wants_key
+        if keyed and path.startswith("/npast/api/"):
+            if await upstream.takes_key({}):  # It was started again, without one.
+                keyed = upstream.wants_key = False
+            elif not await upstream.takes_key(Headers(scope=scope)):
+                app = Refusal(401, "this needs the server's API key, and that server up").response()
+        await app({**scope, KEY_CHECKED: keyed}, receive, send)
 
 
 def request_headers(request: Request, upstream: URL) -> list[Header]:

@@ -1,22 +1,23 @@
 """Run the user's server as a child that gets npast's signals and cannot outlive it."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from npast.errors import UserError
+from npast.web.proxy import descendants
 
-_STOPS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
-_FORWARDED = (*_STOPS, "SIGUSR1", "SIGUSR2")
+_STOPS = ("SIGINT", "SIGTERM", "SIGQUIT")
+_FORWARDED = (*_STOPS, "SIGHUP", "SIGUSR1", "SIGUSR2")  # To a swapper, SIGHUP means "reload".
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
-# A server that is told to stop waits for its clients to hang up, however long that takes.
-STOP_SECONDS = 10
 # Waits in the background for a line, which comes unless npast dies first.
-_WATCHDOG = 'exec 3<&0; (read _ <&3 || kill -s KILL -- "-$1") &'
+_WATCHDOG = 'exec 3<&0; (read _ <&3 || exec "$@") &'
 
 
 def private_port() -> int:
@@ -27,10 +28,15 @@ def private_port() -> int:
 
 @contextmanager
 def child(
-    words: list[str], environment: dict[str, str], told_to_stop: Callable[[], None]
+    words: list[str],
+    environment: dict[str, str],
+    told_to_stop: Callable[[], None],
+    stop_seconds: float,
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Call it on the main thread."""
+    """Call it on the main thread. Told to stop, the child is killed after `stop_seconds`."""
     posix = os.name == "posix"
+    mark = f"NPAST_RUN_{secrets.token_hex(8).upper()}"
+    environment = environment | {mark: "1"}
     try:
         # Or Ctrl-C would reach it twice, and the server takes a second one to mean "at once".
         process = subprocess.Popen(words, env=environment, start_new_session=posix)
@@ -45,7 +51,7 @@ def child(
     def forward(number: int, _frame: object) -> None:
         if signal.Signals(number).name in _STOPS:
             told_to_stop()
-            deadline = threading.Timer(STOP_SECONDS, send, [_KILL])
+            deadline = threading.Timer(stop_seconds, send, [_KILL])
             deadline.daemon = True
             deadline.start()
         send(number)
@@ -53,20 +59,21 @@ def child(
     for name in _FORWARDED:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), forward)
-    with _watchdog(process.pid) if posix else nullcontext():
+    with _watchdog(process.pid, mark) if posix else nullcontext():
         try:
             yield process
         finally:
-            send(_KILL)
+            descendants.end_descendants(process.pid, mark)
             process.wait()
 
 
 @contextmanager
-def _watchdog(group: int) -> Iterator[None]:
-    """Kill the whole group if npast is killed. The kernel can do that only for a direct child."""
+def _watchdog(session: int, mark: str) -> Iterator[None]:
+    """End them all if npast is killed. The kernel can do that only for a direct child."""
     reading, writing = os.pipe()
+    ending = [sys.executable, "-P", descendants.__file__, str(session), mark]
     subprocess.run(
-        ["/bin/sh", "-c", _WATCHDOG, "npast-watchdog", str(group)],
+        ["/bin/sh", "-c", _WATCHDOG, "npast-watchdog", *ending],
         stdin=reading,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -84,3 +91,8 @@ def _watchdog(group: int) -> Iterator[None]:
 def exit_code(process: "subprocess.Popen[bytes]") -> int:
     """As a shell gives it."""
     return 128 - process.returncode if process.returncode < 0 else process.returncode
+
+
+def was_hung_up(process: "subprocess.Popen[bytes]") -> bool:
+    """Whether SIGHUP ended it, as when its terminal was closed."""
+    return hasattr(signal, "SIGHUP") and exit_code(process) == 128 + signal.SIGHUP

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from npast.errors import UserError
 from npast.sources.model_file import cache_type
+from npast.web.proxy.programs import program_name
 
 # Flags and their variables. The proxy faces the clients, so the first four become its own.
 _TAKEN = {
@@ -41,7 +42,7 @@ class ServerCommand:
 
 def default_port(words: Sequence[str]) -> int | None:
     """Builds differ in it, so the server is asked. A script around one is not run twice."""
-    length = {"llama-server": 1, "llama": 2}.get(Path(words[0]).stem)
+    length = {"llama-server": 1, "llama": 2}.get(program_name(words[0]))
     if length is None:
         return None
     try:
@@ -85,7 +86,7 @@ def read_command(words: Sequence[str]) -> ServerCommand:
     tls = {"ssl_keyfile": last.get("--ssl-key-file"), "ssl_certfile": last.get("--ssl-cert-file")}
     types = [last.get(flag, "f16") for flag in _SHORT.values()]
     # A script around the server may add flags of its own.
-    direct = Path(words[0]).stem in ("llama-server", "llama")
+    direct = program_name(words[0]) in ("llama-server", "llama")
     return ServerCommand(
         words=kept,
         environment={name: v for name, v in os.environ.items() if name not in _TAKEN.values()},

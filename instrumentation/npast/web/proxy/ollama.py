@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 
 from yarl import URL
 
@@ -16,13 +15,14 @@ from npast.sources.http.relay import Header
 from npast.sources.http.upstream import Upstream
 from npast.web.bodies import Refusal
 from npast.web.listen import is_loopback
+from npast.web.proxy.programs import program_name
 
 PORT = 11434
 _ASK_SECONDS = 2
 
 
 def is_ollama_serve(words: Sequence[str]) -> bool:
-    return Path(words[0]).stem == "ollama" and words[1:2] in (("serve",), ("start",))
+    return program_name(words[0]) == "ollama" and words[1:2] in (("serve",), ("start",))
 
 
 def wanted_address() -> tuple[str, int]:
@@ -52,14 +52,13 @@ class Recogniser:
         upstream = self._upstream
         if self.decided:
             return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_ASK_SECONDS):
-                version = string((await upstream.ask("/api/version", {})).get("version"))
-                # Other servers imitate some of its routes.
-                is_it = version and await upstream.read("/") == b"Ollama is running"
-                if version and is_it and not self.ollama:
-                    self.ollama = Ollama(upstream, version, is_loopback(upstream.url.host or ""))
-                self.decided = bool(is_it) or (not version and upstream.status in range(200, 500))
+        response = await upstream.fetch("/api/version", {}, None, _ASK_SECONDS)
+        if version := string(response.json.get("version")):
+            response = await upstream.fetch("/", {}, None, _ASK_SECONDS)
+            # Other servers imitate some of its routes.
+            if response.body == b"Ollama is running" and not self.ollama:
+                self.ollama = Ollama(upstream, version, is_loopback(upstream.url.host or ""))
+        self.decided |= response.is_up
 
 
 async def check_as_ollama(upstream: URL, headers: list[Header]) -> None:

@@ -5,7 +5,6 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
@@ -14,11 +13,12 @@ from npast.pipeline.recorder import Recorder
 from npast.sources.tap.ring import NoTap, open_rings, tap_environment
 from npast.sources.tap.tap import POLL_SECONDS, Tap
 from npast.web.proxy.child import exit_code
+from npast.web.proxy.programs import program_name
 from npast.web.proxy.tapped import STATIC
 
 
 def is_portless(words: Sequence[str]) -> bool:
-    name = Path(words[0]).name
+    name = program_name(words[0])
     name = "-".join([name, *words[1:2]]) if name == "llama" else name
     return name in ("llama-cli", "llama-completion")
 

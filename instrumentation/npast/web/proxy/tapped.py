@@ -6,13 +6,12 @@ from typing import Any
 
 import click
 
-from npast.protocol.ollama.requests import full_name
+from npast.protocol.llama_server.paths import VECTOR_ROUTES
 from npast.sources.http.exchange import Exchange, Request
 from npast.sources.http.ollama.server import why_untapped
-from npast.sources.http.vectors import VECTOR_ROUTES
 from npast.sources.tap.exchange import TappedExchange, TappedVectors
 from npast.sources.tap.ollama import TappedOllama
-from npast.sources.tap.ring import NoTap, Ring, open_rings, tap_environment
+from npast.sources.tap.ring import COPY_REQUESTS, NoTap, Ring, open_rings, tap_environment
 from npast.sources.tap.tap import Tap
 from npast.web.proxy.app import Proxy
 
@@ -26,14 +25,14 @@ def say_over_http(reason: str) -> None:
     )
 
 
-def open_tap(top_k: int) -> tuple[list[Ring], dict[str, str]]:
+def open_tap(top_k: int, swapped: bool) -> tuple[list[Ring], dict[str, str]]:
     """The rings, and the variables that put the tap into servers; or neither, having said why."""
     try:
         rings = open_rings()
     except NoTap as reason:
         say_over_http(str(reason))
         return [], {}
-    return rings, tap_environment(rings, top_k)
+    return rings, tap_environment(rings, top_k) | (COPY_REQUESTS if swapped else {})
 
 
 class TappedProxy(Proxy):
@@ -45,18 +44,17 @@ class TappedProxy(Proxy):
         tap, upstream = self._tap, self.upstream
         if ollama := self.recogniser.ollama:
             tap.keeps_strays = False
-            seen = (
-                tap.has_seen_a_model
-                and full_name(request.body.get("model")) not in tap.unseen_models
-            )
-            if seen and not tap.given_up and request.route not in VECTOR_ROUTES:
+            if not tap.given_up and request.route not in VECTOR_ROUTES:
                 return TappedOllama(tap, ollama, request)
             return super().new_exchange(request)
         # A swapper starts its first server only when it is asked for a model.
         may_come = upstream.may_swap and not upstream.known(None).name
-        unseen = str(request.body.get("model")) in tap.unseen_models
-        if tap.given_up or unseen or not (may_come or tap.attached):
+        if tap.given_up or not (may_come or tap.attached):
             return super().new_exchange(request)
+        if (model := str(request.model)) in tap.unseen_models:
+            exchange = super().new_exchange(request)
+            exchange.tag = tap.watch_for(model)
+            return exchange
         return (TappedVectors if request.route in VECTOR_ROUTES else TappedExchange)(tap, request)
 
     def follows(self, headers: Mapping[str, str]) -> bool:
@@ -64,7 +62,6 @@ class TappedProxy(Proxy):
         return self._tap.keeps_strays or super().follows(headers)
 
     def engine_ended(self) -> None:
-        super().engine_ended()
         self._tap.stopped = True
 
     async def attend(self) -> None:

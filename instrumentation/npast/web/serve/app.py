@@ -99,7 +99,7 @@ def _generating(engine: Engine, path: str, kind: type[Common], answer: Answer) -
         try:
             data = await read_body(request, limit)
             body = parse(data, kind)
-            recording.dialogue.body = decode(data)
+            recording.dialogue.body, recording.dialogue.size = decode(data), len(data)
             job = engine.submit(recording, body, partial(answer, body, engine.proxy))
         except Refusal as refusal:
             keep_unread(generation, body, engine.llama)

@@ -16,6 +16,7 @@ from npast.analysis.places import both_sides
 from npast.errors import UserError
 from npast.experiments.origins import caveats
 from npast.pipeline.ages import moment_ns
+from npast.protocol.derived import PASS
 from npast.record import Outcome
 from npast.store import NotFound, Store, StoreError, erase
 from npast.store.listing import Order
@@ -85,9 +86,11 @@ def viewer_routes(
         api("/generations/{id:path}", _generation),
         api("/conversation", lambda store, request: store.turns(_name(request))),
         api("/turn", _turn),
+        api("/experiments", lambda store, request: len(store.experiments_from([_name(request)]))),
         api("/compare", _compare),
         api("/share/{id:path}", _share),
         action("/delete", delete, listen),
+        action("/pass", lambda _request, _body: {"pass": PASS}, listen),
         action("/branch", branch_here, listen),
         action("/explain", explain_paste, listen, MAX_PASTE),
         Mount("/static", StaticFiles(directory=STATIC)),

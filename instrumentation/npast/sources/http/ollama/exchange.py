@@ -62,7 +62,7 @@ class OllamaExchange(_ToOllama):
 
     def __init__(self, ollama: Ollama, request: Request) -> None:
         super().__init__(ollama, request)
-        self.additions = OllamaAdditions.wanted(self.route, self.body, self._recorder.top_k)
+        self.additions = OllamaAdditions.wanted(self.route, self.body, self._recorder.n_probs)
 
     def passed(self, events: bytes) -> bytes:
         if requests.is_native(self.route):
@@ -73,7 +73,7 @@ class OllamaExchange(_ToOllama):
         with health.guard("proxy"):
             if isinstance(part, dict):
                 self._read(part)
-                return self.additions.without(data, part) if self.additions else data
+                return self.additions.stripped(data, part) if self.additions else data
         return data
 
     def _read_updates(self, part: Any) -> list[Update]:

@@ -4,8 +4,8 @@ import asyncio
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from npast.native import gpu
 from npast.protocol.loose import Json, mapping, mappings, natural, string
@@ -48,8 +48,8 @@ class Ollama:
         self._open: Counter[str] = Counter()
         self._stirred = 0.0  # When a request last came or went.
 
-    @contextmanager
-    def serving(self, body: Json) -> Iterator[None]:
+    @asynccontextmanager
+    async def serving(self, body: Json) -> AsyncIterator[None]:
         key = load_key(body)
         self._open[key] += 1
         self._stirred = time.monotonic()

@@ -14,6 +14,11 @@ const KEY = "npast.key";
 const AWAY = "The server does not answer.";
 let asking = null;
 
+// Another tab has forgotten the key, so this one must not go on showing what the key opened.
+addEventListener("storage", ({ key, newValue }) => {
+  if ((key === KEY || key === null) && newValue === null) location.reload();
+});
+
 /** Throws the server's own message. An error without a `status` means that it did not answer. */
 export async function request(path, query = {}, init = {}) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");

@@ -1,11 +1,14 @@
 // Delete one generation for good, after asking.
 
-import { HOME, act } from "./api.js";
+import { HOME, act, read } from "./api.js";
 import { h } from "./dom.js";
+import { plural } from "./format.js";
 
 export const deleteButton = (id) => h("button.button", { onclick: () => ask(id) }, "Delete…");
 
-function ask(id) {
+async function ask(id) {
+  const made = await read("experiments", { id }).catch(() => null);
+  const others = made === 0 ? "" : ` and ${made === null ? "any experiments" : plural(made, "experiment")} made from it`;
   const outcome = h("p", { role: "alert" });
   const confirm = h("button.button.primary", {}, "Delete");
   const cancel = h("button.button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel");
@@ -24,7 +27,7 @@ function ask(id) {
   const form = h(
     "form",
     { onsubmit },
-    h("h2", {}, "Delete this generation for good?"),
+    h("h2", {}, `Delete this generation${others} for good?`),
     h("p", {}, "Other turns may repeat its text: ", h("code", {}, "npast delete --search TEXT"), " finds those."),
     h("p", {}, "Spans that were already sent are beyond npast's reach."),
     outcome,
