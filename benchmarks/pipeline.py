@@ -18,7 +18,7 @@ from npast.pipeline.pacing import breathe
 from npast.pipeline.recorder import Recorder
 from npast.record import Piece, Pieces, Prompt
 from npast.sinks.otel.events import token_event
-from npast.sinks.otel.layout import Budget, Layout
+from npast.sinks.otel.layout import Budget, SpanLayout
 from tests.support.records import make_generation
 
 SPANS, TOKENS = 20, 512
@@ -58,7 +58,7 @@ def _encoding_ms(extent: SpanPrompt) -> float:
         pieces = Pieces(codes, {id: Piece(id=id, text=f" {id:x}") for id in range(DISTINCT)})
         turn = make_generation(24, prompt=Prompt(cached=count - NEW, tokens=pieces[:count]))
         start = time.process_time()
-        Layout(turn, extent, Budget(), breathe)
+        SpanLayout(turn, extent, Budget(), breathe)
     return (time.process_time() - start) * 1000
 
 

@@ -35,7 +35,7 @@ class Kind(IntEnum):
     RECEIVED = 22
 
 
-class Loss(NamedTuple):
+class FramesLost(NamedTuple):
     """Frames were dropped here, or one could not be read."""
 
 
@@ -161,7 +161,7 @@ class Freed(NamedTuple):
     chain: int
 
 
-Frame = (Loss | OtherVersion | Model | Vocabulary | Loaded | Arrived | Received) | (
+Frame = (FramesLost | OtherVersion | Model | Vocabulary | Loaded | Arrived | Received) | (
     Tokenised | Prompted | Decode | Decoded | Sampled | Shifted | Freed
 )
 
@@ -171,7 +171,7 @@ def read_frames(data: bytes) -> Iterator[Frame]:
     at = 0
     while at < len(data):
         if len(data) - at < HEADER.size:
-            yield Loss()
+            yield FramesLost()
             return
         size, kind, version, after_loss, time_ns = HEADER.unpack_from(data, at)
         if version != VERSION:
@@ -180,11 +180,11 @@ def read_frames(data: bytes) -> Iterator[Frame]:
         body = data[at + HEADER.size : at + HEADER.size + size]
         at += HEADER.size + size
         if after_loss:
-            yield Loss()
+            yield FramesLost()
         try:
-            yield _READERS[kind](time_ns, body) if len(body) == size else Loss()
+            yield _READERS[kind](time_ns, body) if len(body) == size else FramesLost()
         except (struct.error, LookupError, ValueError):
-            yield Loss()
+            yield FramesLost()
 
 
 def _ids(data: bytes) -> bytes:

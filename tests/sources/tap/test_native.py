@@ -12,7 +12,7 @@ from npast import native
 from npast.pipeline import health
 from npast.protocol import frames
 from npast.sources.tap.ring import Ring, tap_environment
-from npast.sources.tap.runs import Runs
+from npast.sources.tap.tasks import TaskTracker
 from tests.support.llama_server import llama_server
 from tests.support.processes import missing
 from tests.support.servers import call
@@ -58,17 +58,17 @@ def requests_to(built, ring):
     assert engine.returncode == 0
 
 
-def runs_in(data, runs):
-    return [run for frame in frames.read_frames(data) if (run := runs.add(frame))]
+def tasks_in(data, tasks):
+    return [task for frame in frames.read_frames(data) if (task := tasks.add(frame))]
 
 
 def test_frames_arrive_whole_as_the_ring_wraps(built):
-    ring, runs = Ring(20_011), Runs()
+    ring, tasks = Ring(20_011), TaskTracker()
     with requests_to(built, ring) as generate:
         for _ in range(20):
             generate(50)
-            [run] = runs_in(ring.take(), runs)
-            *tokens, broken = run.tokens
+            [task] = tasks_in(ring.take(), tasks)
+            *tokens, broken = task.tokens
             assert [(t.id, t.n_past, t.rank) for t in tokens] == [
                 (i, 3 + i, 1 + i) for i in range(50)
             ]
@@ -78,13 +78,13 @@ def test_frames_arrive_whole_as_the_ring_wraps(built):
 
 
 def test_with_nobody_reading_it_drops_and_counts_and_the_engine_goes_on(built):
-    ring, runs = Ring(20_011), Runs()
+    ring, tasks = Ring(20_011), TaskTracker()
     with requests_to(built, ring) as generate:
         generate(20_000)
         generate(10)
-        [cut] = runs_in(ring.take(), runs)
+        [cut] = tasks_in(ring.take(), tasks)
         generate(10)
-        [whole] = runs_in(ring.take(), runs)
+        [whole] = tasks_in(ring.take(), tasks)
     assert health.dropped()["tap", "frames"] > 19_000
     assert [token.id for token in cut.tokens] == list(range(len(cut.tokens)))
     assert (cut.superseded, len(whole.tokens)) == (True, 11)
@@ -95,10 +95,10 @@ def test_nonsense_from_two_threads_does_no_harm(built, capacity):
     (program, environment), ring = built, Ring(capacity)
     subprocess.run([program], env=os.environ | environment(ring), check=True)
     assert ring.owner
-    runs_in(ring.take(), Runs())
+    tasks_in(ring.take(), TaskTracker())
 
 
-def test_the_real_server_runs_clean(built, model_path):
+def test_the_real_server_tasks_clean(built, model_path):
     ring = Ring()
     body = {
         "prompt": "1, 2, 3," * 30,
@@ -109,13 +109,15 @@ def test_the_real_server_runs_clean(built, model_path):
     arguments = "-c", 256, "-np", 1, "--context-shift"
     with llama_server(model_path, *arguments, env=built[1](ring)) as server:
         reply = call(f"{server.url}/completion", body).json
-    [run] = runs_in(ring.take(), Runs())
-    assert ([token.id for token in run.tokens], len(run.shifts)) == (reply["tokens"], 1)
+    [task] = tasks_in(ring.take(), TaskTracker())
+    assert ([token.id for token in task.tokens], len(task.shifts)) == (reply["tokens"], 1)
     assert (server.returncode, "Sanitizer" in server.output) == (0, False)
 
 
 @pytest.mark.parametrize("caller", ["libclient.so", "libllama-renamed.so"])
-def test_a_program_that_opens_libllama_privately_runs_as_it_would_without_the_tap(tmp_path, caller):
+def test_a_program_that_opens_libllama_privately_tasks_as_it_would_without_the_tap(
+    tmp_path, caller
+):
     """As node-llama-cpp does. Calls within such a library still reach the tap's wrappers."""
     engine, client = Path(__file__).with_name("engine.c"), tmp_path / "client.c"
     client.write_text(

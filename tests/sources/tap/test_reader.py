@@ -14,7 +14,7 @@ from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.updates import Update
 from npast.record import Failure, Generation, from_json, to_json
 from npast.sources.tap import filling
-from npast.sources.tap.claims import Claim, Connection
+from npast.sources.tap.claims import Claim, SentRequest
 from npast.sources.tap.reader import TapReader
 
 SECOND = 10**9
@@ -37,11 +37,11 @@ class Engine:
 
     def request(self, prompt, operation="text_completion", epoch_ns=None):
         def decided(copy):
-            filling.complete(copy, self.reader.runs.vocabulary)
+            filling.complete(copy, self.reader.tasks.vocabulary)
             self.done.append(claim)
 
-        connection = Connection(self.now, epoch_ns or clock.epoch_ns(), [ids(prompt)])
-        claim = Claim(Answer(Generation(capture="engine", operation=operation)), connection)
+        request = SentRequest(self.now, epoch_ns or clock.epoch_ns(), [ids(prompt)])
+        claim = Claim(Answer(Generation(capture="engine", operation=operation)), request)
         self.reader.expect(claim, decided)
         return claim
 
@@ -62,7 +62,7 @@ class Engine:
             )
             self.frame(Kind.TOKEN, place + struct.pack("=3i2f", 1, 0, 1, prob, 1), **settings)
 
-    def run(self, seq, prompt, text, **settings):
+    def task(self, seq, prompt, text, **settings):
         self.prompt(seq, prompt)
         for at, letter in enumerate(text):
             self.step(seq, len(prompt) - 1 + at, letter, **settings)
@@ -71,7 +71,7 @@ class Engine:
         if text is not None:
             update = Update(texts={"content": text}, final=True, count=count or len(text), **fields)
             claim.answer.add(update)
-        claim.connection.ended_ns = self.now
+        claim.request.ended_ns = self.now
         self.wait(0)
 
     def wait(self, seconds):
@@ -90,8 +90,8 @@ def spelled(claim):
 def test_identical_prompts_wait_for_their_answers():
     engine = Engine()
     first, second = engine.request("hi"), engine.request("hi")
-    engine.run(0, "hi", "abc")
-    engine.run(1, "hi", "abd")
+    engine.task(0, "hi", "abc")
+    engine.task(1, "hi", "abd")
     engine.wait(0)
     assert (spelled(first), spelled(second)) == ("", "")
     engine.end(first, "abd")
@@ -99,11 +99,11 @@ def test_identical_prompts_wait_for_their_answers():
     assert (spelled(first), spelled(second)) == ("abd", "abc")
 
 
-def test_a_short_answer_does_not_take_the_run_of_a_longer_twin():
+def test_a_short_answer_does_not_take_the_task_of_a_longer_twin():
     engine = Engine()
     short, long = engine.request("hi"), engine.request("hi")
-    engine.run(0, "hi", "ab")
-    engine.run(1, "hi", "ab")
+    engine.task(0, "hi", "ab")
+    engine.task(1, "hi", "ab")
     engine.end(short, "ab")
     engine.step(1, 3, "c")
     engine.end(long, "abc")
@@ -117,7 +117,7 @@ def test_a_word_is_not_taken_for_one_that_holds_it(operation, letters):
     engine = Engine()
     claims = [engine.request("hi", operation) for _ in letters]
     for seq, letter in enumerate(sorted(letters)):
-        engine.run(seq, "hi", letter)
+        engine.task(seq, "hi", letter)
     for claim, letter in zip(claims, letters, strict=True):
         engine.end(claim, WORDS[letter], count=1)
     engine.wait(5)
@@ -128,8 +128,8 @@ def test_a_word_is_not_taken_for_one_that_holds_it(operation, letters):
 def test_where_a_parser_made_two_tokens_one_text_neither_answer_gets_one():
     engine = Engine()
     claims = [engine.request("hi", "chat") for _ in range(2)]
-    engine.run(0, "hi", "_.")
-    engine.run(1, "hi", "Y ")
+    engine.task(0, "hi", "_.")
+    engine.task(1, "hi", "Y ")
     for claim in claims:
         engine.end(claim, "Yes", count=2)
     engine.wait(5)
@@ -138,11 +138,11 @@ def test_where_a_parser_made_two_tokens_one_text_neither_answer_gets_one():
         assert "told apart" in generation.notes[0]
 
 
-def test_the_last_run_is_not_given_to_an_answer_that_disagrees_with_it():
+def test_the_last_task_is_not_given_to_an_answer_that_disagrees_with_it():
     engine = Engine()
     first, second = engine.request("hi"), engine.request("hi")
-    engine.run(0, "hi", "ab")
-    engine.run(1, "hi", "cd")
+    engine.task(0, "hi", "ab")
+    engine.task(1, "hi", "cd")
     engine.end(second, "xy")
     engine.end(first, "ab")
     engine.wait(5)
@@ -150,11 +150,11 @@ def test_the_last_run_is_not_given_to_an_answer_that_disagrees_with_it():
 
 
 @pytest.mark.parametrize(("other", "kept"), [(0.5, 0.5), (0.6, None)])
-def test_equal_answers_keep_only_what_their_runs_share(other, kept):
+def test_equal_answers_keep_only_what_their_tasks_share(other, kept):
     engine = Engine()
     twins = engine.request("hi"), engine.request("hi")
-    engine.run(0, "hi", "ab")
-    engine.run(1, "hi", "ab", prob=other)
+    engine.task(0, "hi", "ab")
+    engine.task(1, "hi", "ab", prob=other)
     for twin in twins:
         engine.end(twin, "ab")
     engine.wait(5)
@@ -169,8 +169,8 @@ def test_equal_answers_keep_only_what_their_runs_share(other, kept):
 def test_the_slot_tells_equal_answers_apart():
     engine = Engine()
     twins = engine.request("hi"), engine.request("hi")
-    engine.run(0, "hi", "ab", prob=0.25)
-    engine.run(1, "hi", "ab", prob=0.75)
+    engine.task(0, "hi", "ab", prob=0.25)
+    engine.task(1, "hi", "ab", prob=0.75)
     for twin, slot in zip(twins, (1, 0), strict=True):
         engine.end(twin, "ab", details={"id_slot": slot})
     assert [twin.answer.generation.tokens[0].prob for twin in twins] == [0.75, 0.25]
@@ -181,8 +181,8 @@ def test_the_slot_tells_equal_answers_apart():
 def test_twins_that_end_in_silence_keep_their_prompt_and_their_common_start(error):
     engine = Engine()
     twins = engine.request("hi"), engine.request("hi")
-    engine.run(0, "hi", "abc")
-    engine.run(1, "hi", "axy")
+    engine.task(0, "hi", "abc")
+    engine.task(1, "hi", "axy")
     for twin in twins:
         twin.answer.error = error
         engine.end(twin)
@@ -191,15 +191,15 @@ def test_twins_that_end_in_silence_keep_their_prompt_and_their_common_start(erro
     assert "told apart" in twins[0].answer.generation.notes[0]
 
 
-def test_of_two_cancelled_twins_with_one_run_neither_gets_it():
+def test_of_two_cancelled_twins_with_one_task_neither_gets_it():
     engine = Engine()
     twins = engine.request("hi"), engine.request("hi")
-    engine.run(0, "hi", "abc")
+    engine.task(0, "hi", "abc")
     for twin in twins:
         engine.end(twin)
     engine.wait(5)
     assert [spelled(twin) for twin in engine.done] == ["", ""]
-    assert [len(run.tokens) for run in engine.reader.take_unclaimed()] == [3]
+    assert [len(task.tokens) for task in engine.reader.take_unclaimed()] == [3]
 
 
 def test_a_retry_takes_over_the_progress_of_the_prompt_that_was_given_up():
@@ -235,7 +235,7 @@ def test_after_an_image_positions_are_left_out_and_the_servers_counts_stand():
 def test_a_step_of_the_wall_clock_moves_no_token():
     engine = Engine()
     claim = engine.request("hi", epoch_ns=3600 * SECOND)
-    engine.run(0, "hi", "ab")
+    engine.task(0, "hi", "ab")
     engine.end(claim, "ab")
     assert claim.answer.generation.tokens[-1].time_ns == 3600 * SECOND + engine.now
 
@@ -252,9 +252,9 @@ def test_a_cancelled_request_that_the_server_begins_much_later_goes_to_nobody_el
     engine.end(engine.request("gone"))
     engine.wait(60)
     waiting = engine.request("hi")
-    engine.run(0, "gone", "abc")
+    engine.task(0, "gone", "abc")
     engine.wait(0)
-    engine.run(1, "hi", "xyz")
+    engine.task(1, "hi", "xyz")
     engine.end(waiting, "xyz")
     assert spelled(waiting) == "xyz"
 
@@ -262,7 +262,7 @@ def test_a_cancelled_request_that_the_server_begins_much_later_goes_to_nobody_el
 def test_rolled_back_drafts_count_once_and_those_past_the_end_not_at_all():
     engine = Engine()
     claim = engine.request("hi")
-    engine.run(0, "hi", "a")
+    engine.task(0, "hi", "a")
     engine.step(0, 2, "bcd")
     engine.wait(0)
     engine.frame(Kind.FREED, struct.pack("=Q", 100))  # The sampler is replaced by a copy.
@@ -276,7 +276,7 @@ def test_rolled_back_drafts_count_once_and_those_past_the_end_not_at_all():
 def test_after_lost_frames_the_rest_is_marked_missing():
     engine = Engine()
     claim = engine.request("hi")
-    engine.run(0, "hi", "ab")
+    engine.task(0, "hi", "ab")
     engine.step(0, 3, "x", after_loss=True)  # Perhaps another request's.
     engine.end(claim, "abcd")
     generation = claim.answer.generation

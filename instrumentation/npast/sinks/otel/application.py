@@ -19,7 +19,7 @@ from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, sdk_spans
 from npast.sinks.otel.flushing import SETTLE_SECONDS, Flushing
-from npast.sinks.otel.layout import CHILD_NAME, Budget, Layout, Part
+from npast.sinks.otel.layout import CHILD_NAME, Budget, SpanEvents, SpanLayout
 from npast.sinks.otel.own import QUEUE_TOKENS, SCOPE
 
 _SPAN_BYTES = 4096  # A span without its events.
@@ -90,9 +90,11 @@ class ApplicationExport:
         deadline = time.monotonic() + timeout
         return self._drain(timeout) and self._worker.flush(max(deadline - time.monotonic(), 0))
 
-    def _layout(self, generation: Generation, span: Span, chat: attributes.Attributes) -> Layout:
+    def _layout(
+        self, generation: Generation, span: Span, chat: attributes.Attributes
+    ) -> SpanLayout:
         budget = dataclasses.replace(self._budget, max_events=sdk_spans.most_events(span))
-        return Layout(generation, self._extent, budget, self._pause, chat)
+        return SpanLayout(generation, self._extent, budget, self._pause, chat)
 
     def _export_now(self, generation: Generation, span: Span, chat: attributes.Attributes) -> bool:
         """False if the provider's batch has no room."""
@@ -123,8 +125,8 @@ class ApplicationExport:
             self._flush()
 
     def _spans(
-        self, generation: Generation, span: Span, layout: Layout
-    ) -> list[tuple[Span, Part, int]]:
+        self, generation: Generation, span: Span, layout: SpanLayout
+    ) -> list[tuple[Span, SpanEvents, int]]:
         """Each with its events and its end. A tail sampler decides on the first."""
         spans = [(span, layout.main, layout.end_ns)]
         under = trace.set_span_in_context(span, Context())
@@ -153,7 +155,7 @@ class ApplicationExport:
             self._unflushed -= covered
 
 
-def _size(part: Part) -> int:
+def _size(part: SpanEvents) -> int:
     return part.size + _SPAN_BYTES
 
 

@@ -50,7 +50,7 @@ class Budget:
 
 
 @dataclass
-class Part:
+class SpanEvents:
     """The events of one span, each both as what it is made from and as protobuf."""
 
     sources: list[_Source] = field(default_factory=list)
@@ -60,13 +60,13 @@ class Part:
 
 
 class Child(NamedTuple):
-    part: Part
+    part: SpanEvents
     start_ns: int
     end_ns: int
     attributes: Attributes
 
 
-class Layout:
+class SpanLayout:
     """The spans of a generation. `pause` is called between slices of the work."""
 
     def __init__(
@@ -80,7 +80,9 @@ class Layout:
         self._chat = chat or {}
         self._generation = generation
         self._budget = budget
-        self._parts = [Part(size=sum(len(str(value).encode()) for value in self._chat.values()))]
+        self._parts = [
+            SpanEvents(size=sum(len(str(value).encode()) for value in self._chat.values()))
+        ]
         self._shed: dict[str, int] = {}
         self.start_ns, self.end_ns = attributes.span_times(generation)
         self.main = self._parts[0]
@@ -111,7 +113,7 @@ class Layout:
             values |= {"npast.shed": True, f"npast.shed.{kind}": count}
         return values
 
-    def events(self, part: Part) -> Iterator[Event]:
+    def events(self, part: SpanEvents) -> Iterator[Event]:
         return map(self._event, part.sources)
 
     def lose(self, child: Child) -> None:
@@ -139,13 +141,13 @@ class Layout:
             or part.fields + fields > budget.max_fields
             or len(part.sources) >= budget.max_events
         ):
-            self._parts.append(part := Part())
+            self._parts.append(part := SpanEvents())
         part.sources.append(source)
         part.encoded.append(encoded)
         part.size += len(encoded)
         part.fields += fields
 
-    def _child(self, part: Part) -> Child:
+    def _child(self, part: SpanEvents) -> Child:
         # No `gen_ai.*`, or a back end would count it as one more call of the model.
         values: Attributes = {"npast.id": self._generation.id}
         if tokens := [source for source in part.sources if isinstance(source, Token)]:

@@ -19,7 +19,7 @@ from npast.pipeline.pacing import breathe
 from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, transport, wire
-from npast.sinks.otel.layout import CHILD_NAME, Budget, Layout
+from npast.sinks.otel.layout import CHILD_NAME, Budget, SpanLayout
 
 SCOPE = InstrumentationScope("npast", version("npast"))
 # How many tokens may wait for a slow endpoint: about 70 MB of records.
@@ -111,7 +111,7 @@ class OwnExport:
         self, generation: Generation, state: TraceState | None, chat: attributes.Attributes
     ) -> Iterator[bytes]:
         """One for each span. The request's own is first, since a tail sampler decides on it."""
-        layout = Layout(generation, self._extent, self._budget, self._pause, chat)
+        layout = SpanLayout(generation, self._extent, self._budget, self._pause, chat)
         context = _context(generation, generation.span_id, state)
         span = ReadableSpan(
             attributes.span_name(generation),

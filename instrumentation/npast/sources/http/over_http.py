@@ -7,7 +7,7 @@ from typing import Any
 
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.chats import as_chat, has_media
-from npast.protocol.llama_server.refused import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
+from npast.protocol.llama_server.long_prompts import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
 from npast.protocol.llama_server.requests import Additions, operation
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import Update

@@ -4,7 +4,7 @@ from array import array
 
 from llama_cpp import Llama
 
-from npast.protocol.llama_server.refused import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
+from npast.protocol.llama_server.long_prompts import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
 from npast.protocol.settings import storable
 from npast.record import Generation, Pieces
 from npast.sources.python.model import model_of

@@ -7,14 +7,14 @@ from npast.protocol import frames
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.loose import Json, decode, mapping
 from npast.sources.tap.prefills import Prefill
-from npast.sources.tap.runs import Run
+from npast.sources.tap.tasks import EngineTask
 
 _TAIL = 4 * 8
 _LENGTH = re.compile(rb"\ncontent-length: *(\d{1,9})", re.IGNORECASE)
 
 
 @dataclass(eq=False)
-class Connection:
+class SentRequest:
     """One request, and what the server tokenised for it. Times are on the monotonic clock."""
 
     sent_ns: int
@@ -46,45 +46,47 @@ class Connection:
 
 @dataclass(eq=False)
 class Claim:
-    """One answer's claim to a run."""
+    """One answer's claim to a task."""
 
     answer: Answer
-    connection: Connection
+    request: SentRequest
     prompt_index: int = 0
     prefill: Prefill | None = None
-    run: Run | None = None  # Once it is certain.
-    # If it never becomes certain: the runs that it could be, and whether one of them must be.
-    candidates: list[Run] = field(default_factory=list)
-    has_a_run: bool = False
+    task: EngineTask | None = None  # Once it is certain.
+    # If it never becomes certain: the tasks that it could be, and whether one of them must be.
+    candidates: list[EngineTask] = field(default_factory=list)
+    has_a_task: bool = False
     recorded: bool = False
 
     @property
     def prompt(self) -> bytes | None:
-        return self.connection.prompts[self.prompt_index]
+        return self.request.prompts[self.prompt_index]
 
     @property
     def released(self) -> bool:
         """The server is done with it. A busy one can overlook a closed connection for minutes."""
         return self.answer.final or self.answer.error is not None
 
-    def was_open_for(self, run: Run) -> bool:
-        """A request precedes its run, and the run's tokens precede the response's end."""
-        ended_ns = self.connection.ended_ns
+    def was_open_for(self, task: EngineTask) -> bool:
+        """A request precedes its task, and the task's tokens precede the response's end."""
+        ended_ns = self.request.ended_ns
         if self.released and ended_ns is not None:
-            count = min(self.answer.count or 1, run.certain)
-            if (run.sampled_ns(count - 1) if count else run.prompted_ns) > ended_ns:
+            count = min(self.answer.count or 1, task.certain)
+            if (task.sampled_ns(count - 1) if count else task.prompted_ns) > ended_ns:
                 return False
-        return run.prompted_ns >= self.connection.sent_ns
+        return task.prompted_ns >= self.request.sent_ns
 
-    def has_prompt_of(self, run: Run) -> bool:
+    def has_prompt_of(self, task: EngineTask) -> bool:
         if self.prompt is not None:
-            return run.prompt[: 4 * frames.MAX_TOKENISED] == self.prompt[: 4 * frames.MAX_TOKENISED]
-        part = self.connection.longest_part
-        return bool(part) and part in run.prompt
+            return (
+                task.prompt[: 4 * frames.MAX_TOKENISED] == self.prompt[: 4 * frames.MAX_TOKENISED]
+            )
+        part = self.request.longest_part
+        return bool(part) and part in task.prompt
 
-    def may_have_prompt_of(self, run: Run) -> bool:
-        """For a run that no request has the prompt of."""
+    def may_have_prompt_of(self, task: EngineTask) -> bool:
+        """For a task that no request has the prompt of."""
         if self.prompt is None:
             return True
         # An older server cuts the middle out of a prompt that does not fit.
-        return len(self.prompt) > len(run.prompt) and self.prompt.endswith(run.prompt[-_TAIL:])
+        return len(self.prompt) > len(task.prompt) and self.prompt.endswith(task.prompt[-_TAIL:])

@@ -1,4 +1,4 @@
-"""Whether a response can have come from a run's tokens."""
+"""Whether a response can have come from a task's tokens."""
 
 import re
 from enum import Enum
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.loose import decode
 from npast.record import Token
-from npast.sources.tap.runs import Run
+from npast.sources.tap.tasks import EngineTask
 
 _WORD = re.compile(r"[A-Za-z0-9_]+")
 
@@ -32,13 +32,13 @@ def spell_out(tokens: list[Token]) -> Spellings:
     return Spellings(*(_valid(data.decode(errors="ignore")) for data in (shown, hidden)))
 
 
-def has_its_counts(answer: Answer, run: Run) -> bool:
+def has_its_counts(answer: Answer, task: EngineTask) -> bool:
     slot = answer.generation.slot
-    if slot is not None and run.slot is not None and slot != run.slot:
+    if slot is not None and task.slot is not None and slot != task.slot:
         return False
     if answer.count is None:
-        return bool(run.tokens) or not answer.begun
-    return run.certain <= answer.count and (run.cut or answer.count <= len(run.tokens))
+        return bool(task.tokens) or not answer.begun
+    return task.certain <= answer.count and (task.cut or answer.count <= len(task.tokens))
 
 
 def agreement(answer: Answer, spellings: Spellings) -> Agreement:

@@ -11,10 +11,10 @@ from npast.record import Generation
 from npast.sources.http.exchange import Request
 from npast.sources.http.vectors import VectorExchange
 from npast.sources.tap import filling
-from npast.sources.tap.claims import Claim, Connection
+from npast.sources.tap.claims import Claim, SentRequest
 from npast.sources.tap.engines import Engine
-from npast.sources.tap.runs import Runs
 from npast.sources.tap.tap import Tap
+from npast.sources.tap.tasks import TaskTracker
 from npast.sources.tap.visits import Visit
 
 _NOT_REACHED = (
@@ -32,22 +32,21 @@ class TappedExchange(Visit):
     def __init__(self, tap: Tap, request: Request) -> None:
         self._unread: list[bytes] = []
         super().__init__(tap, request)
-        connection = self._connection = Connection(self._sent_ns, self.epoch_ns)
-        connection.prompts = [_ids(prompt) for prompt in self.prompts]
+        sent = self._sent = SentRequest(self._sent_ns, self.epoch_ns)
+        sent.prompts = [_ids(prompt) for prompt in self.prompts]
         # A prompt that mixes text and ids is tokenised a part at a time.
-        connection.assembled = self.route == "/infill" or any(
+        sent.assembled = self.route == "/infill" or any(
             isinstance(prompt, list | dict) and _ids(prompt) is None for prompt in self.prompts
         )
         self._decisions: asyncio.Queue[Claim] = asyncio.Queue()
         self._claims = [
-            Claim(answer, connection, at // self.per_prompt)
-            for at, answer in enumerate(self.answers)
+            Claim(answer, sent, at // self.per_prompt) for at, answer in enumerate(self.answers)
         ]
         tap.exchanges.add(self)
 
     def _arrived(self, engine: Engine, frame: frames.Arrived) -> None:
         super()._arrived(engine, frame)
-        engine.reader.listen(frame.tag, self._connection)
+        engine.reader.listen(frame.tag, self._sent)
         for claim in self._claims:
             engine.reader.expect(claim, self._decisions.put_nowait)
 
@@ -64,7 +63,7 @@ class TappedExchange(Visit):
 
     def _adopt_received(self) -> None:
         """Take the settings from the request as the engine got it, once the tap has copied that."""
-        if self._received is None and (body := self._connection.received_body()):
+        if self._received is None and (body := self._sent.received_body()):
             self._received = body
             for answer in self.answers:
                 self._describe(answer.generation, settings=not answer.details)
@@ -75,11 +74,11 @@ class TappedExchange(Visit):
     def _describe(self, generation: Generation, settings: bool = True) -> None:
         super()._describe(generation, settings)
         generation.capture, generation.prob_kind = "engine", "raw"
-        filling.describe(generation, self._engine.reader.runs.model if self._engine else None)
+        filling.describe(generation, self._engine.reader.tasks.model if self._engine else None)
 
     def _closed(self) -> None:
         self.catch_up()
-        self._connection.ended_ns = time.monotonic_ns()
+        self._sent.ended_ns = time.monotonic_ns()
         outcome, error = self.ending
         for answer in self.answers:
             if outcome == "rejected":
@@ -87,17 +86,17 @@ class TappedExchange(Visit):
 
     async def _complete(self) -> None:
         tap, engine = self._tap, self._engine
-        runs = engine.reader.runs if engine else Runs()
+        tasks = engine.reader.tasks if engine else TaskTracker()
         try:
             self._adopt_received()
             for claim in self._claims:
                 claim = await self._decisions.get() if engine else claim
-                filling.describe(claim.answer.generation, runs.model)
-                await self._apart(claim.answer, partial(filling.complete, claim, runs.vocabulary))
+                filling.describe(claim.answer.generation, tasks.model)
+                await self._apart(claim.answer, partial(filling.complete, claim, tasks.vocabulary))
         finally:
             tap.exchanges.discard(self)
         await super()._complete()
-        if runs.model is None and any(answer.count or answer.begun for answer in self.answers):
+        if tasks.model is None and any(answer.count or answer.begun for answer in self.answers):
             if engine is None:
                 tap.give_up_on(str(self.model), _NOT_REACHED)
             elif any(answer.count for answer in self.answers):

@@ -7,17 +7,17 @@ from msgspec.structs import replace
 from npast.native.placement import Placement, placed
 from npast.pipeline import health
 from npast.protocol import frames
-from npast.protocol.llama_server.refused import START_ONLY, kept_tokens
+from npast.protocol.llama_server.long_prompts import START_ONLY, kept_tokens
 from npast.record import Generation, Pieces, Token
 from npast.sources.tap.claims import Claim
-from npast.sources.tap.runs import Run
-from npast.sources.tap.sharing import shared_run
+from npast.sources.tap.tasks import EngineTask
+from npast.sources.tap.twins import common_task
 
 _UNSEEN = "The tap has no report of {} of its tokens, so they are marked missing."
 _NO_LOGITS = "The back end did the sampling and kept the logits, so there are no probabilities."
 _TWINS = (
     "It could not be told apart from an identical request that ran at the same time, so it keeps "
-    "only what their runs share."
+    "only what the two share."
 )
 _MEDIA = (
     "Its prompt holds images or audio. The prompt's tokens leave them out, n_past is left out, "
@@ -37,42 +37,42 @@ def describe(generation: Generation, model: frames.Model | None) -> None:
 def follow(claim: Claim, vocabulary: frames.Vocabulary) -> None:
     """Add what has become certain."""
     generation, prompt = claim.answer.generation, claim.answer.generation.prompt
-    if claim.run and claim.run.tokens:
-        _add_run(claim, claim.run, vocabulary)
+    if claim.task and claim.task.tokens:
+        _add_task(claim, claim.task, vocabulary)
         return
-    ids = claim.run.prompt if claim.run else claim.prompt
-    if ids and vocabulary.size and (claim.run or not prompt.tokens):
+    ids = claim.task.prompt if claim.task else claim.prompt
+    if ids and vocabulary.size and (claim.task or not prompt.tokens):
         _set_prompt(generation, ids, vocabulary)
-    if claim.has_a_run and not generation.admitted_ns:
-        _admit(claim, claim.run or claim.candidates[-1])
+    if claim.has_a_task and not generation.admitted_ns:
+        _admit(claim, claim.task or claim.candidates[-1])
     if claim.prefill:
         _begin(claim, claim.prefill.batches)
         generation.slot, prompt.processed = claim.prefill.seq, claim.prefill.processed
 
 
 def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
-    answer, run = claim.answer, claim.run
+    answer, task = claim.answer, claim.task
     generation, tokens = answer.generation, answer.generation.tokens
-    among_twins = run is None and bool(claim.candidates)
+    among_twins = task is None and bool(claim.candidates)
     if among_twins:
         generation.notes.append(_TWINS)
-        run = shared_run(claim.candidates) if claim.has_a_run else None
-    if run and run.tokens:
-        _add_run(claim, run, vocabulary)
-        # Accepted drafts can run past the end of the answer.
-        for token in run.tokens[
+        task = common_task(claim.candidates) if claim.has_a_task else None
+    if task and task.tokens:
+        _add_task(claim, task, vocabulary)
+        # Accepted drafts can go past the end of the answer.
+        for token in task.tokens[
             len(tokens) : answer.count or generation.settings.max_tokens or None
         ]:
             if answer.count is None and _has_ended(generation, vocabulary):
                 break
-            tokens += _on_its_clock([token], run, claim)
-        if run.has_media:
+            tokens += _on_its_clock([token], task, claim)
+        if task.has_media:
             generation.notes.append(_MEDIA)
-    if run and run.seed is not None:
-        generation.settings.seed = run.seed
-    if tokens and run and not among_twins:
+    if task and task.seed is not None:
+        generation.settings.seed = task.seed
+    if tokens and task and not among_twins:
         generation.end_ns = max(generation.end_ns or 0, tokens[-1].time_ns or 0)
-        if run.batches and not run.has_media:  # The tap's clock says.
+        if task.batches and not task.has_media:  # The tap's clock says.
             generation.timings.prompt_ms = generation.timings.predict_ms = None
         if any(token.prob is None and not token.non_finite for token in tokens):
             generation.notes.append(_NO_LOGITS)
@@ -89,7 +89,7 @@ def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
         generation.text = "\n".join(answer.texts) or None
     if answer.begun:
         generation.prompt.processed = None
-    if not (run and run.batches) or run.has_media:
+    if not (task and task.batches) or task.has_media:
         answer.infer_admission()
     answer.explain_ending()
 
@@ -104,21 +104,21 @@ def _has_ended(generation: Generation, vocabulary: frames.Vocabulary) -> bool:
     return tokens[-1].id in vocabulary.ends or any(s in shown or s in hidden for s in stops)
 
 
-def _add_run(claim: Claim, run: Run, vocabulary: frames.Vocabulary) -> None:
+def _add_task(claim: Claim, task: EngineTask, vocabulary: frames.Vocabulary) -> None:
     generation, tokens = claim.answer.generation, claim.answer.generation.tokens
     if not tokens:
         prompt, reported = generation.prompt, claim.answer.prompt_count
-        _set_prompt(generation, run.prompt or claim.prompt or b"", vocabulary)
+        _set_prompt(generation, task.prompt or claim.prompt or b"", vocabulary)
         prompt.processed = None
-        _admit(claim, run)
-        if run.has_media:
+        _admit(claim, task)
+        if task.has_media:
             prompt.count = reported
         else:
-            _begin(claim, run.batches)
-    if run.slot is not None:
-        generation.slot = run.slot
-    generation.shifts += run.shifts[len(generation.shifts) :]
-    tokens += _on_its_clock(run.tokens[len(tokens) : run.certain], run, claim)
+            _begin(claim, task.batches)
+    if task.slot is not None:
+        generation.slot = task.slot
+    generation.shifts += task.shifts[len(generation.shifts) :]
+    tokens += _on_its_clock(task.tokens[len(tokens) : task.certain], task, claim)
 
 
 def _set_prompt(generation: Generation, ids: bytes, vocabulary: frames.Vocabulary) -> None:
@@ -131,23 +131,23 @@ def _set_prompt(generation: Generation, ids: bytes, vocabulary: frames.Vocabular
         prompt.count = count
 
 
-def _admit(claim: Claim, run: Run) -> None:
+def _admit(claim: Claim, task: EngineTask) -> None:
     """The latest that the engine can have begun, until its batches or its response say more."""
     generation = claim.answer.generation
-    generation.admitted_ns = generation.admitted_ns or claim.connection.epoch_ns + run.prompted_ns
+    generation.admitted_ns = generation.admitted_ns or claim.request.epoch_ns + task.prompted_ns
 
 
 def _begin(claim: Claim, batches: list[tuple[int, int]]) -> None:
     """Batches from before it was sent were those of an earlier try, whose cache it took over."""
-    generation, connection = claim.answer.generation, claim.connection
-    if own := [batch for batch in batches if batch[0] >= connection.sent_ns]:
-        generation.admitted_ns = connection.epoch_ns + own[0][0]
+    generation, request = claim.answer.generation, claim.request
+    if own := [batch for batch in batches if batch[0] >= request.sent_ns]:
+        generation.admitted_ns = request.epoch_ns + own[0][0]
         if claim.answer.cached is None:
             generation.prompt.cached = own[0][1]
 
 
-def _on_its_clock(tokens: list[Token], run: Run, claim: Claim) -> list[Token]:
+def _on_its_clock(tokens: list[Token], task: EngineTask, claim: Claim) -> list[Token]:
     """The two differ only if the wall clock stepped while the request waited."""
-    if not (step_ns := claim.connection.epoch_ns - run.epoch_ns):
+    if not (step_ns := claim.request.epoch_ns - task.epoch_ns):
         return tokens
     return [replace(token, time_ns=(token.time_ns or 0) + step_ns) for token in tokens]

@@ -1,4 +1,4 @@
-"""Ollama in front of a tapped llama-server. It passes on no tag, so a run is known by evidence."""
+"""Ollama in front of a tapped llama-server. It passes on no tag, so a task is known by evidence."""
 
 import time
 from functools import partial
@@ -9,19 +9,19 @@ from npast.sources.http.exchange import Request
 from npast.sources.http.ollama.exchange import OllamaExchange
 from npast.sources.http.ollama.server import Ollama
 from npast.sources.tap import filling
-from npast.sources.tap.claims import Claim, Connection
+from npast.sources.tap.claims import Claim, SentRequest
 from npast.sources.tap.engines import Engine
 from npast.sources.tap.evidence import Agreement, agreement, has_its_counts, spell_out
-from npast.sources.tap.runs import Run
 from npast.sources.tap.tap import Tap
+from npast.sources.tap.tasks import EngineTask
 
-_NOT_FOUND = "Ollama answered for a model without a run that the tap saw"
+_NOT_FOUND = "Ollama answered for a model without a task that the tap saw"
 
 
 class TappedOllama(OllamaExchange):
-    """Its own run is among those that begin while it is open. If others fit its response as well,
+    """Its own task is among those that begin while it is open. If others fit its response as well,
     it keeps what they share. Until the tap has shown that it sees the model, the tokens come from
-    the response, and the runs only show whether it does."""
+    the response, and the tasks only show whether it does."""
 
     def __init__(self, tap: Tap, ollama: Ollama, request: Request) -> None:
         super().__init__(ollama, request)
@@ -30,9 +30,9 @@ class TappedOllama(OllamaExchange):
         if self._tapped:
             self.additions = OllamaAdditions(timings=self.additions.timings)
         self._tap = tap
-        self._claim = Claim(self.answers[0], Connection(time.monotonic_ns(), self.epoch_ns))
-        self._runs: dict[Run, Engine] = {}
-        tap.onlookers[self] = self._runs
+        self._claim = Claim(self.answers[0], SentRequest(time.monotonic_ns(), self.epoch_ns))
+        self._tasks: dict[EngineTask, Engine] = {}
+        tap.onlookers[self] = self._tasks
 
     def _updated(self, index: int, update: Update, time_ns: int) -> None:
         if self._tapped:
@@ -42,13 +42,13 @@ class TappedOllama(OllamaExchange):
 
     def _closed(self) -> None:
         super()._closed()
-        self._claim.connection.ended_ns = time.monotonic_ns()
+        self._claim.request.ended_ns = time.monotonic_ns()
         self._tap.poll()
         del self._tap.onlookers[self]
 
     async def _complete_tokens(self) -> None:
         claim, answer = self._claim, self._claim.answer
-        fitting: dict[Run, Engine] = {r: e for r, e in self._runs.items() if self._fits(r)}
+        fitting: dict[EngineTask, Engine] = {t: e for t, e in self._tasks.items() if self._fits(t)}
         if fitting:
             self._tap.unseen_models.discard(self._name)
         elif answer.count and self._tapped:
@@ -56,23 +56,23 @@ class TappedOllama(OllamaExchange):
         if not self._tapped or len(set(fitting.values())) != 1:
             await super()._complete_tokens()
             return
-        claim.candidates, claim.has_a_run = list(fitting), True
-        claim.run = claim.candidates[0] if len(fitting) == 1 else None
+        claim.candidates, claim.has_a_task = list(fitting), True
+        claim.task = claim.candidates[0] if len(fitting) == 1 else None
         reader = fitting[claim.candidates[0]].reader
-        runs = reader.runs
+        tasks = reader.tasks
         # Ollama reports a load time for every request, which would explain every lost cache.
-        waited_ns = reader.loaded.time_ns - claim.connection.sent_ns if reader.loaded else 0
+        waited_ns = reader.loaded.time_ns - claim.request.sent_ns if reader.loaded else 0
         answer.generation.timings.load_ms = waited_ns / 1e6 if waited_ns > 0 else None
         answer.generation.capture, answer.generation.prob_kind = "engine", "raw"
-        filling.describe(answer.generation, runs.model)
-        await self._apart(answer, partial(filling.complete, claim, runs.vocabulary))
+        filling.describe(answer.generation, tasks.model)
+        await self._apart(answer, partial(filling.complete, claim, tasks.vocabulary))
 
-    def _fits(self, run: Run) -> bool:
+    def _fits(self, task: EngineTask) -> bool:
         answer = self._claim.answer
-        same_length = run.has_media or answer.prompt_count in (None, len(run.prompt) // 4)
-        if not (answer.begun and same_length and self._claim.was_open_for(run)):
+        same_length = task.has_media or answer.prompt_count in (None, len(task.prompt) // 4)
+        if not (answer.begun and same_length and self._claim.was_open_for(task)):
             return False
         return (
-            has_its_counts(answer, run)
-            and agreement(answer, spell_out(run.tokens[: answer.count])) is not Agreement.NO
+            has_its_counts(answer, task)
+            and agreement(answer, spell_out(task.tokens[: answer.count])) is not Agreement.NO
         )

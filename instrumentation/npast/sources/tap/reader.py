@@ -5,11 +5,11 @@ from copy import copy
 
 from npast.protocol import frames
 from npast.sources.tap import filling
-from npast.sources.tap.claims import Claim, Connection
+from npast.sources.tap.claims import Claim, SentRequest
 from npast.sources.tap.matching import Matcher
 from npast.sources.tap.prefills import Prefill
-from npast.sources.tap.runs import Run, Runs
-from npast.sources.tap.turns import Turns
+from npast.sources.tap.tasks import EngineTask, TaskTracker
+from npast.sources.tap.terminal_context import TerminalContext
 
 _IDLE_NS = 2_000_000_000
 _MAX_RECORDED = 1024
@@ -20,16 +20,16 @@ class TapReader:
 
     def __init__(self, arrived: Callable[[frames.Arrived], None] = lambda _: None) -> None:
         self.loaded: frames.Loaded | None = None
-        self.turns: Turns | None = None
+        self.terminal_context: TerminalContext | None = None
         self._arrived = arrived
-        self._unclaimed: list[Run] = []
-        self.runs = Runs()
+        self._unclaimed: list[EngineTask] = []
+        self.tasks = TaskTracker()
         self.other_version = False
         self._matcher = Matcher()
         self._open: dict[Claim, Callable[[Claim], None]] = {}
-        # Recorded without a run of their own. They may yet own one, which must go to nobody else.
+        # Recorded without a task of their own. They may yet own one, which must go to nobody else.
         self._recorded: dict[Claim, None] = {}
-        self._tagged: dict[int, Connection] = {}
+        self._tagged: dict[int, SentRequest] = {}
         self._heard_ns = 0  # When the engine last reported anything.
         self._served_ns = 0  # When the latest request that it has begun on was sent.
 
@@ -41,14 +41,14 @@ class TapReader:
     def expecting(self) -> bool:
         return bool(self._open)
 
-    def listen(self, tag: int, connection: Connection) -> None:
+    def listen(self, tag: int, request: SentRequest) -> None:
         """What the server tokenises under this tag is that request's."""
-        self._tagged[tag] = connection
+        self._tagged[tag] = request
 
-    def take_unclaimed(self) -> list[Run]:
-        """Each run that is no request's, once, when it has tokens."""
-        found = [run for run in self._unclaimed if run.tokens]
-        self._unclaimed = [r for r in self._unclaimed if not r.tokens and self.runs.is_open(r)]
+    def take_unclaimed(self) -> list[EngineTask]:
+        """Each task that is no request's, once, when it has tokens."""
+        found = [task for task in self._unclaimed if task.tokens]
+        self._unclaimed = [r for r in self._unclaimed if not r.tokens and self.tasks.is_open(r)]
         return found
 
     def read(self, data: bytes, now_ns: int) -> None:
@@ -67,27 +67,29 @@ class TapReader:
                 self.loaded = frame
             elif type(frame) is frames.OtherVersion:
                 self.other_version = True
-            elif run := self.runs.add(self.turns.whole(frame) if self.turns else frame):
-                self._matcher.add(run, (*self._open, *self._recorded))
-                if not self._matcher.free[run]:
-                    self._matcher.give_up(run)
-                    self._unclaimed.append(run)
+            elif task := self.tasks.add(
+                self.terminal_context.whole(frame) if self.terminal_context else frame
+            ):
+                self._matcher.add(task, (*self._open, *self._recorded))
+                if not self._matcher.free[task]:
+                    self._matcher.give_up(task)
+                    self._unclaimed.append(task)
 
     def settle(self, now_ns: int, engine_gone: bool = False) -> None:
-        """Match runs, pass their tokens on, and decide what has ended."""
+        """Match tasks, pass their tokens on, and decide what has ended."""
         self._matcher.match()
-        for prefill in self.runs.prefills.open:
+        for prefill in self.tasks.prefills.open:
             self._attribute(prefill)
         if engine_gone:
-            self.runs.add(frames.Loss())
-        idle = not self.runs.prefills.in_flight and now_ns > self._heard_ns + _IDLE_NS
+            self.tasks.add(frames.FramesLost())
+        idle = not self.tasks.prefills.in_flight and now_ns > self._heard_ns + _IDLE_NS
         for claim in list(self._open):
-            if claim.run or claim.prefill:
-                self._served_ns = max(self._served_ns, claim.connection.sent_ns)
-            filling.follow(claim, self.runs.vocabulary)
-            if claim.connection.ended_ns and (engine_gone or self._is_decided(claim, now_ns, idle)):
+            if claim.task or claim.prefill:
+                self._served_ns = max(self._served_ns, claim.request.sent_ns)
+            filling.follow(claim, self.tasks.vocabulary)
+            if claim.request.ended_ns and (engine_gone or self._is_decided(claim, now_ns, idle)):
                 claim.recorded = True
-                if claim.run is None:
+                if claim.task is None:
                     self._recorded[claim] = None
                 self._open.pop(claim)(copy(claim))
         self._clear_out(now_ns, idle)
@@ -98,51 +100,53 @@ class TapReader:
         fitting = [
             claim
             for claim in self._open
-            if claim.connection.sent_ns <= batch_ns
-            and not (claim.run and claim.run.tokens)
+            if claim.request.sent_ns <= batch_ns
+            and not (claim.task and claim.task.tokens)
             and prefill.fits(claim.prompt or b"")
         ]
         owners = [claim for claim in fitting if claim.prefill is prefill]
-        if owners and (owners[0].connection.ended_ns or batch_ns) >= batch_ns:
+        if owners and (owners[0].request.ended_ns or batch_ns) >= batch_ns:
             return
         # A client that gave up may have sent the same prompt again, which takes the cache over.
         others = [c for c in fitting if c.prefill is None or not c.prefill.fits(c.prompt or b"")]
-        others = [claim for claim in others if not claim.connection.ended_ns] or (
+        others = [claim for claim in others if not claim.request.ended_ns] or (
             [] if owners else others
         )
         if others or not owners:
             for claim in self._open:
                 claim.prefill = None if claim.prefill is prefill else claim.prefill
-        if len({(claim.connection, claim.prompt_index) for claim in others}) == 1:
+        if len({(claim.request, claim.prompt_index) for claim in others}) == 1:
             others[0].prefill = prefill  # Of a prompt's n answers, the first processes it.
 
     def _is_decided(self, claim: Claim, now_ns: int, idle: bool) -> bool:
-        if claim.run is not None:
-            return claim.released or self.runs.is_over(claim.run, now_ns)
-        if not all(self.runs.is_over(run, now_ns) for run in claim.candidates):
+        if claim.task is not None:
+            return claim.released or self.tasks.is_over(claim.task, now_ns)
+        if not all(self.tasks.is_over(task, now_ns) for task in claim.candidates):
             return False
         if claim.released:
             return True
-        if now_ns < (claim.connection.ended_ns or 0) + _IDLE_NS:
+        if now_ns < (claim.request.ended_ns or 0) + _IDLE_NS:
             return False
         if claim.prefill:
             last_ns = claim.prefill.batches[-1][0]
-            return claim.prefill not in self.runs.prefills.in_flight and now_ns > last_ns + _IDLE_NS
+            return (
+                claim.prefill not in self.tasks.prefills.in_flight and now_ns > last_ns + _IDLE_NS
+            )
         # It may still be in the server's queue, until that is idle or has passed it over.
-        return idle or self._served_ns >= claim.connection.sent_ns
+        return idle or self._served_ns >= claim.request.sent_ns
 
     def _clear_out(self, now_ns: int, idle: bool) -> None:
-        for run, claims in list(self._matcher.free.items()):
-            if all(claim.recorded for claim in claims) and self.runs.is_over(run, now_ns):
-                self._matcher.give_up(run)
-                if not any(claim.has_a_run for claim in claims):
-                    self._unclaimed.append(run)
+        for task, claims in list(self._matcher.free.items()):
+            if all(claim.recorded for claim in claims) and self.tasks.is_over(task, now_ns):
+                self._matcher.give_up(task)
+                if not any(claim.has_a_task for claim in claims):
+                    self._unclaimed.append(task)
         contending = {claim for claims in self._matcher.free.values() for claim in claims}
         for claim in list(self._recorded):
             # An idle server has nothing left in its queue.
             spent = claim not in contending and (claim.released or claim.answer.begun or idle)
-            if spent or claim.run or len(self._recorded) > _MAX_RECORDED:
+            if spent or claim.task or len(self._recorded) > _MAX_RECORDED:
                 del self._recorded[claim]
                 self._matcher.forget(claim)
-        live = {claim.connection for claim in (*self._open, *self._recorded)}
+        live = {claim.request for claim in (*self._open, *self._recorded)}
         self._tagged = {tag: found for tag, found in self._tagged.items() if found in live}

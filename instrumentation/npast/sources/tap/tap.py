@@ -11,9 +11,9 @@ from npast.pipeline.recorder import Recorder
 from npast.protocol import frames
 from npast.sources.tap.engines import Engine
 from npast.sources.tap.ring import Ring
-from npast.sources.tap.runs import Run
-from npast.sources.tap.strays import Stray
-from npast.sources.tap.turns import Turns
+from npast.sources.tap.tasks import EngineTask
+from npast.sources.tap.terminal_context import TerminalContext
+from npast.sources.tap.unclaimed import UnclaimedRecording
 
 POLL_SECONDS = 0.2
 _MAX_AWAITED = 4096
@@ -39,20 +39,20 @@ class Tap:
     ) -> None:
         self.engines: list[Engine] = []
         self.exchanges: set[Follower] = set()
-        # For requests that carry no tag: the runs that began while each was open.
-        self.onlookers: dict[object, dict[Run, Engine]] = {}
+        # For requests that carry no tag: the tasks that began while each was open.
+        self.onlookers: dict[object, dict[EngineTask, Engine]] = {}
         self.has_seen_a_model = False
         self.stopped = False  # The whole command has ended.
         self.given_up = False
         self.unseen_models: set[str] = set()  # As requests name them.
-        self.keeps_strays = True  # Not where requests are recorded over HTTP as well.
+        self.keeps_unclaimed = True  # Not where requests are recorded over HTTP as well.
         self._rings = rings
         self._recorder = recorder
         self._say_why = say_why
         self._terminal = terminal
         self._said: set[str] = set()
         self._awaited: dict[int, Arrival] = {}
-        self._strays: list[Stray] = []
+        self._unclaimed: list[UnclaimedRecording] = []
         self._returning: dict[str, Engine] = {}  # Seen again, but not yet seen to sample.
 
     @property
@@ -102,18 +102,20 @@ class Tap:
         for engine in self.engines:
             with health.guard("tap"):
                 engine.poll(self.stopped)
-                self._take_strays(engine)
+                self._take_unclaimed(engine)
             if engine.reader.other_version:
                 self.give_up("the tap was compiled for another version of npast; install it again")
         with health.guard("tap"):
             self.engines = [e for e in self.engines if e.ring or e.reader.expecting]
             for model, engine in list(self._returning.items()):
-                if engine.reader.runs.model:
+                if engine.reader.tasks.model:
                     self.unseen_models.discard(model)
-                if engine.reader.runs.model or not engine.ring:
+                if engine.reader.tasks.model or not engine.ring:
                     del self._returning[model]
             now_ns = time.monotonic_ns()
-            self._strays = [stray for stray in self._strays if stray.follow(now_ns)]
+            self._unclaimed = [
+                recording for recording in self._unclaimed if recording.follow(now_ns)
+            ]
             for exchange in self.exchanges:
                 exchange.record_begun()
 
@@ -123,23 +125,25 @@ class Tap:
             if ring not in taken and ring.owner and (ring.unread or not self.stopped):
                 self.engines.append(Engine(ring, self._arrived, self._terminal))
                 if self._terminal:
-                    self.engines[-1].reader.turns = Turns()
+                    self.engines[-1].reader.terminal_context = TerminalContext()
 
     def _arrived(self, engine: Engine, frame: frames.Arrived) -> None:
         # A router is tapped too, and has no model.
         if engine.reader.loaded and (arrived := self._awaited.pop(frame.tag, None)):
             arrived(engine, frame)
 
-    def _take_strays(self, engine: Engine) -> None:
-        for run in engine.reader.take_unclaimed():
+    def _take_unclaimed(self, engine: Engine) -> None:
+        for task in engine.reader.take_unclaimed():
             self.has_seen_a_model = True
-            for runs in self.onlookers.values():
-                runs[run] = engine
-            if self.keeps_strays:
-                self._strays.append(Stray(run, engine, self._recorder, bool(self._terminal)))
+            for tasks in self.onlookers.values():
+                tasks[task] = engine
+            if self.keeps_unclaimed:
+                self._unclaimed.append(
+                    UnclaimedRecording(task, engine, self._recorder, bool(self._terminal))
+                )
 
     def _fall_back(self, reason: str) -> None:
-        self.keeps_strays = False
+        self.keeps_unclaimed = False
         if reason not in self._said:
             self._said.add(reason)
             self._say_why(reason)

@@ -66,7 +66,7 @@ class Visit(Exchange):
         self._tap.poll()
         try:
             if self.ending[0] == "cancelled" and not self._tap.stopped:
-                # The server may take it up all the same, and then its run must go to no other.
+                # The server may take it up all the same, and then its task must go to no other.
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._found.wait(), _LATE_SECONDS)
             else:

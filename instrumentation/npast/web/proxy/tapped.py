@@ -43,7 +43,7 @@ class TappedProxy(Proxy):
     def new_exchange(self, request: Request) -> Exchange:
         tap, upstream = self._tap, self.upstream
         if ollama := self.recogniser.ollama:
-            tap.keeps_strays = False
+            tap.keeps_unclaimed = False
             if not tap.given_up and request.route not in VECTOR_ROUTES:
                 return TappedOllama(tap, ollama, request)
             return super().new_exchange(request)
@@ -59,7 +59,7 @@ class TappedProxy(Proxy):
 
     def follows(self, headers: Mapping[str, str]) -> bool:
         """A rescoring's step is not recorded, but must claim its token, or that is a stray."""
-        return self._tap.keeps_strays or super().follows(headers)
+        return self._tap.keeps_unclaimed or super().follows(headers)
 
     def engine_ended(self) -> None:
         self._tap.stopped = True

@@ -1,4 +1,4 @@
-"""What runs that cannot be told apart have in common, which is all that their answers may keep."""
+"""What tasks that cannot be told apart have in common, which is all that their answers may keep."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
@@ -6,35 +6,37 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from npast.record import Token
-from npast.sources.tap.runs import Run
+from npast.sources.tap.tasks import EngineTask
 
 T = TypeVar("T")
 _SAME_PROBABILITY = 1e-4
 
 
-def shared_run(runs: Sequence[Run]) -> Run:
-    """Its tokens go as far as those of all `runs` are the same."""
-    first = runs[0]
-    shared = Run(first.prompt, max(run.prompted_ns for run in runs), epoch_ns=first.epoch_ns)
-    shared.seed, shared.slot = _agreed(r.seed for r in runs), _agreed(r.slot for r in runs)
-    shared.has_media = any(run.has_media for run in runs)
-    if any(run.prompt != first.prompt for run in runs):
+def common_task(tasks: Sequence[EngineTask]) -> EngineTask:
+    """Its tokens go as far as those of all `tasks` are the same."""
+    first = tasks[0]
+    shared = EngineTask(
+        first.prompt, max(task.prompted_ns for task in tasks), epoch_ns=first.epoch_ns
+    )
+    shared.seed, shared.slot = _agreed(r.seed for r in tasks), _agreed(r.slot for r in tasks)
+    shared.has_media = any(task.has_media for task in tasks)
+    if any(task.prompt != first.prompt for task in tasks):
         shared.prompt = b""
-    for twins in zip(*(run.tokens for run in runs), strict=False):
+    for twins in zip(*(task.tokens for task in tasks), strict=False):
         if _agreed(token.id for token in twins) is None:
             break
         shared.tokens.append(_shared_token(twins))
-    shared.certain = min(len(shared.tokens), *(run.certain for run in runs))
+    shared.certain = min(len(shared.tokens), *(task.certain for task in tasks))
     shared.shifts = [
         replace(shift, time_ns=None)
         for shift in first.shifts
-        if (shift.token_index or 0) < len(shared.tokens) and _all_have(runs, shift.token_index)
+        if (shift.token_index or 0) < len(shared.tokens) and _all_have(tasks, shift.token_index)
     ]
     return shared
 
 
-def _all_have(runs: Sequence[Run], token_index: int | None) -> bool:
-    return all(any(shift.token_index == token_index for shift in run.shifts) for run in runs)
+def _all_have(tasks: Sequence[EngineTask], token_index: int | None) -> bool:
+    return all(any(shift.token_index == token_index for shift in task.shifts) for task in tasks)
 
 
 def _shared_token(twins: Sequence[Token]) -> Token:

@@ -1,4 +1,4 @@
-"""Gather the tap's frames into runs: one prompt each, and the tokens that were sampled for it."""
+"""Gather the tap's frames into tasks: one prompt each, and the tokens that were sampled for it."""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ _QUIET_STEPS = 8
 
 
 @dataclass(eq=False)
-class Run:
+class EngineTask:
     """Its own times are on the monotonic clock, and its tokens' count from `epoch_ns`."""
 
     prompt: bytes  # Ids, as 32-bit integers.
@@ -38,29 +38,29 @@ class Run:
         return (self.tokens[index].time_ns or 0) - self.epoch_ns
 
 
-class Runs:
+class TaskTracker:
     def __init__(self) -> None:
         self.model: frames.Model | None = None
         self.vocabulary = frames.Vocabulary()
         self.prefills = Prefills()
-        self._by_chain: dict[int, Run] = {}
-        self._by_seq: dict[int, Run] = {}
+        self._by_chain: dict[int, EngineTask] = {}
+        self._by_seq: dict[int, EngineTask] = {}
         self._shifted: dict[int, frames.Shifted] = {}
         self._step = 0
 
-    def add(self, frame: frames.Frame) -> Run | None:
-        """The run that this frame begins, if any."""
+    def add(self, frame: frames.Frame) -> EngineTask | None:
+        """The task that this frame begins, if any."""
         match frame:
             case frames.Sampled():
                 self._sampled(frame)
             case frames.Decode():
                 self.prefills.begin(frame)
-                for run in self._by_chain.values():
-                    run.decoded = True
+                for task in self._by_chain.values():
+                    task.decoded = True
             case frames.Decoded():
                 self.prefills.end(frame)
             case frames.Prompted(time_ns, chain, seed, ids):
-                self._by_chain[chain] = Run(ids, time_ns, seed)
+                self._by_chain[chain] = EngineTask(ids, time_ns, seed)
                 return self._by_chain[chain]
             case frames.Shifted():
                 self._shifted[frame.seq] = frame
@@ -70,29 +70,29 @@ class Runs:
                 self.model = frame
             case frames.Vocabulary():
                 self.vocabulary = frame
-            case frames.Loss():
-                # A lost frame may have begun another run, so what follows could be anyone's.
-                for run in (*self._by_chain.values(), *self._by_seq.values()):
-                    run.superseded = run.cut = True
+            case frames.FramesLost():
+                # A lost frame may have begun another task, so what follows could be anyone's.
+                for task in (*self._by_chain.values(), *self._by_seq.values()):
+                    task.superseded = task.cut = True
                 for table in (self._by_chain, self._by_seq, self._shifted):
                     table.clear()
                 self.prefills = Prefills()
         return None
 
-    def is_open(self, run: Run) -> bool:
+    def is_open(self, task: EngineTask) -> bool:
         """Its sampler is still there, with this prompt."""
-        return run in self._by_chain.values()
+        return task in self._by_chain.values()
 
-    def is_over(self, run: Run, now_ns: int) -> bool:
+    def is_over(self, task: EngineTask, now_ns: int) -> bool:
         """The server does not announce an end, so silence has to do."""
-        if run.superseded:
+        if task.superseded:
             return True
         # A long batch of some other prompt holds up every answer.
-        passed_over = run.step is not None and self._step - run.step > _QUIET_STEPS
+        passed_over = task.step is not None and self._step - task.step > _QUIET_STEPS
         if self.prefills.in_flight and not passed_over:
             return False
-        last_ns = run.sampled_ns(-1) if run.tokens else run.prompted_ns
-        gap_ns = last_ns - run.sampled_ns(-2) if len(run.tokens) > 1 else 0
+        last_ns = task.sampled_ns(-1) if task.tokens else task.prompted_ns
+        gap_ns = last_ns - task.sampled_ns(-2) if len(task.tokens) > 1 else 0
         if not passed_over:
             last_ns = max(last_ns, self.prefills.ended_ns - _QUIET_NS // 2)
         return now_ns - last_ns > max(_QUIET_NS, 5 * gap_ns)
@@ -101,41 +101,41 @@ class Runs:
         self._step = frame.step
         shifted = self._shifted.pop(frame.seq, None)
         # After rolling drafts back, the server goes on with a copy of the sampler.
-        run = self._by_chain.get(frame.chain) or self._by_seq.get(frame.seq)
-        if run is None:
+        task = self._by_chain.get(frame.chain) or self._by_seq.get(frame.seq)
+        if task is None:
             return
-        tokens = run.tokens
+        tokens = task.tokens
         batches = []
-        if tokens or run.decoded:
+        if tokens or task.decoded:
             batches = self.prefills.take(frame.context, frame.seq)
-            self._seat(run, frame.seq)
+            self._seat(task, frame.seq)
         if not tokens:
-            run.batches, run.has_media = batches, frame.pos + 1 != len(run.prompt) // 4
-        elif shifted and shifted.by < 0 and frame.pos == run.last_pos + 1 + shifted.by:
-            shift = Shift(token_index=len(tokens), time_ns=run.epoch_ns + frame.time_ns)
+            task.batches, task.has_media = batches, frame.pos + 1 != len(task.prompt) // 4
+        elif shifted and shifted.by < 0 and frame.pos == task.last_pos + 1 + shifted.by:
+            shift = Shift(token_index=len(tokens), time_ns=task.epoch_ns + frame.time_ns)
             shift.kept, shift.discarded = shifted.start + shifted.by, -shifted.by
-            run.shifts.append(shift)
-        elif (repeated := run.last_pos + 1 - frame.pos) > 0:
+            task.shifts.append(shift)
+        elif (repeated := task.last_pos + 1 - frame.pos) > 0:
             # Rolled back and sampled again. What was already passed on stays.
-            if len(tokens) - repeated < run.certain:
-                run.step = frame.step
+            if len(tokens) - repeated < task.certain:
+                task.step = frame.step
                 return
             del tokens[-repeated:]
-        tokens.append(self._token(frame, run))
-        run.last_pos = frame.pos
-        if run.step != frame.step:
-            run.step, run.certain = frame.step, len(tokens)
+        tokens.append(self._token(frame, task))
+        task.last_pos = frame.pos
+        if task.step != frame.step:
+            task.step, task.certain = frame.step, len(tokens)
 
-    def _seat(self, run: Run, seq: int) -> None:
-        if (earlier := self._by_seq.get(seq, run)) is not run:
+    def _seat(self, task: EngineTask, seq: int) -> None:
+        if (earlier := self._by_seq.get(seq, task)) is not task:
             earlier.superseded = True
-        self._by_seq[seq], run.slot = run, seq
+        self._by_seq[seq], task.slot = task, seq
 
-    def _token(self, frame: frames.Sampled, run: Run) -> Token:
+    def _token(self, frame: frames.Sampled, task: EngineTask) -> Token:
         pieces = self.vocabulary
-        time_ns = run.epoch_ns + frame.time_ns
-        token = sampled_token(pieces[frame.id], len(run.tokens), frame.pos + 1, time_ns)
-        if run.has_media:
+        time_ns = task.epoch_ns + frame.time_ns
+        token = sampled_token(pieces[frame.id], len(task.tokens), frame.pos + 1, time_ns)
+        if task.has_media:
             token.n_past = None
         if frame.measures and frame.measures[0]:
             token.rank, token.prob, token.entropy = frame.measures[2:]

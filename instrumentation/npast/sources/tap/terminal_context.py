@@ -5,7 +5,7 @@ from array import array
 from npast.protocol import frames
 
 
-class Turns:
+class TerminalContext:
     """Follows the one sequence of a terminal program, so that each prompt is all of its context."""
 
     def __init__(self) -> None:
@@ -26,6 +26,6 @@ class Turns:
                 del self._context[start + by : start]
             case frames.Freed(chain) if chain == self._chain:
                 self._chain = None
-            case frames.Loss():
+            case frames.FramesLost():
                 self._chain = None
         return frame
