@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.table import Row
 from npast.analysis.findings import diagnose
 from npast.pipeline.analyst import Analyst
-from npast.protocol.chat import Dialogue
+from npast.protocol.chat import Reply
 from npast.record import Generation, Piece, Pieces, Prompt, Token, ToolCall
 from npast.terminal.screen import Screen
 from npast.terminal.sink import summary_lines
@@ -30,7 +30,7 @@ def _words() -> Iterator[str]:
     return cycle(re.findall(r" ?\w{1,7}|\s+|[^\w\s]{1,2}", source))
 
 
-def _agent(tokens: int) -> Iterator[tuple[Generation, Dialogue]]:
+def _agent(tokens: int) -> Iterator[tuple[Generation, dict, Reply]]:
     """The turns of a tool loop, until its prompt is this long."""
     words, codes, ids, table, messages = _words(), array("i"), {}, {}, []
 
@@ -52,8 +52,7 @@ def _agent(tokens: int) -> Iterator[tuple[Generation, Dialogue]]:
         call["arguments"] = json.dumps({"path": f"{len(messages)}.py"})
         written = [*said, "<tool_call>", "read_file", call["arguments"], "</tool_call>"]
         prompt = Pieces(codes + array("i", encode("<|im_start|>", "assistant", "\n")), table)
-        dialogue = Dialogue({"messages": messages.copy(), "tools": TOOLS})
-        dialogue.told = {"content": "".join(said)}
+        body = {"messages": messages.copy(), "tools": TOOLS}
         generation = make_generation(
             operation="chat",
             start_ns=len(messages),
@@ -63,7 +62,7 @@ def _agent(tokens: int) -> Iterator[tuple[Generation, Dialogue]]:
             ],
             tool_calls=(ToolCall(**call),),
         )
-        yield generation, dialogue
+        yield generation, body, Reply("".join(said))
         add("assistant", written, content="".join(said), tool_calls=[{"function": call}])
         add("tool", list(islice(words, 400)))
 
@@ -71,11 +70,12 @@ def _agent(tokens: int) -> Iterator[tuple[Generation, Dialogue]]:
 def _turns(tokens: int) -> list[float]:
     """Milliseconds of processor time for each of an agent's last turns."""
     analyst, screen, spent = Analyst(), Screen(), []
-    for generation, dialogue in _agent(tokens):
+    for generation, body, reply in _agent(tokens):
         start = time.thread_time()
-        analyst.start(generation, dialogue)
+        analyst.start(generation, None)
+        analyst.read(generation, body)
         analyst.running(generation)
-        generation = analyst.conclude(analyst.ended(generation))
+        generation = analyst.conclude(analyst.ended(generation, reply))
         list(summary_lines(screen, generation))
         spent.append((time.thread_time() - start) * 1000)
         assert (generation.turn, bool(generation.prompt.segments)) == (len(spent), True)

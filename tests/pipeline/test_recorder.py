@@ -1,12 +1,15 @@
 """What the recorder promises a source, and what it promises a sink."""
 
+import pickle
 import threading
 import time
 
 from msgspec.structs import replace
 
 from npast.pipeline import clock, health
+from npast.pipeline.delivery import Delivery
 from npast.pipeline.recorder import Recorder
+from npast.protocol.chat import Reply
 from npast.record import Generation, Piece, Prompt
 from tests.support.processes import eventually
 from tests.support.records import MemorySink, make_generation, make_token
@@ -43,6 +46,25 @@ def test_a_sink_never_sees_a_record_change():
     [started], [finished] = sink.started, sink.finished
     assert (started.prompt.count, started.tokens, started.outcome) == (None, [], "running")
     assert (finished.tokens, sink.streamed) == ([make_token(0)], [make_token(0)])
+
+
+def test_messages_carry_all_that_analysis_needs_through_a_pickle(monkeypatch):
+    handle = Delivery.handle
+    monkeypatch.setattr(
+        Delivery, "handle", lambda self, sent: handle(self, pickle.loads(pickle.dumps(sent)))
+    )
+    sink = MemorySink()
+    recorder, messages = Recorder([sink]), []
+    for question, answer in (("Who?", "Ada."), ("When?", "1843.")):
+        messages = [*messages, {"role": "user", "content": question}]
+        recording = recorder.start(make_generation(operation="chat", start_ns=len(messages)))
+        recording.add_body({"messages": messages})
+        recording.finish(reply=Reply(answer))
+        messages = [*messages, {"role": "assistant", "content": answer}]
+    recorder.replay(make_generation(), only=sink.name)
+    recorder.close()
+    first, second, _ = sink.finished
+    assert (second.continues, second.new_text) == (first.id, "When?")
 
 
 def test_a_step_of_the_wall_clock_changes_no_duration(monkeypatch):
@@ -86,9 +108,7 @@ def test_behind_a_hung_sink_the_bodies_of_requests_count_towards_the_bound():
     sink, body_bytes = Hung(), 5_000_000
     recorder = Recorder([sink])
     for _ in range(100):
-        recording = recorder.start(make_generation())
-        recording.dialogue.size = body_bytes
-        recording.finish()
+        recorder.start(make_generation(), body={}, body_bytes=body_bytes).finish()
     release.set()
     recorder.close()
     assert 0 < len(sink.finished) * body_bytes <= 125_000_000

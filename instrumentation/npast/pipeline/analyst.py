@@ -12,7 +12,8 @@ from npast.analysis.findings import examine
 from npast.analysis.findings.aborted import may_be_retried
 from npast.analysis.findings.case import Case
 from npast.pipeline import health
-from npast.protocol.chat import Dialogue
+from npast.protocol.chat import NO_REPLY, Reply
+from npast.protocol.loose import Json
 from npast.record import VECTOR_OPERATIONS, Generation
 
 
@@ -28,24 +29,29 @@ class Analyst:
 
     def whole(self, generation: Generation) -> Generation:
         """All the steps below, for a generation that was over before npast saw it."""
-        self.start(generation, Dialogue())
-        return self.conclude(self.ended(generation))
+        self.start(generation, None)
+        return self.conclude(self.ended(generation, NO_REPLY))
 
-    def start(self, generation: Generation, dialogue: Dialogue) -> None:
-        self._linker.start(generation, dialogue)
+    def start(self, generation: Generation, conversation: str | None) -> None:
+        self._linker.start(generation, conversation)
+
+    def read(self, generation: Generation, body: Json) -> None:
+        with health.guard("conversations"):
+            self._linker.read(generation, body)
 
     def running(self, generation: Generation) -> Generation:
         with health.guard("conversations"):
             generation = self._linker.running(generation)
         return generation
 
-    def ended(self, generation: Generation) -> Case:
+    def ended(self, generation: Generation, reply: Reply) -> Case:
         with health.guard("findings"):
             divergence = generation.prompt.divergence or self._prompts.follow(generation)
             generation = replace(
                 generation, prompt=replace(generation.prompt, divergence=divergence)
             )
         case = Case(generation, self._around_check)
+        case.setting.reply = reply
         with health.guard("conversations"):
             self._linker.ended(case)
         return case

@@ -8,7 +8,7 @@ from npast.analysis.conversations.memory import Archive
 from npast.analysis.findings.case import Case
 from npast.pipeline import health
 from npast.pipeline.analyst import Analyst
-from npast.pipeline.messages import Due, Finished, Grew, Message, Replayed, Started
+from npast.pipeline.messages import BodyRead, Due, Finished, Grew, Message, Replayed, Started
 from npast.pipeline.pacing import breathe
 from npast.pipeline.redact import redact, safe_part, shareable
 from npast.pipeline.sink import Sink
@@ -49,17 +49,22 @@ class Delivery:
                 if message.generation.operation in VECTOR_OPERATIONS:
                     sinks = tuple(sink for sink in sinks if sink.takes_vectors)
                 match message:
-                    case Started(generation, dialogue):
-                        self._analyst.start(generation, dialogue)
+                    case Started(generation, conversation, body):
+                        self._analyst.start(generation, conversation)
+                        if body is not None:
+                            self._analyst.read(generation, body)
                         self._start(self._analyst.running(generation), sinks)
+                    case BodyRead(generation, body):
+                        self._analyst.read(generation, body)
                     case Grew(generation):
                         self._progress(self._analyst.running(generation), sinks)
-                    case Finished(generation):
-                        self._end(self._analyst.ended(generation), sinks)
+                    case Finished(generation, reply):
+                        self._end(self._analyst.ended(generation, reply), sinks)
                     case Due(generation) if case := self._held.pop(generation.id, None):
                         case.setting.awaited_seconds = RETRY_SECONDS
                         self._conclude(case, sinks)
-                    case Replayed(generation, analysed, sinks):
+                    case Replayed(generation, analysed, only):
+                        sinks = tuple(sink for sink in self._sinks if only in (None, sink.name))
                         generation = shareable(generation)
                         self._start(generation, sinks)
                         if not analysed:
@@ -89,7 +94,7 @@ class Delivery:
         if chat and self._content and not generation.redacted:
             for sink in sinks:
                 with health.guard(sink.name):
-                    sink.chatted(generation, chat, case.setting.told)
+                    sink.chatted(generation, chat, case.setting.reply)
         self._finish(generation, sinks)
 
     def _start(self, generation: Generation, sinks: Sequence[Sink]) -> None:

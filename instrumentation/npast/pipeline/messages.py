@@ -1,17 +1,23 @@
-"""What goes through the recorder's queue. Nobody changes a message, or the record in it."""
+"""What goes through the recorder's queue: plain data that can be pickled, and never changes."""
 
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from npast.pipeline.sink import Sink
-from npast.protocol.chat import Dialogue
+from npast.protocol.chat import Reply
+from npast.protocol.loose import Json
 from npast.record import Generation
 
 
 class Started(NamedTuple):
     generation: Generation
-    dialogue: Dialogue  # The one exception: its source fills it in as it learns more.
+    conversation: str | None  # The name that a header of the request gives it.
+    body: Json | None  # The request's. If it is not known yet, `BodyRead` brings it.
+
+
+class BodyRead(NamedTuple):
+    generation: Generation
+    body: Json
 
 
 class Grew(NamedTuple):
@@ -20,6 +26,7 @@ class Grew(NamedTuple):
 
 class Finished(NamedTuple):
     generation: Generation
+    reply: Reply
 
 
 class Due(NamedTuple):
@@ -33,10 +40,10 @@ class Replayed(NamedTuple):
 
     generation: Generation
     analysed: bool
-    sinks: tuple[Sink, ...]
+    only: str | None  # The name of the one sink that gets it.
 
 
-Message = Started | Grew | Finished | Due | Replayed
+Message = Started | BodyRead | Grew | Finished | Due | Replayed
 
 
 def snapshot(generation: Generation) -> Generation:

@@ -17,12 +17,21 @@ from npast.pipeline import health
 from npast.pipeline.clock import epoch_ns
 from npast.pipeline.delivery import Delivery
 from npast.pipeline.forking import reset_after_fork
-from npast.pipeline.messages import Finished, Grew, Message, Replayed, Started, snapshot, weight
+from npast.pipeline.messages import (
+    BodyRead,
+    Finished,
+    Grew,
+    Message,
+    Replayed,
+    Started,
+    snapshot,
+    weight,
+)
 from npast.pipeline.pacing import breathe
 from npast.pipeline.sink import Sink, Tracing
 from npast.pipeline.worker import Worker
 from npast.protocol.callers import client_of, named_in_headers
-from npast.protocol.chat import Dialogue
+from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.derived import is_step, read_derived
 from npast.protocol.loose import Json
 from npast.record import Failure, Generation, Outcome
@@ -39,7 +48,8 @@ class Recording:
 
     def __init__(self, recorder: "Recorder", generation: Generation) -> None:
         self.generation = generation
-        self.dialogue = Dialogue()
+        self.has_body = False
+        self._body_bytes = 0
         # For a source that puts off work on its tokens: this appends those that it still owes.
         self.deferred: Callable[[], None] | None = None
         self._recorder = recorder
@@ -57,13 +67,22 @@ class Recording:
         if self.generation.admitted_ns is None:
             self.generation.admitted_ns = self.now_ns()
 
+    def add_body(self, body: Json, size: int = 0) -> None:
+        """Give the request's body, of `size` bytes, if `Recorder.start` did not get it."""
+        with self._lock:
+            self.has_body, self._body_bytes = True, size
+            if self in self._recorder._running:
+                self._recorder._queue.insist(BodyRead(snapshot(self.generation), body), 1)
+
     def catch_up(self) -> None:
         """Run `deferred`, from any thread. It also runs before each snapshot."""
         if self.deferred:
             with self._lock, health.guard("capture"):
                 self.deferred()
 
-    def finish(self, outcome: Outcome = "ok", error: Failure | None = None) -> None:
+    def finish(
+        self, outcome: Outcome = "ok", error: Failure | None = None, reply: Reply = NO_REPLY
+    ) -> None:
         """End the generation. Only the first call counts."""
         with self._lock:
             if self._finished:
@@ -75,7 +94,7 @@ class Recording:
         generation.error = error
         generation.end_ns = generation.end_ns or self.now_ns()
         _fill_timings(generation)
-        self._recorder._finish(self)
+        self._recorder._finish(self, reply)
 
     def wait_for_span(self) -> None:
         """For a source that runs on the application's thread, after `finish`."""
@@ -137,6 +156,7 @@ class Recorder:
         generation: Generation,
         headers: Mapping[str, str] | None = None,
         body: Json | None = None,
+        body_bytes: int = 0,
     ) -> Recording:
         """Begin a live generation, under the `traceparent` in `headers` or else the current span.
 
@@ -148,13 +168,14 @@ class Recorder:
         generation.derived = read_derived(headers)
         if is_step(headers):
             return recording
-        recording.dialogue.body = body
+        recording.has_body, recording._body_bytes = body is not None, body_bytes
         if headers:
             generation.client = client_of(headers)
-            recording.dialogue.named = named_in_headers(headers)
         with _trace_context(headers):
             self._identify(generation)
-        if not self._queue.put(Started(snapshot(generation), recording.dialogue)):
+        if not self._queue.put(
+            Started(snapshot(generation), named_in_headers(headers or {}), body)
+        ):
             self._refuse(generation)
             return recording
         with self._changed:
@@ -174,8 +195,7 @@ class Recorder:
         """
         if only is None:
             self._identify(generation)
-        sinks = tuple(sink for sink in self.sinks if only in (None, sink.name))
-        if not self._queue.put(Replayed(snapshot(generation), analysed, sinks), weight(generation)):
+        if not self._queue.put(Replayed(snapshot(generation), analysed, only), weight(generation)):
             self._refuse(generation)
 
     def drain(self, timeout: float | None = None) -> bool:
@@ -220,7 +240,7 @@ class Recorder:
         health.drop("pipeline", "generations")
         health.warn_once("pipeline", "the sinks are not keeping up, so requests go unrecorded")
 
-    def _finish(self, recording: Recording) -> None:
+    def _finish(self, recording: Recording, reply: Reply) -> None:
         with self._changed:
             # If not, it was refused at its start, or belongs to the process that forked this one.
             if recording not in self._running:
@@ -228,8 +248,8 @@ class Recorder:
             del self._running[recording]
         # The queue is bounded by refusing requests at their start, so that none is half recorded.
         generation = recording.generation
-        body = recording.dialogue.size // _BODY_BYTES_A_TOKEN
-        self._queue.insist(Finished(snapshot(generation)), weight(generation) + body)
+        body = recording._body_bytes // _BODY_BYTES_A_TOKEN
+        self._queue.insist(Finished(snapshot(generation), reply), weight(generation) + body)
 
     def _tick(self) -> None:
         while not self._closed:

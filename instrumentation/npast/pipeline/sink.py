@@ -1,9 +1,9 @@
 """What a destination for generations implements."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from npast.protocol.chat import Chat
+from npast.protocol.chat import Chat, Reply
 from npast.record import Generation, Token
 
 
@@ -31,7 +31,7 @@ class Sink:
     def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
         """Called several times a second with the new tokens, if any. Each is passed once."""
 
-    def chatted(self, generation: Generation, chat: Chat, told: Mapping[str, str]) -> None:
+    def chatted(self, generation: Generation, chat: Chat, reply: Reply) -> None:
         """Just before `finish`, with content on: the messages, and what the client was told."""
 
     def finish(self, generation: Generation) -> None:

@@ -42,18 +42,16 @@ class Chat(Struct):
     tools: list[Tool]
 
 
-class Dialogue:
-    """What a client asked and was told. It travels beside a record, and is never stored.
+class Reply(Struct, frozen=True):
+    """What the client received, which its tokens do not show. It is never stored."""
 
-    A source only fills it in. It is read on the pipeline's thread.
-    """
+    content: str = ""
+    reasoning: str = ""
+    # When the client left or had it all. An engine goes on until it sees that the client left.
+    ended_ns: int | None = None
 
-    def __init__(self, body: Json | None = None) -> None:
-        self.body = body
-        self.size = 0  # Of the body, in bytes, for the bound on the pipeline's queue.
-        self.named: str | None = None  # The conversation that a header names.
-        self.told: dict[str, str] = {}  # The "content" and the "reasoning", once they are whole.
-        self.ended_ns: int | None = None  # An engine goes on until it sees that the client left.
+
+NO_REPLY = Reply()
 
 
 def read_chat(route: str, body: Json) -> Chat | None:

@@ -5,6 +5,7 @@ import re
 from array import array
 
 from npast.pipeline.recorder import Recorder
+from npast.protocol.chat import Reply
 from npast.record import Piece, Pieces, Prompt, Settings, Token
 from tests.support.records import START_NS, MemorySink, make_generation
 
@@ -63,9 +64,8 @@ class Engine:
         )
         body = {"messages": asked, "tools": tools}
         recording = self.recorder.start(generation, headers=self.headers, body=body)
-        recording.dialogue.told = {"content": "" if calls else answer}
-        recording.dialogue.ended_ns = start + self.patience_ns
-        recording.finish(generation.outcome)
+        reply = Reply("" if calls else answer, ended_ns=start + self.patience_ns)
+        recording.finish(generation.outcome, reply=reply)
         self.recorder.drain()
         return self.sink.finished[-1]
 

@@ -137,7 +137,7 @@ def test_an_experiment_stays_out_of_conversations(engine):
 @pytest.mark.parametrize("asked", ["", "SPAN_ONLY"])
 def test_spans_carry_the_conversation_and_if_asked_its_messages(otlp, monkeypatch, asked):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", asked)
-    engine = Engine(sinks=[SpanSink()])
+    engine = Engine(sinks=[SpanSink(prompt="full")])
     texts = [f"{number} {'long' * 2500}" for number in range(6)]
     call = ToolCall(name="read_file", arguments='{"path": "a"}', id="c1")
     turn = engine.ask(chat(*texts, "Now?"), "x", [call], TOOLS, finish_reason="tool_calls")

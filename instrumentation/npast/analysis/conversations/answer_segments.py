@@ -16,9 +16,7 @@ def answer_segments(case: Case) -> tuple[Segment, ...]:
         return ()
     thought = case.reasoning_end
     calls = _calls(case, thought)
-    if (case.setting.told.get("reasoning") and not thought) or (
-        generation.tool_calls and not calls
-    ):
+    if (case.setting.reply.reasoning and not thought) or (generation.tool_calls and not calls):
         return ()
     tokens = generation.tokens
     # The end token, and white space, belong to the part before them.

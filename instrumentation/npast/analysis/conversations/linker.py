@@ -21,7 +21,8 @@ from npast.analysis.conversations.turn import Detail, Link, Turn
 from npast.analysis.divergence import common_start, comparable, diverge
 from npast.analysis.findings.case import Case
 from npast.protocol.callers import named_in_body
-from npast.protocol.chat import Chat, Dialogue, Message, read_chat
+from npast.protocol.chat import Chat, Message, read_chat
+from npast.protocol.loose import Json
 from npast.record import VECTOR_OPERATIONS, Generation, Role
 
 _RECALLED_TRANSCRIPTS = 8
@@ -33,9 +34,8 @@ class _Open:
     """A generation that has not ended."""
 
     turn: Turn
-    dialogue: Dialogue
-    read: bool = False
-    named: str | None = None
+    named: str | None
+    cache_off: bool = False
     chat: Chat | None = None
     marks: Marks | None = None
     new: tuple[Role | None, str | None] = None, None
@@ -49,11 +49,11 @@ class Linker:
         self._pause = pause
         self._open: dict[str, _Open] = {}
 
-    def start(self, generation: Generation, dialogue: Dialogue) -> None:
+    def start(self, generation: Generation, conversation: str | None) -> None:
         if generation.operation in VECTOR_OPERATIONS:
             return
         turn = Turn(generation.id, generation.client, generation.start_ns)
-        self._open[generation.id] = _Open(turn, dialogue)
+        self._open[generation.id] = _Open(turn, None if generation.derived else conversation)
         self._memory.add(turn)
 
     def running(self, generation: Generation) -> Generation:
@@ -61,8 +61,6 @@ class Linker:
         if (open := self._open.get(generation.id)) is None:
             return generation
         open.turn.update(generation)
-        if self._read(open, generation) and (open.marks or open.named):
-            self._place(open, self._by_request(open))
         return self._placed(open, generation)
 
     def ended(self, case: Case) -> None:
@@ -72,8 +70,6 @@ class Linker:
             return
         turn = open.turn
         turn.update(generation)
-        self._read(open, generation)
-        case.setting.told, case.setting.ended_ns = open.dialogue.told, open.dialogue.ended_ns
         # An export that has its place already keeps it.
         if generation.derived or generation.conversation:
             return
@@ -99,7 +95,7 @@ class Linker:
             chat=open.chat,
             marks=open.marks,
             owners=owners,
-            cache_off=(open.dialogue.body or {}).get("cache_prompt") is False,
+            cache_off=open.cache_off,
             link=link if link and link.related else None,
             sound=_sound_start(link.earlier, case.generation) if link else 0,
             between=self._between(link.earlier, turn) if link else [],
@@ -119,13 +115,12 @@ class Linker:
         later = self._memory.since(turn) if turn else ()
         return next((other for other in later if other.retries == id), None)
 
-    def _read(self, open: _Open, generation: Generation) -> bool:
-        """True if the request was read just now."""
-        body = open.dialogue.body
-        if open.read or body is None or generation.derived:
-            return False
-        open.read = True
-        open.named = open.dialogue.named or named_in_body(body)
+    def read(self, generation: Generation, body: Json) -> None:
+        if (open := self._open.get(generation.id)) is None or generation.derived:
+            return
+        open.turn.update(generation)
+        open.named = open.named or named_in_body(body)
+        open.cache_off = body.get("cache_prompt") is False
         if generation.operation == "chat":
             open.chat = read_chat(generation.route or "", body)
         if open.chat:
@@ -133,7 +128,8 @@ class Linker:
             open.new = what_is_new(open.chat)
             open.turn.fingerprint = marks.fingerprint(len(marks.spoken), None)
             open.turn.system = marks.system
-        return True
+        if open.marks or open.named:
+            self._place(open, self._by_request(open))
 
     def _by_request(self, open: _Open) -> Link | None:
         memory, turn, marks, named = self._memory, open.turn, open.marks, open.named
@@ -226,7 +222,7 @@ class Linker:
     def _remember(self, open: _Open, case: Case, owners: Owners) -> None:
         turn, generation = open.turn, case.generation
         if open.chat and open.marks:
-            content = open.dialogue.told.get("content", "")
+            content = case.setting.reply.content
             answer = mark(Message("assistant", (content,), calls=generation.tool_calls))
             turn.fingerprint = open.marks.fingerprint(len(open.marks.spoken), answer)
             turn.quote(open.chat.messages[-1].text, content)

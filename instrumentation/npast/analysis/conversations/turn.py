@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from npast.analysis.conversations.marks import Marks
 from npast.analysis.divergence import comparable
-from npast.protocol.chat import Chat
+from npast.protocol.chat import NO_REPLY, Chat, Reply
 from npast.record import Fingerprint, Generation, Outcome, Pieces, Segment, spell
 
 _QUOTE = 80
@@ -108,8 +108,7 @@ class Setting:
     chat: Chat | None = None
     marks: Marks | None = None
     owners: list[int | None] = field(default_factory=list)
-    told: dict[str, str] = field(default_factory=dict)  # As `Dialogue.told`.
-    ended_ns: int | None = None  # As `Dialogue.ended_ns`.
+    reply: Reply = NO_REPLY
     cache_off: bool = False  # The request said so.
     link: Link | None = None
     sound: int = 0  # The prompt's tokens before this one passed the checks in that turn.

@@ -45,7 +45,7 @@ def context_exhausted(case: Case) -> Finding | None:
 
 def client_gave_up(case: Case) -> Finding | None:
     generation, prompt, setting = case.generation, case.generation.prompt, case.setting
-    start, end = generation.start_ns, setting.ended_ns or generation.end_ns
+    start, end = generation.start_ns, setting.reply.ended_ns or generation.end_ns
     first_ns = generation.tokens[0].time_ns if generation.tokens else None
     too_late = bool(first_ns and end and first_ns > end)
     if generation.outcome != "cancelled" or (

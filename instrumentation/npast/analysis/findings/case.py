@@ -138,7 +138,7 @@ class Case:
         )
         if closing := next(closings, None):
             end = text.find(closing) + len(closing) if closing in text else len(text)
-        elif (told := self.setting.told.get("reasoning", "").strip()) and told in text:
+        elif (told := self.setting.reply.reasoning.strip()) and told in text:
             end = text.find(told) + len(told)
         return len(text) - len(text[end:].lstrip()) if end else 0
 

@@ -1,9 +1,9 @@
 """A chat's messages as the GenAI conventions write them, for back ends that show the chat."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from npast.pipeline.options import SpanPrompt
-from npast.protocol.chat import Chat, Message
+from npast.protocol.chat import Chat, Message, Reply
 from npast.protocol.loose import Json, decode
 from npast.protocol.settings import storable
 from npast.record import Generation, to_json
@@ -14,7 +14,7 @@ _MOST_BYTES = 28_000
 
 
 def chat_attributes(
-    generation: Generation, chat: Chat, told: Mapping[str, str], extent: SpanPrompt
+    generation: Generation, chat: Chat, reply: Reply, extent: SpanPrompt
 ) -> Attributes:
     """The newest messages that fit, and the answer."""
     values: Attributes = {}
@@ -31,9 +31,8 @@ def chat_attributes(
         values["gen_ai.input.messages"] = f"[{b','.join(reversed(kept)).decode()}]"
     if omitted := len(chat.messages) - len(kept):
         values["npast.input.messages_omitted"] = omitted
-    content, reasoning = told.get("content", ""), told.get("reasoning", "")
-    if content or reasoning or generation.tool_calls:
-        answer = Message("assistant", (content,), reasoning, generation.tool_calls)
+    if reply.content or reply.reasoning or generation.tool_calls:
+        answer = Message("assistant", (reply.content,), reply.reasoning, generation.tool_calls)
         reason = generation.finish_reason or ("stop" if generation.outcome == "ok" else "error")
         ending = {"finish_reason": "tool_call" if reason == "tool_calls" else reason}
         values["gen_ai.output.messages"] = f"[{_written(answer, ending).decode()}]"

@@ -1,7 +1,7 @@
 """Start each generation's span, and end it wherever spans go in this process."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from opentelemetry import trace
 from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
@@ -9,7 +9,7 @@ from opentelemetry.trace import ProxyTracerProvider, Span, TracerProvider
 from npast.pipeline.options import SpanPrompt, messages_are_wanted
 from npast.pipeline.redact import without_quotes_of_request
 from npast.pipeline.sink import Sink, SpanIds
-from npast.protocol.chat import Chat
+from npast.protocol.chat import Chat, Reply
 from npast.record import Generation
 from npast.sinks.otel import attributes
 from npast.sinks.otel.application import ApplicationExport, is_short
@@ -81,9 +81,9 @@ class SpanSink(Sink):
             self._application.hold_exit()
         return is_short(generation)
 
-    def chatted(self, generation: Generation, chat: Chat, told: Mapping[str, str]) -> None:
+    def chatted(self, generation: Generation, chat: Chat, reply: Reply) -> None:
         if self._with_messages and generation.sampled:
-            self._chats[generation.id] = chat_attributes(generation, chat, told, self._extent)
+            self._chats[generation.id] = chat_attributes(generation, chat, reply, self._extent)
 
     def finish(self, generation: Generation) -> None:
         if self._extent == "none":

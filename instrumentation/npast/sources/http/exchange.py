@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from npast.pipeline import health
 from npast.pipeline.pacing import give_way
 from npast.pipeline.recorder import Recorder, Recording
+from npast.protocol.chat import Reply
 from npast.protocol.llama_server import requests, sse
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.requests import Additions
@@ -71,6 +72,7 @@ class Exchange:
         )
         self._fields = requests.response_fields(self.route, self.body)
         self._last = 0
+        self._ended_ns: dict[Answer, int] = {}  # For the client. The engine may go on.
         count = len(self.prompts) * self.per_prompt
         self.answers = [
             self._answer() for _ in range(count if count <= requests.MAX_ANSWERS else 1)
@@ -78,7 +80,7 @@ class Exchange:
         # The others are recorded once the server takes them up, so a refusal costs one record.
         first = self.answers[0]
         self._recordings: dict[Answer, Recording] = {
-            first: self._recorder.start(first.generation, self.headers, self.body)
+            first: self._recorder.start(first.generation, self.headers, self.body, request.size)
         }
         self.epoch_ns = self._recordings[first].epoch_ns
         for answer in self.answers:
@@ -142,8 +144,7 @@ class Exchange:
             self._closed()
         for answer in self.answers:
             answer.generation.end_ns = answer.generation.end_ns or self._now_ns()
-        for answer, recording in self._recordings.items():
-            recording.dialogue.ended_ns = answer.generation.end_ns
+            self._ended_ns[answer] = answer.generation.end_ns
 
     async def finish(self) -> None:
         """Complete the records, after `close`."""
@@ -160,10 +161,11 @@ class Exchange:
             for answer, recording in self._recordings.items():
                 if self._may_be_rewritten and answer.begun and not answer.details:
                     answer.generation.notes.append(_REWRITTEN)
-                recording.dialogue.size = self._request.size
-                recording.dialogue.told = answer.texts_by_kind
+                texts = answer.texts_by_kind
+                content, reasoning = texts.get("content", ""), texts.get("reasoning", "")
+                reply = Reply(content, reasoning, self._ended_ns.get(answer))
                 answer.generation.tool_calls = answer.calls.whole()
-                recording.finish(*self._ending_of(answer))
+                recording.finish(*self._ending_of(answer), reply)
 
     def _note(self, note: str) -> None:
         for answer in self.answers:
@@ -189,7 +191,9 @@ class Exchange:
             # It joins the first one's trace, whose id the client gets.
             parent = f"00-{first.trace_id}-{first.span_id}-0{first.sampled:d}"
             headers = {k.lower(): v for k, v in headers.items()} | {"traceparent": parent}
-        self._recordings[answer] = self._recorder.start(answer.generation, headers, self.body)
+        self._recordings[answer] = self._recorder.start(
+            answer.generation, headers, self.body, self._request.size
+        )
 
     def _blame_the_long_prompt(self) -> None:
         """A list of prompts is refused as a whole, with the length of one that does not fit."""

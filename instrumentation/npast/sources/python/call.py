@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from time import monotonic_ns
 from typing import Any, get_args
 
+import msgspec
 from llama_cpp import Llama
 
 from npast.native.rows import meter
 from npast.pipeline import health
 from npast.pipeline.recorder import Recording
 from npast.protocol.calls import Calls, openai_calls
-from npast.protocol.loose import mapping, mappings, string
+from npast.protocol.chat import Reply
+from npast.protocol.loose import Json, mapping, mappings, string
 from npast.protocol.settings import read_settings, storable
 from npast.record import Failure, FinishReason, Generation, Operation, Pieces, limit_reached
 from npast.sources.python.model import drawn_seed, logits_address, model_of
@@ -34,6 +36,19 @@ def new_generation(llama: Llama, route: str, operation: Operation) -> Generation
         prob_kind="raw",
         runtime=model.runtime,
     )
+
+
+def _chat_body(arguments: Mapping[str, Any]) -> Json:
+    """A deep copy as plain data, since the caller goes on to change its lists."""
+    body = {name: mappings(arguments.get(name)) for name in ("messages", "tools", "functions")}
+    try:
+        return mapping(msgspec.to_builtins(body, enc_hook=_text_or_nothing))
+    except (TypeError, ValueError, RecursionError):
+        return {}
+
+
+def _text_or_nothing(value: object) -> str | None:
+    return str(value) if isinstance(value, str) else None
 
 
 class Call:
@@ -68,12 +83,8 @@ class Call:
     def entered(self, method: str, arguments: Mapping[str, Any]) -> None:
         """Inner calls come later and know better, such as the grammar made from a schema."""
         self._sent = arguments.get("prompt", self._sent)
-        if method == "create_chat_completion" and self._recording.dialogue.body is None:
-            # Copies, since the caller goes on to change its lists.
-            self._recording.dialogue.body = {
-                name: [dict(item) for item in mappings(arguments.get(name))]
-                for name in ("messages", "tools", "functions")
-            }
+        if method == "create_chat_completion" and not self._recording.has_body:
+            self._recording.add_body(_chat_body(arguments))
         if method == "generate":
             window = self.llama.last_n_tokens_size
             arguments = {**arguments, "seed": self.llama._seed, "repeat_last_n": window}
@@ -130,7 +141,7 @@ class Call:
             generation = self.generation
             self._recording.catch_up()
             self._open.discard(self._recording)
-            self._recording.dialogue.told = {"content": "".join(self._content)}
+            reply = Reply("".join(self._content))
             generation.tool_calls = self._calls.whole()
             # `generate` never ends by itself: to stop reading is how its caller ends it.
             endless = generation.route == "generate"
@@ -140,16 +151,16 @@ class Call:
                 isinstance(error, GeneratorExit)
                 and (generation.finish_reason or (endless and generation.tokens))
             ):
-                self._recording.finish()
+                self._recording.finish(reply=reply)
             elif not isinstance(error, Exception):
-                self._recording.finish("cancelled")
+                self._recording.finish("cancelled", reply=reply)
             else:
                 if too_long := _TOO_LONG.match(str(error)):
                     generation.prompt.original_count = int(too_long[1])
                 keep_prompt(generation, self._sent, self.llama)
                 failure = Failure(type=type(error).__name__, message=storable(str(error)))
                 refused = isinstance(error, ValueError) and generation.prompt.count is None
-                self._recording.finish("rejected" if refused else "error", failure)
+                self._recording.finish("rejected" if refused else "error", failure, reply)
             self._recording.wait_for_span()
 
     def _begin_sampling(self) -> None:

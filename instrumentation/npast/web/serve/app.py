@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from npast.pipeline.options import Options
-from npast.protocol.loose import decode
+from npast.protocol.loose import decode, mapping
 from npast.record import Failure
 from npast.sources.python.call import new_generation
 from npast.web.bodies import Refusal, disconnected, json_response, read_body
@@ -99,7 +99,7 @@ def _generating(engine: Engine, path: str, kind: type[Common], answer: Answer) -
         try:
             data = await read_body(request, limit)
             body = parse(data, kind)
-            recording.dialogue.body, recording.dialogue.size = decode(data), len(data)
+            recording.add_body(mapping(decode(data)), len(data))
             job = engine.submit(recording, body, partial(answer, body, engine.proxy))
         except Refusal as refusal:
             keep_unread(generation, body, engine.llama)
