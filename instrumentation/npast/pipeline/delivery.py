@@ -2,74 +2,43 @@
 
 from collections.abc import Callable, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.analysis.conversations.memory import Archive
 from npast.analysis.findings.case import Case
 from npast.pipeline import health
 from npast.pipeline.analyst import Analyst
-from npast.pipeline.messages import BodyRead, Due, Finished, Grew, Message, Replayed, Started
-from npast.pipeline.pacing import breathe
+from npast.pipeline.messages import BodyRead, Due, Finished, Grew, Message, Replayed, Started, Whole
 from npast.pipeline.redact import redact, safe_part, shareable
 from npast.pipeline.sink import Sink
 from npast.record import VECTOR_OPERATIONS, Generation, Token
 
-_TOKENS_A_BREATH = 16
-_BACKLOG = 256  # Messages.
 RETRY_SECONDS = 3  # The usual client libraries retry within two.
 
 
 class Delivery:
-    """For one thread."""
+    """Handles the queue's messages in order. It is not thread-safe."""
 
     def __init__(
         self,
         sinks: tuple[Sink, ...],
         content: bool,
-        paced: bool,
         archive: Archive | None,
         later: Callable[[float, Message], None],
     ) -> None:
         """`later` queues a message after so many seconds."""
         self._sinks = sinks
         self._content = content
-        self._paced = paced
-        self._behind = False
-        self._analyst = Analyst(archive, self._pause)
+        self._analyst = Analyst(archive)
         self._later = later
         self._held: dict[str, Case] = {}
-        self._passed: dict[str, list[Token]] = {}  # As the sinks got them.
+        self._passed: dict[str, list[Token]] = {}  # The tokens that the sinks have got so far.
 
     def handle(self, messages: list[Message]) -> None:
-        self._behind = len(messages) > _BACKLOG
         for message in messages:
-            self._pause()
             with health.guard("pipeline"):
-                sinks = self._sinks
-                if message.generation.operation in VECTOR_OPERATIONS:
-                    sinks = tuple(sink for sink in sinks if sink.takes_vectors)
-                match message:
-                    case Started(generation, conversation, body):
-                        self._analyst.start(generation, conversation)
-                        if body is not None:
-                            self._analyst.read(generation, body)
-                        self._start(self._analyst.running(generation), sinks)
-                    case BodyRead(generation, body):
-                        self._analyst.read(generation, body)
-                    case Grew(generation):
-                        self._progress(self._analyst.running(generation), sinks)
-                    case Finished(generation, reply):
-                        self._end(self._analyst.ended(generation, reply), sinks)
-                    case Due(generation) if case := self._held.pop(generation.id, None):
-                        case.setting.awaited_seconds = RETRY_SECONDS
-                        self._conclude(case, sinks)
-                    case Replayed(generation, analysed, only):
-                        sinks = tuple(sink for sink in self._sinks if only in (None, sink.name))
-                        generation = shareable(generation)
-                        self._start(generation, sinks)
-                        if not analysed:
-                            generation = self._analyst.whole(generation)
-                        self._finish(generation, sinks)
+                self._handle(message)
 
     def release(self) -> None:
         """Pass on all that is held back, once the queue's thread has ended."""
@@ -77,10 +46,42 @@ class Delivery:
             with health.guard("pipeline"):
                 self._conclude(self._held.popitem()[1], self._sinks)
 
-    def _pause(self) -> None:
-        # Beside an event loop that is never idle, a thread that keeps yielding never catches up.
-        if self._paced and not self._behind:
-            breathe()
+    def _handle(self, message: Message) -> None:
+        if isinstance(message, Whole):
+            self._route(message.record)
+            return
+        sinks = self._sinks
+        if message.generation.operation in VECTOR_OPERATIONS:
+            sinks = tuple(sink for sink in sinks if sink.takes_vectors)
+        match message:
+            case Started(generation, conversation, body):
+                self._analyst.start(generation, conversation)
+                if body is not None:
+                    self._analyst.read(generation, body)
+                self._start(self._analyst.running(generation), sinks)
+            case BodyRead(generation, body):
+                self._analyst.read(generation, body)
+            case Grew(generation):
+                self._progress(self._analyst.running(generation), sinks)
+            case Finished(generation, reply):
+                self._end(self._analyst.ended(generation, reply), sinks)
+            case Due(generation) if case := self._held.pop(generation.id, None):
+                case.setting.awaited_seconds = RETRY_SECONDS
+                self._conclude(case, sinks)
+            case Replayed(generation, analysed, only):
+                sinks = tuple(sink for sink in self._sinks if only in (None, sink.name))
+                generation = shareable(generation)
+                self._start(generation, sinks)
+                if not analysed:
+                    generation = self._analyst.whole(generation)
+                self._finish(generation, sinks)
+
+    def _route(self, record: Struct) -> None:
+        record = record if self._content else safe_part(record)
+        for sink in self._sinks:
+            if isinstance(record, sink.takes):
+                with health.guard(sink.name):
+                    sink.take(record)
 
     def _end(self, case: Case, sinks: Sequence[Sink]) -> None:
         if self._analyst.awaits_retry(case):
@@ -125,13 +126,7 @@ class Delivery:
                 sink.finish(view)
 
     def _visible(self, tokens: list[Token]) -> list[Token]:
-        if self._content:
-            return tokens
-        redacted = []
-        for start in range(0, len(tokens), _TOKENS_A_BREATH):
-            self._pause()
-            redacted += safe_part(tokens[start : start + _TOKENS_A_BREATH])
-        return redacted
+        return tokens if self._content else safe_part(tokens)
 
     def _view(self, generation: Generation, tokens: list[Token]) -> Generation:
         """`tokens` are already redacted, so that a stream pays only once for each."""

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.protocol.chat import Reply
@@ -43,11 +44,17 @@ class Replayed(NamedTuple):
     only: str | None  # The name of the one sink that gets it.
 
 
-Message = Started | BodyRead | Grew | Finished | Due | Replayed
+class Whole(NamedTuple):
+    """A record that is not a generation. It goes to the sinks that list its type in `takes`."""
+
+    record: Struct
+
+
+Message = Started | BodyRead | Grew | Finished | Due | Replayed | Whole
 
 
 def snapshot(generation: Generation) -> Generation:
-    """A copy that stays as it is while the source goes on. Tokens are shared, not copied."""
+    """Make a copy that stays as it is while the source goes on. Tokens are shared, not copied."""
     return replace(
         generation,
         tokens=generation.tokens.copy(),
@@ -61,6 +68,6 @@ def snapshot(generation: Generation) -> Generation:
 
 
 def weight(generation: Generation) -> int:
-    """The memory that a record holds, in sampled tokens of about 700 bytes."""
+    """Estimate the memory that a record holds, in sampled tokens of about 700 bytes."""
     prompt = generation.prompt
     return 10 + len(generation.tokens) + (4 * len(prompt.tokens) + len(prompt.text or "")) // 700

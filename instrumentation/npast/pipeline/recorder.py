@@ -24,6 +24,7 @@ from npast.pipeline.messages import (
     Message,
     Replayed,
     Started,
+    Whole,
     snapshot,
     weight,
 )
@@ -34,7 +35,7 @@ from npast.protocol.callers import client_of, named_in_headers
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.derived import is_step, read_derived
 from npast.protocol.loose import Json
-from npast.record import Failure, Generation, Outcome
+from npast.record import Failure, Generation, LoadedModel, Outcome
 
 TICK_SECONDS = 0.2
 QUEUE_TOKENS = 200_000
@@ -131,9 +132,7 @@ class Recorder:
         self.content = content
         self.top_k = top_k
         self.n_probs = max(top_k, 1) if probs else 0
-        delivery = self._delivery = Delivery(
-            self.sinks, content, not lossless, archive, self._later
-        )
+        delivery = self._delivery = Delivery(self.sinks, content, archive, self._later)
         self._queue: Worker[Message] = Worker("pipeline", delivery.handle, QUEUE_TOKENS, lossless)
         self.after_fork()
         reset_after_fork(self)
@@ -148,8 +147,7 @@ class Recorder:
         self._closed = False
 
     def expect(self, model: str) -> None:
-        for sink in self.sinks:
-            sink.expect(model)
+        self._queue.insist(Whole(LoadedModel(name=model)), 1)
 
     def start(
         self,

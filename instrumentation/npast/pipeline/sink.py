@@ -1,7 +1,7 @@
-"""What a destination for generations implements."""
+"""What a destination for records implements."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from npast.protocol.chat import Chat, Reply
 from npast.record import Generation, Token
@@ -17,13 +17,14 @@ class Sink:
 
     name = "sink"
     takes_vectors = True  # Embeddings and reranking, which come by the thousand.
+    takes: tuple[type, ...] = ()  # The other types of record that it wants, besides generations.
 
     def attach(self, drain: Callable[[float | None], bool]) -> None:
         """`drain(timeout)` waits until the sinks were given all that has ended so far. It is for
         a sink that the application reads or flushes from a thread of its own."""
 
-    def expect(self, model: str) -> None:
-        """A server has loaded this model. Optional, and before any request for it."""
+    def take(self, record: Any) -> None:
+        """Gets each whole record of a type in `takes`, redacted as a generation would be."""
 
     def start(self, generation: Generation) -> None:
         """The request arrived. Its prompt may not be known yet."""
@@ -32,7 +33,7 @@ class Sink:
         """Called several times a second with the new tokens, if any. Each is passed once."""
 
     def chatted(self, generation: Generation, chat: Chat, reply: Reply) -> None:
-        """Just before `finish`, with content on: the messages, and what the client was told."""
+        """Gets a chat's messages and its reply, just before `finish`, if content is on."""
 
     def finish(self, generation: Generation) -> None:
         """The record is complete, findings included, and `progress` has had all its tokens."""

@@ -22,7 +22,7 @@ from npast.record.generation import (
     Timings,
 )
 from npast.record.pieces import NO_PIECES, Piece, Pieces, piece_text
-from npast.record.settings import Runtime, Settings, model_name
+from npast.record.settings import LoadedModel, Runtime, Settings, model_name
 from npast.record.tokens import MAX_TOP_K, Alternative, Token, alternative, sampled_token, spell
 from npast.record.turns import Fingerprint, Role, Segment, SegmentKind, ToolCall
 
@@ -41,6 +41,7 @@ __all__ = [
     "Fingerprint",
     "FinishReason",
     "Generation",
+    "LoadedModel",
     "Loss",
     "Operation",
     "Outcome",

@@ -77,6 +77,12 @@ class Runtime(Struct, kw_only=True, omit_defaults=True):
     add_bos: Safe[bool | None] = None  # Whether the model wants BOS first.
 
 
+class LoadedModel(Struct, kw_only=True):
+    """A record of its own, which says that a server has loaded a model, before any request."""
+
+    name: Safe[str]
+
+
 def model_name(path: str) -> str:
     """A file's name without its folder or suffix. An alias, such as `owner/name`, stays whole."""
     if path.endswith((".gguf", ".bin")) or path.startswith("/"):

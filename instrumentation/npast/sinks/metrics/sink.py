@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from npast.analysis.findings.cache import MISS_REASONS
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.sink import Sink
-from npast.record import VECTOR_OPERATIONS, Generation, Token
+from npast.record import VECTOR_OPERATIONS, Generation, LoadedModel, Token
 from npast.sinks.metrics.process import gpu_readings, losses
 from npast.sinks.metrics.series import Families, Series, histogram_key
 
@@ -29,6 +29,7 @@ class MetricsSink(Sink):
     """One collector in `registry`, from now until `close`."""
 
     name = "metrics"
+    takes = (LoadedModel,)
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self._registry = registry
@@ -44,8 +45,8 @@ class MetricsSink(Sink):
     def attach(self, drain: Callable[[float | None], bool]) -> None:
         self._drain = drain
 
-    def expect(self, model: str) -> None:
-        self._families.of(model)
+    def take(self, record: LoadedModel) -> None:
+        self._families.of(record.name)
 
     def start(self, generation: Generation) -> None:
         if generation.derived:  # An experiment is not serving.
