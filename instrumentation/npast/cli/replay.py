@@ -18,7 +18,7 @@ from npast.experiments.origins import SETTABLE
 from npast.experiments.remedies import Trial, needs_restart, settings_for, try_remedy
 from npast.experiments.replay import Plan, Replay, replay, request
 from npast.experiments.target import connect
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import Generation, Settings
 from npast.sources.http.upstream import parse_url
 from npast.store import Store

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from npast.analysis.compare import whole_context_windows
 from npast.errors import UserError
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import Generation, Settings
 
 # What says only that something was there, or is no matter of sampling.

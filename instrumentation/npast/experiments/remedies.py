@@ -7,7 +7,7 @@ from math import comb
 from npast.analysis.findings.sampling import COOLER, NEUTRAL
 from npast.experiments.replay import Plan, Replay, replay
 from npast.experiments.target import Target
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import Finding, Generation
 
 _AT_START = {

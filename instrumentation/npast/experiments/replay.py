@@ -11,7 +11,7 @@ from npast.analysis.findings.sampling import NEUTRAL
 from npast.errors import UserError
 from npast.experiments import origins, responses
 from npast.experiments.target import Target
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import Derived, Generation, Piece, Pieces
 
 TOP_K = 5

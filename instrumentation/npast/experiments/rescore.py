@@ -14,8 +14,8 @@ from npast.errors import UserError
 from npast.experiments import origins, responses
 from npast.experiments.replay import TOP_K
 from npast.experiments.target import Target
+from npast.protocol.json_access import Json, mapping, mappings, natural
 from npast.protocol.llama_server.entries import Entry, read_entry
-from npast.protocol.loose import Json, mapping, mappings, natural
 from npast.record import MAX_TOP_K, Derived, Generation, Runtime, Token, model_name
 
 # A bias picks the token and leaves the reported probabilities alone. A grammar of ids would do

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from npast.experiments.target import Target, client_name
+from npast.protocol.json_access import Json, natural
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import Entry
 from npast.protocol.llama_server.positions import fill_positions
 from npast.protocol.llama_server.updates import read_updates
-from npast.protocol.loose import Json, natural
 from npast.record import Derived, Generation, Piece, Pieces, Prompt, Token, alternative, piece_text
 
 

@@ -12,7 +12,7 @@ from yarl import URL
 
 from npast.errors import UserError
 from npast.protocol.derived import derived_headers
-from npast.protocol.loose import Json, decode, mapping, mappings, string
+from npast.protocol.json_access import Json, decode, mapping, mappings, string
 from npast.record import Derived, Generation, Piece, from_parsed, spell
 from npast.sources.http.swapper import Swapper, model_prefix
 from npast.sources.http.upstream import Facts, Upstream

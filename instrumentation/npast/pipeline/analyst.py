@@ -13,7 +13,7 @@ from npast.analysis.findings.aborted import may_be_retried
 from npast.analysis.findings.case import Case
 from npast.pipeline import health
 from npast.protocol.chat import NO_REPLY, Reply
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import VECTOR_OPERATIONS, Generation
 
 

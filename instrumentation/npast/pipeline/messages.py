@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.protocol.chat import Reply
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import Generation
 
 

@@ -34,7 +34,7 @@ from npast.pipeline.worker import Worker
 from npast.protocol.callers import client_of, named_in_headers
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.derived import is_step, read_derived
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import Failure, Generation, LoadedModel, Outcome
 
 TICK_SECONDS = 0.2

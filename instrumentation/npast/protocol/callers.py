@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from npast.protocol.loose import Json, mapping, string
+from npast.protocol.json_access import Json, mapping, string
 
 _LONGEST_CLIENT = 64
 _SESSION_HEADERS = (

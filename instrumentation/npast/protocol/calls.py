@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from npast.protocol.chat import read_call
-from npast.protocol.loose import Json, mapping, mappings, natural
+from npast.protocol.json_access import Json, mapping, mappings, natural
 from npast.record import ToolCall
 
 # Which call of the answer, and its name, its id or some more of its arguments.

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from npast.protocol.json_access import Json, mapping, mappings, string
 from npast.protocol.llama_server.chats import as_chat
-from npast.protocol.loose import Json, mapping, mappings, string
 from npast.protocol.settings import storable
 from npast.record import Role, ToolCall
 

@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 
 from msgspec.structs import replace
 
-from npast.protocol.loose import mappings
+from npast.protocol.json_access import mappings
 from npast.record import Engine, Settings
 
 _NUMBERS = {

@@ -22,7 +22,7 @@ from npast.analysis.divergence import common_start, comparable, diverge
 from npast.analysis.findings.case import Case
 from npast.protocol.callers import named_in_body
 from npast.protocol.chat import Chat, Message, read_chat
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 from npast.record import VECTOR_OPERATIONS, Generation, Role
 
 _RECALLED_TRANSCRIPTS = 8

@@ -6,7 +6,7 @@ from hashlib import blake2b
 import msgspec
 
 from npast.protocol.chat import Chat, Message
-from npast.protocol.loose import decode
+from npast.protocol.json_access import decode
 from npast.record import Fingerprint, ToolCall
 from npast.record.markers import REASONING
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from npast.protocol.calls import Calls
+from npast.protocol.json_access import Json, first_natural, mapping, natural
 from npast.protocol.llama_server.updates import Update
-from npast.protocol.loose import Json, first_natural, mapping, natural
 from npast.protocol.settings import read_reported_settings
 from npast.record import Failure, Generation, limit_reached
 from npast.record.markers import END_TEXTS, FAMILY_OF

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from npast.protocol.loose import Json, decode
+from npast.protocol.json_access import Json, decode
 from npast.record import model_name
 
 _NAMES = ("--alias", "-a", "--hf-repo", "-hf", "-hfr", "--model", "-m")  # The first counts.

@@ -7,7 +7,7 @@ that the server reports.
 import json
 from typing import Any
 
-from npast.protocol.loose import Json, mapping, mappings, string
+from npast.protocol.json_access import Json, mapping, mappings, string
 
 _MEDIA = ("image", "image_url", "input_image", "input_audio")
 

@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from npast.protocol.loose import Json, each_mapping, mapping, mappings, natural, octets, real
+from npast.protocol.json_access import Json, each_mapping, mapping, mappings, natural, octets, real
 from npast.record import MAX_TOP_K
 
 _OLD_BYTE = re.compile(r"byte: \\x([0-9a-fA-F]{2})")

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from npast.protocol.loose import Json, mapping, natural
+from npast.protocol.json_access import Json, mapping, natural
 from npast.record import Generation, Shift
 
 

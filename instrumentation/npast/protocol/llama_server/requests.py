@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import msgspec
 
-from npast.protocol.loose import Json, first_natural, mapping, mappings
+from npast.protocol.json_access import Json, first_natural, mapping, mappings
 from npast.record import Operation
 
 # Each path that generates, and the usual name of its route.

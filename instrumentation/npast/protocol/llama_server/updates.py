@@ -5,8 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from npast.protocol.calls import CallPart, anthropic_calls, openai_calls, responses_calls
-from npast.protocol.llama_server.entries import Entry, read_entry, read_logprobs
-from npast.protocol.loose import (
+from npast.protocol.json_access import (
     Json,
     each_mapping,
     first_natural,
@@ -16,6 +15,7 @@ from npast.protocol.loose import (
     real,
     string,
 )
+from npast.protocol.llama_server.entries import Entry, read_entry, read_logprobs
 from npast.record import Failure, FinishReason, StopCause
 
 # No engine writes more in one answer, and each token that a count implies takes memory.

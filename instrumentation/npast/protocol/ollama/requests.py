@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from npast.protocol.json_access import Json, decode, mapping, mappings, string
 from npast.protocol.llama_server.chats import as_chat, has_media
 from npast.protocol.llama_server.requests import Additions
-from npast.protocol.loose import Json, decode, mapping, mappings, string
 from npast.protocol.settings import read_settings
 from npast.record import Operation, Settings
 

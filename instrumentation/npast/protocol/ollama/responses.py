@@ -3,10 +3,10 @@
 import msgspec
 
 from npast.protocol.chat import read_call
+from npast.protocol.json_access import Json, each_mapping, mapping, mappings, natural, real, string
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import Entry, read_entry
 from npast.protocol.llama_server.updates import MAX_TOKENS, Update, read_updates
-from npast.protocol.loose import Json, each_mapping, mapping, mappings, natural, real, string
 from npast.record import Piece, Token, alternative, piece_text
 
 _BROKEN = "\ufffd".encode()  # What Ollama makes of a part of a character.

@@ -20,7 +20,7 @@ from npast.record import Generation
 from npast.sinks.otel import attributes, sdk_spans
 from npast.sinks.otel.flushing import SETTLE_SECONDS, Flushing
 from npast.sinks.otel.layout import CHILD_NAME, Budget, SpanEvents, SpanLayout
-from npast.sinks.otel.own import QUEUE_TOKENS, SCOPE
+from npast.sinks.otel.own_export import QUEUE_TOKENS, SCOPE
 
 _SPAN_BYTES = 4096  # A span without its events.
 _SHORT_TOKENS = 256

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from npast.pipeline.options import SpanPrompt
 from npast.protocol.chat import Chat, Message, Reply
-from npast.protocol.loose import Json, decode
+from npast.protocol.json_access import Json, decode
 from npast.protocol.settings import storable
 from npast.record import Generation, to_json
 from npast.sinks.otel.attributes import MAX_TEXT, Attributes

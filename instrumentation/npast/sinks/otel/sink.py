@@ -15,7 +15,7 @@ from npast.sinks.otel import attributes
 from npast.sinks.otel.application import ApplicationExport, is_short
 from npast.sinks.otel.chats import chat_attributes
 from npast.sinks.otel.layout import Budget
-from npast.sinks.otel.own import OwnExport
+from npast.sinks.otel.own_export import OwnExport
 
 
 class SpanSink(Sink):

@@ -13,11 +13,11 @@ from npast.pipeline import health
 from npast.pipeline.pacing import give_way
 from npast.pipeline.recorder import Recorder, Recording
 from npast.protocol.chat import Reply
+from npast.protocol.json_access import Json, decode, decode_lazily, mappings, string
 from npast.protocol.llama_server import requests, sse
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.requests import Additions
 from npast.protocol.llama_server.updates import Update, read_updates
-from npast.protocol.loose import Json, decode, decode_lazily, mappings, string
 from npast.protocol.settings import read_settings, without_sampling
 from npast.record import Failure, Generation, Outcome, Settings
 from npast.sources.http.swapper import Swapper

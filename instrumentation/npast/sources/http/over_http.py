@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from npast.protocol.json_access import string
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.chats import as_chat, has_media
 from npast.protocol.llama_server.long_prompts import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
 from npast.protocol.llama_server.requests import Additions, operation
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import Update
-from npast.protocol.loose import string
 from npast.record import NO_PIECES, Generation, Pieces, spell
 from npast.sources.http.exchange import LOADED, Exchange, Request
 from npast.sources.http.swapper import Swapper

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from urllib.parse import quote
 
-from npast.protocol.loose import mapping, mappings, string, strings
+from npast.protocol.json_access import mapping, mappings, string, strings
 from npast.sources.http.upstream import Facts, Headers, Upstream
 
 _QUESTION_SECONDS = 0.5

@@ -16,7 +16,16 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from npast.errors import UserError
-from npast.protocol.loose import Json, decode, mapping, mappings, natural, octets, string, strings
+from npast.protocol.json_access import (
+    Json,
+    decode,
+    mapping,
+    mappings,
+    natural,
+    octets,
+    string,
+    strings,
+)
 from npast.record import NO_PIECES, Piece, Pieces, Runtime, model_name, piece_text
 from npast.sources.model_file import identified
 

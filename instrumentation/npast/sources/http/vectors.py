@@ -2,9 +2,9 @@
 
 import re
 
+from npast.protocol.json_access import Json
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.paths import VECTOR_ROUTES
-from npast.protocol.loose import Json
 from npast.record import Generation
 from npast.sources.http.exchange import Exchange
 

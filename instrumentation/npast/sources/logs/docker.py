@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from npast.protocol.loose import decode, mapping, string
+from npast.protocol.json_access import decode, mapping, string
 from npast.sources.logs.limits import MAX_LINE
 from npast.sources.logs.lines import exact_bytes
 

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from npast.protocol.loose import Json, natural
+from npast.protocol.json_access import Json, natural
 from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Settings, Token, limit_reached, piece_text
 from npast.sources.logs.banner import Banner

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from npast.errors import UserError
-from npast.protocol.loose import mapping, real, string
+from npast.protocol.json_access import mapping, real, string
 from npast.record import FORMAT, Generation, from_json, from_parsed
 from npast.sources.logs.banner import Banner, fact_in, start_of_program
 from npast.sources.logs.docker import unwrapped

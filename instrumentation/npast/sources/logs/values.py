@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from npast.errors import UserError
-from npast.protocol.loose import Json, decode
+from npast.protocol.json_access import Json, decode
 from npast.sources.logs.limits import MAX_LINE, TOO_LONG, Unreadable
 from npast.sources.logs.lines import Line, valid
 

@@ -14,7 +14,7 @@ from npast.pipeline import health
 from npast.pipeline.recorder import Recording
 from npast.protocol.calls import Calls, openai_calls
 from npast.protocol.chat import Reply
-from npast.protocol.loose import Json, mapping, mappings, string
+from npast.protocol.json_access import Json, mapping, mappings, string
 from npast.protocol.settings import read_settings, storable
 from npast.record import Failure, FinishReason, Generation, Operation, Pieces, limit_reached
 from npast.sources.python.model import drawn_seed, logits_address, model_of

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from npast.protocol import frames
+from npast.protocol.json_access import Json, decode, mapping
 from npast.protocol.llama_server.answer import Answer
-from npast.protocol.loose import Json, decode, mapping
 from npast.sources.tap.prefills import Prefill
 from npast.sources.tap.tasks import EngineTask
 

@@ -4,8 +4,8 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
+from npast.protocol.json_access import decode
 from npast.protocol.llama_server.answer import Answer
-from npast.protocol.loose import decode
 from npast.record import Token
 from npast.sources.tap.tasks import EngineTask
 

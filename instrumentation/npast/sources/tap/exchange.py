@@ -6,7 +6,7 @@ from array import array
 from functools import partial
 
 from npast.protocol import frames
-from npast.protocol.loose import natural
+from npast.protocol.json_access import natural
 from npast.record import Generation
 from npast.sources.http.exchange import Request
 from npast.sources.http.vectors import VectorExchange

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from yarl import URL
 
 from npast.errors import UserError
-from npast.protocol.loose import string
+from npast.protocol.json_access import string
 from npast.sources.http import relay
 from npast.sources.http.ollama.server import Ollama
 from npast.sources.http.relay import Header

@@ -2,7 +2,7 @@
 
 import time
 
-from npast.protocol.loose import Json
+from npast.protocol.json_access import Json
 
 # The server may be upgraded, or the failure may have been chance.
 _REMEMBERED_SECONDS = 600

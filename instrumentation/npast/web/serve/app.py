@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 
 from npast.pipeline.options import Options
-from npast.protocol.loose import decode, mapping
+from npast.protocol.json_access import decode, mapping
 from npast.record import Failure
 from npast.sources.python.call import new_generation
 from npast.web.bodies import Refusal, disconnected, json_response, read_body

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from npast.pipeline import health
+from npast.protocol.json_access import Json, decode, mapping
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.updates import Update
-from npast.protocol.loose import Json, decode, mapping
 from npast.protocol.ollama import requests, responses
 from npast.protocol.ollama.requests import OllamaAdditions
 from npast.record import Generation, Runtime

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
+from npast.protocol.json_access import Json, mappings
 from npast.protocol.llama_server.long_prompts import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
-from npast.protocol.loose import Json, mappings
 from npast.protocol.ollama.requests import as_native, is_native
 from npast.record import Generation, Loss
 from npast.sources.http.ollama.server import Ollama, Unanswered

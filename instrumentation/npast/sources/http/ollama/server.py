@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from npast.native import gpu
-from npast.protocol.loose import Json, mapping, mappings, natural, string
+from npast.protocol.json_access import Json, mapping, mappings, natural, string
 from npast.protocol.ollama.requests import full_name, load_key, unloads
 from npast.record import Runtime
 from npast.sources.http.upstream import Facts, Headers, Upstream

@@ -3,7 +3,7 @@
 import re
 from operator import attrgetter
 
-from npast.protocol.loose import mapping, natural, string
+from npast.protocol.json_access import mapping, natural, string
 from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Pieces, Shift, alternative
 from npast.sources.logs.counters import COUNTERS

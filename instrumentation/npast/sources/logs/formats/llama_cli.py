@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from npast.protocol.loose import first_natural, natural
+from npast.protocol.json_access import first_natural, natural
 from npast.protocol.settings import read_settings
 from npast.record import Piece, Pieces, Shift
 from npast.sources.logs.counters import COUNTERS, read_counters

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from npast.protocol.json_access import mapping, natural, string
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.updates import read_updates
-from npast.protocol.loose import mapping, natural, string
 from npast.protocol.settings import read_settings
 from npast.record import Failure, Generation, Settings
 from npast.sources.logs.counters import COUNTERS, read_counters

@@ -6,7 +6,7 @@ llama-server instead, whose lines stand among its own. Either way a [GIN] line e
 
 import re
 
-from npast.protocol.loose import Json, first_natural, natural, string
+from npast.protocol.json_access import Json, first_natural, natural, string
 from npast.record import Failure, Generation, Shift
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.limits import MAX_OPEN

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from npast.protocol.json_access import Json, mapping, mappings, natural, real, string
 from npast.protocol.llama_server.entries import Entry, read_entry
-from npast.protocol.loose import Json, mapping, mappings, natural, real, string
 from npast.protocol.ollama.responses import listed_token, milliseconds
 from npast.record import Generation
 from npast.sources.logs.draft import Draft

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from npast.protocol.json_access import Json, first_natural, mapping, mappings, string
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import Update, read_updates
-from npast.protocol.loose import Json, first_natural, mapping, mappings, string
 from npast.record import MAX_TOP_K, Generation, Token, model_name
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.limits import MAX_OPEN

@@ -2,7 +2,7 @@
 
 import re
 
-from npast.protocol.loose import natural
+from npast.protocol.json_access import natural
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.limits import Unreadable
 from npast.sources.logs.lines import Line

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
+from npast.protocol.json_access import Json, mapping, mappings, natural, string
 from npast.protocol.llama_server.updates import read_updates
-from npast.protocol.loose import Json, mapping, mappings, natural, string
 from npast.protocol.settings import read_settings
 from npast.record import Generation
 from npast.sources.logs.formats.llama_server.task import Task

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from npast.protocol.loose import Json, first_natural, string
+from npast.protocol.json_access import Json, first_natural, string
 from npast.sources.logs.draft import numbers
 from npast.sources.logs.values import fields_in
 

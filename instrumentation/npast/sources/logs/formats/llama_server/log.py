@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from npast.protocol.loose import Json, first_natural, mapping, natural, string
+from npast.protocol.json_access import Json, first_natural, mapping, natural, string
 from npast.protocol.settings import read_settings
 from npast.record import Settings
 from npast.sources.logs.draft import timing

@@ -1,6 +1,6 @@
 """How far llama-server got with a prompt, from its reports of progress."""
 
-from npast.protocol.loose import Json, first_natural, natural, real
+from npast.protocol.json_access import Json, first_natural, natural, real
 
 _ROUNDING = 0.005  # Newer builds give the share to two places.
 _BATCH = 2048  # The default.

@@ -2,9 +2,9 @@
 
 import re
 
+from npast.protocol.json_access import Json, first_natural, natural, string
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import old_piece
-from npast.protocol.loose import Json, first_natural, natural, string
 from npast.record import Failure, Generation, Shift, limit_reached
 from npast.sources.logs.draft import Draft, as_token, piece
 from npast.sources.logs.formats.llama_server.prefill import Prefill
