@@ -13,18 +13,18 @@ from npast.record.generation import (
     Finding,
     FinishReason,
     Generation,
-    Loss,
     Operation,
     Outcome,
     Prompt,
     Shift,
     StopCause,
     Timings,
+    Truncation,
 )
 from npast.record.pieces import NO_PIECES, Piece, Pieces, piece_text
 from npast.record.settings import LoadedModel, Runtime, Settings, model_name
 from npast.record.tokens import MAX_TOP_K, Alternative, Token, alternative, sampled_token, spell
-from npast.record.turns import Fingerprint, Role, Segment, SegmentKind, ToolCall
+from npast.record.turns import Role, Segment, SegmentKind, ToolCall, TurnDigests
 
 __all__ = [
     "FORMAT",
@@ -38,11 +38,9 @@ __all__ = [
     "Engine",
     "Failure",
     "Finding",
-    "Fingerprint",
     "FinishReason",
     "Generation",
     "LoadedModel",
-    "Loss",
     "Operation",
     "Outcome",
     "Piece",
@@ -58,6 +56,8 @@ __all__ = [
     "Timings",
     "Token",
     "ToolCall",
+    "Truncation",
+    "TurnDigests",
     "alternative",
     "export_line",
     "from_json",

@@ -10,7 +10,7 @@ from npast.record.safe import Safe
 from npast.record.settings import Runtime, Settings
 from npast.record.table import token_rows
 from npast.record.tokens import Moment, Token, spell
-from npast.record.turns import Fingerprint, Role, Segment, ToolCall
+from npast.record.turns import Role, Segment, ToolCall, TurnDigests
 
 FORMAT = 1
 
@@ -47,7 +47,7 @@ class Divergence(Struct, kw_only=True, omit_defaults=True):
     previous_text: str | None = None
 
 
-class Loss(Struct, kw_only=True, omit_defaults=True):
+class Truncation(Struct, kw_only=True, omit_defaults=True):
     """What the server took out of a prompt to make it fit, in characters of the rendered text."""
 
     sent_characters: Safe[int]
@@ -67,7 +67,7 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     text: str | None = None  # For a source that has the text but not the tokens.
     original_count: Safe[int | None] = None  # Its length as sent, if it was cut or did not fit.
     truncated: Safe[bool] = False  # It was cut to fit, from a length that is not known.
-    loss: Safe[Loss | None] = None
+    loss: Safe[Truncation | None] = None
     # The engine said that its cache could not go back to where this prompt parts from it.
     rewind_failed: Safe[bool] = False
     matched: Safe[int | None] = None  # How many tokens it could otherwise have kept.
@@ -153,7 +153,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     turn: Safe[int | None] = None  # From 1. A retry has the number of the turn that it repeats.
     continues: Safe[str | None] = None  # The id of the turn before.
     retries: Safe[str | None] = None  # The id of a generation that had the same messages.
-    fingerprint: Fingerprint | None = None
+    fingerprint: TurnDigests | None = None
     # The request's last message, which is what is new in the turn: whose, and a line of it.
     new_role: Safe[Role | None] = None
     new_text: str | None = None

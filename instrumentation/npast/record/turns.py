@@ -32,7 +32,7 @@ class ToolCall(Struct, kw_only=True, omit_defaults=True):
     id: str | None = None
 
 
-class Fingerprint(Struct, kw_only=True, omit_defaults=True):
+class TurnDigests(Struct, kw_only=True, omit_defaults=True):
     """Digests by which a later process knows the request that continues this turn.
 
     They are content, since a guess can be checked against them.

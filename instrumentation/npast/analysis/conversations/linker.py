@@ -10,9 +10,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from npast.analysis.conversations import matching, shapes
+from npast.analysis.conversations import matching, sizes
 from npast.analysis.conversations.answer_segments import answer_segments
-from npast.analysis.conversations.marks import Marks, Pause, mark
+from npast.analysis.conversations.digests import ChatDigests, Pause, mark
 from npast.analysis.conversations.memory import Archive, Memory
 from npast.analysis.conversations.previews import what_is_new
 from npast.analysis.conversations.prompt_segments import Owners, prompt_segments
@@ -37,7 +37,7 @@ class _Open:
     named: str | None
     cache_off: bool = False
     chat: Chat | None = None
-    marks: Marks | None = None
+    digests: ChatDigests | None = None
     new: tuple[Role | None, str | None] = None, None
 
 
@@ -73,13 +73,13 @@ class Linker:
         # An export that has its place already keeps it.
         if generation.derived or generation.conversation:
             return
-        if not (open.marks or open.named or case.prompt.text):
+        if not (open.digests or open.named or case.prompt.text):
             return
-        link = self._by_request(open) if open.marks else self._by_text(open, case)
+        link = self._by_request(open) if open.digests else self._by_text(open, case)
         earlier = self._memory.detail_of(link.earlier) if link else None
         owners = self._segment(open, case, earlier)
         sure = link and link.related and not link.weak
-        if not sure and (shaped := self._by_shape(open, case.generation)):
+        if not sure and (shaped := self._by_sizes(open, case.generation)):
             link, case.generation = shaped, generation
             owners = self._segment(open, case, None)
         self._place(open, link)
@@ -93,7 +93,7 @@ class Linker:
         case.setting = replace_fields(
             case.setting,
             chat=open.chat,
-            marks=open.marks,
+            digests=open.digests,
             owners=owners,
             cache_off=open.cache_off,
             link=link if link and link.related else None,
@@ -110,7 +110,7 @@ class Linker:
         """The request that repeats this one, which has ended, if it has arrived."""
         turn = self._memory.turns.get(id)
         for open in self._open.values() if turn and turn.fingerprint else ():
-            if open.marks and open.turn.retries is None:  # It may have come before that end.
+            if open.digests and open.turn.retries is None:  # It may have come before that end.
                 self._place(open, self._by_request(open))
         later = self._memory.since(turn) if turn else ()
         return next((other for other in later if other.retries == id), None)
@@ -124,27 +124,27 @@ class Linker:
         if generation.operation == "chat":
             open.chat = read_chat(generation.route or "", body)
         if open.chat:
-            open.marks = marks = Marks(open.chat, self._pause)
+            open.digests = digests = ChatDigests(open.chat, self._pause)
             open.new = what_is_new(open.chat)
-            open.turn.fingerprint = marks.fingerprint(len(marks.spoken), None)
-            open.turn.system = marks.system
-        if open.marks or open.named:
+            open.turn.fingerprint = digests.fingerprint(len(digests.spoken), None)
+            open.turn.system = digests.system
+        if open.digests or open.named:
             self._place(open, self._by_request(open))
 
     def _by_request(self, open: _Open) -> Link | None:
-        memory, turn, marks, named = self._memory, open.turn, open.marks, open.named
+        memory, turn, digests, named = self._memory, open.turn, open.digests, open.named
         link = None
         if named:
             memory.of_conversation(named)
-        if marks and open.chat:
-            if marks.answers:
+        if digests and open.chat:
+            if digests.answers:
                 self._recall()
-            link = matching.by_messages(memory, turn, marks, named)
-            link = link or matching.by_summary(memory, turn, open.chat, marks)
+            link = matching.by_messages(memory, turn, digests, named)
+            link = link or matching.by_summary(memory, turn, open.chat, digests)
         if named and not (link and link.earlier.conversation == named):
             repeated = matching.first_try(memory, turn, None, named)
             first = repeated and repeated.continues is None
-            link = None if first else matching.by_name(memory, turn, marks, named)
+            link = None if first else matching.by_name(memory, turn, digests, named)
         return link
 
     def _by_text(self, open: _Open, case: Case) -> Link | None:
@@ -158,14 +158,14 @@ class Linker:
         ]
         return by_transcript(case.prompt.text, turns, self._pause) or self._by_request(open)
 
-    def _by_shape(self, open: _Open, generation: Generation) -> Link | None:
-        wanted = shapes.history_shape(generation.prompt.segments)
+    def _by_sizes(self, open: _Open, generation: Generation) -> Link | None:
+        wanted = sizes.history_sizes(generation.prompt.segments)
         fitting = [
             turn
             for turn in self._memory.recalled
             if turn.client == generation.client
             and open.named in (None, turn.conversation)
-            and shapes.fits(turn.shape, wanted)
+            and sizes.fits(turn.sizes, wanted)
         ]
         # Tries of one turn are alike. Between conversations, a guess would be a toss.
         return Link(fitting[-1]) if len({turn.conversation for turn in fitting}) == 1 else None
@@ -209,8 +209,8 @@ class Linker:
             prompt.shared = shared = common_start(earlier.prompt.codes, prompt.tokens.codes)
             if shared < min(len(earlier.prompt), len(prompt.tokens)):
                 prompt.divergence = diverge(earlier.id, earlier.prompt, prompt.tokens)
-        if open.chat and open.marks and prompt.tokens and prompt.count == len(prompt.tokens):
-            kept = _segments_that_hold(earlier, open.marks, shared) if earlier else 0
+        if open.chat and open.digests and prompt.tokens and prompt.count == len(prompt.tokens):
+            kept = _segments_that_hold(earlier, open.digests, shared) if earlier else 0
             known = (earlier.segments[:kept], earlier.owners[:kept]) if earlier else ((), [])
             prompt.segments, owners = prompt_segments(open.chat, prompt.tokens, *known, self._pause)
         segments = answer_segments(case)
@@ -221,17 +221,17 @@ class Linker:
 
     def _remember(self, open: _Open, case: Case, owners: Owners) -> None:
         turn, generation = open.turn, case.generation
-        if open.chat and open.marks:
+        if open.chat and open.digests:
             content = case.setting.reply.content
             answer = mark(Message("assistant", (content,), calls=generation.tool_calls))
-            turn.fingerprint = open.marks.fingerprint(len(open.marks.spoken), answer)
+            turn.fingerprint = open.digests.fingerprint(len(open.digests.spoken), answer)
             turn.quote(open.chat.messages[-1].text, content)
         else:
             turn.transcript = transcript_of(generation, case.prompt.text)
         self._memory.add(turn)
         self._pause()
         detail = Detail.of(generation)
-        detail.marks, detail.owners = open.marks, owners
+        detail.digests, detail.owners = open.digests, owners
         self._memory.keep_detail(turn, detail)
 
     def _between(self, earlier: Turn, turn: Turn) -> list[Turn]:
@@ -253,15 +253,15 @@ def _sound_start(earlier: Turn, generation: Generation) -> int:
     return next((part.start for part in asked if part.end <= shared), 0)
 
 
-def _segments_that_hold(earlier: Detail, marks: Marks, shared: int) -> int:
+def _segments_that_hold(earlier: Detail, digests: ChatDigests, shared: int) -> int:
     """How many of the earlier prompt's segments are the same in this one, up to a message's end."""
-    theirs, count = earlier.marks.all if earlier.marks else [], 0
+    theirs, count = earlier.digests.all if earlier.digests else [], 0
     same = next(
-        (at for at, (old, new) in enumerate(zip(theirs, marks.all, strict=False)) if old != new),
-        min(len(theirs), len(marks.all) - 1),
+        (at for at, (old, new) in enumerate(zip(theirs, digests.all, strict=False)) if old != new),
+        min(len(theirs), len(digests.all) - 1),
     )
     for at, (segment, owner) in enumerate(zip(earlier.segments, earlier.owners, strict=False)):
-        if segment.end >= shared or (owner or 0) >= min(same, len(marks.all) - 1):
+        if segment.end >= shared or (owner or 0) >= min(same, len(digests.all) - 1):
             break
         if owner is not None and segment.kind != "system":
             count = at + 1

@@ -2,11 +2,11 @@
 
 from itertools import islice
 
-from npast.analysis.conversations.marks import Marks
+from npast.analysis.conversations.digests import ChatDigests
 from npast.analysis.conversations.memory import Memory, keys_of
 from npast.analysis.conversations.turn import Link, Turn
 from npast.protocol.chat import Chat
-from npast.record import Fingerprint
+from npast.record import TurnDigests
 
 # A client may add answers of its own, or have got some from another server.
 _ANSWERS_BACK = 8
@@ -15,27 +15,27 @@ _RETRY_NS = 600 * 10**9
 _ALL, _BUT_NOTES, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(6, -1, -1)
 
 
-def by_messages(memory: Memory, turn: Turn, marks: Marks, named: str | None) -> Link | None:
+def by_messages(memory: Memory, turn: Turn, digests: ChatDigests, named: str | None) -> Link | None:
     """The turn that wrote the last answer in these messages that any known turn wrote."""
-    for at in islice(reversed(marks.answers), _ANSWERS_BACK):
-        wanted = marks.before(at)
+    for at in islice(reversed(digests.answers), _ANSWERS_BACK):
+        wanted = digests.before(at)
         # An answer that several conversations got, such as a refusal, points to none of them.
         canned = len({other.conversation for other in memory.having(wanted.answer)}) > 1
         ranked = [
             (strength, other)
             for other in dict.fromkeys(t for key in keys_of(wanted) for t in memory.having(key))
             if _may_precede(other, turn, named)
-            and (strength := _strength(other, wanted, marks.is_distinctive(at) and not canned))
+            and (strength := _strength(other, wanted, digests.is_distinctive(at) and not canned))
             and (strength >= _EXCHANGE or other.client == turn.client)
         ]
         if ranked and at:
             most = max(strength for strength, _ in ranked)
             equals = [other for strength, other in ranked if strength == most]
-            return Link(_likeliest(equals, turn, marks), at, weak=most < _HISTORY)
+            return Link(_likeliest(equals, turn, digests), at, weak=most < _HISTORY)
     return None
 
 
-def by_summary(memory: Memory, turn: Turn, chat: Chat, marks: Marks) -> Link | None:
+def by_summary(memory: Memory, turn: Turn, chat: Chat, digests: ChatDigests) -> Link | None:
     """The turn whose answer this request starts from, in place of that turn's messages."""
     first = [chat.messages[at].text for at in range(min(len(chat.messages), 3))]
     for other in islice(reversed(memory.turns.values()), _SUMMARY_TURNS_BACK):
@@ -43,22 +43,22 @@ def by_summary(memory: Memory, turn: Turn, chat: Chat, marks: Marks) -> Link | N
         if not (before and other.quotes and _may_precede(other, turn, None)):
             continue
         # A request for a title quotes an answer too, but with its question or for another task.
-        same_task = turn.system in (other.system, before.system) and marks.roles[0] == "system"
+        same_task = turn.system in (other.system, before.system) and digests.roles[0] == "system"
         quoting = [text for text in first if any(quote in text for quote in other.quotes)]
         if same_task and quoting and other.question not in quoting[0]:
             return Link(other, 0)
     return None
 
 
-def by_name(memory: Memory, turn: Turn, marks: Marks | None, named: str) -> Link | None:
+def by_name(memory: Memory, turn: Turn, digests: ChatDigests | None, named: str) -> Link | None:
     """The last turn of the conversation that the client named."""
     others = [other for other in memory.of_conversation(named) if _may_precede(other, turn, named)]
     if not others:
         return None
     last = max(others, key=lambda other: (other.outcome == "ok", other.start_ns or 0))
     # An agent's side requests bear the same name, and have nothing else in common with it.
-    theirs = last.detail.marks if last.detail else None
-    shared = set(marks.spoken) & set(theirs.spoken) if marks and theirs else ()
+    theirs = last.detail.digests if last.detail else None
+    shared = set(digests.spoken) & set(theirs.spoken) if digests and theirs else ()
     return Link(last, None, related=bool(shared))
 
 
@@ -83,7 +83,7 @@ def _may_precede(other: Turn, turn: Turn, named: str | None) -> bool:
     return other is not turn and earlier and named in (None, other.conversation)
 
 
-def _strength(other: Turn, wanted: Fingerprint, distinctive: bool) -> int:
+def _strength(other: Turn, wanted: TurnDigests, distinctive: bool) -> int:
     had = other.fingerprint
     assert had is not None
     same_answer = wanted.answer is not None and had.answer == wanted.answer
@@ -98,14 +98,14 @@ def _strength(other: Turn, wanted: Fingerprint, distinctive: bool) -> int:
     return _TAIL if wanted.tail and had.tail == wanted.tail else _NOTHING
 
 
-def _likeliest(equals: list[Turn], turn: Turn, marks: Marks) -> Turn:
+def _likeliest(equals: list[Turn], turn: Turn, digests: ChatDigests) -> Turn:
     """Of turns that fit equally: those of users who wrote alike, and tries of one turn."""
-    own = set(marks.spoken) if equals[1:] else set()
+    own = set(digests.spoken) if equals[1:] else set()
     # By conversation, or a retry would move on to a try that the client had discarded.
     gone_on = {other.conversation for other in equals if other.continued}
 
     def preference(other: Turn) -> tuple[int, ...]:
-        theirs = other.detail.marks if other.detail else None
+        theirs = other.detail.digests if other.detail else None
         return (
             other.client == turn.client,
             other.outcome in ("ok", "running"),

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from npast.analysis.conversations.shapes import shape_of
+from npast.analysis.conversations.sizes import message_sizes
 from npast.analysis.conversations.turn import Detail, Turn
-from npast.record import Fingerprint, Generation
+from npast.record import Generation, TurnDigests
 
 _MOST_TURNS = 4096
 _MOST_DETAILS = 128
@@ -102,7 +102,7 @@ class Memory:
                 continues=generation.continues,
                 fingerprint=generation.fingerprint,
                 recalled=True,
-                shape=shape_of(generation) if generation.redacted else (),
+                sizes=message_sizes(generation) if generation.redacted else (),
             )
             turn.update(generation)
             if earlier := self.turns.get(turn.continues or ""):
@@ -117,7 +117,7 @@ class Memory:
                 self._by_key[key] = others
 
 
-def keys_of(found: Fingerprint | None) -> list[str]:
+def keys_of(found: TurnDigests | None) -> list[str]:
     if found is None:
         return []
     keys = found.history, found.tail, found.answer, found.exchange, *found.onward

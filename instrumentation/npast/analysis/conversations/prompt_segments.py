@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from npast.analysis.conversations.marks import Pause, visible
+from npast.analysis.conversations.digests import Pause, visible
 from npast.protocol.chat import Chat, Message, Tool
 from npast.record import Pieces, Segment, SegmentKind
 from npast.record.markers import END_TEXTS, FAMILIES, GEMMA_4, HARMONY, TOOL_CALLS

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from npast.analysis.conversations.marks import DISTINCTIVE, Pause, visible
+from npast.analysis.conversations.digests import DISTINCTIVE, Pause, visible
 from npast.analysis.conversations.turn import Link, Turn
 from npast.record import Generation, spell
 

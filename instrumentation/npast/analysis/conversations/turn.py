@@ -3,10 +3,10 @@
 from array import array
 from dataclasses import dataclass, field
 
-from npast.analysis.conversations.marks import Marks
+from npast.analysis.conversations.digests import ChatDigests
 from npast.analysis.divergence import comparable
 from npast.protocol.chat import NO_REPLY, Chat, Reply
-from npast.record import Fingerprint, Generation, Outcome, Pieces, Segment, spell
+from npast.record import Generation, Outcome, Pieces, Segment, TurnDigests, spell
 
 _QUOTE = 80
 
@@ -19,7 +19,7 @@ class Detail:
     prompt: Pieces  # As far as the engine got.
     answer: Pieces  # As far as its ids are known.
     segments: tuple[Segment, ...]
-    marks: Marks | None = None
+    digests: ChatDigests | None = None
     owners: list[int | None] = field(default_factory=list)  # The message in each segment.
 
     @staticmethod
@@ -41,7 +41,7 @@ class Detail:
     @property
     def size(self) -> int:
         """Roughly, in bytes."""
-        messages = len(self.marks.all) if self.marks else 0
+        messages = len(self.digests.all) if self.digests else 0
         return 4 * len(self.prompt) + 700 * len(self.answer.table) + 200 * messages
 
     def text_from(self, index: int, count: int) -> str:
@@ -63,7 +63,7 @@ class Turn:
     attempt: int = 1
     continued: bool = False
     sound: bool = False  # The checks found no fault in the answers that its prompt held.
-    fingerprint: Fingerprint | None = None
+    fingerprint: TurnDigests | None = None
     system: str | None = None  # A digest of its system prompt.
     outcome: Outcome = "running"
     model: str | None = None
@@ -72,7 +72,7 @@ class Turn:
     admitted_ns: int | None = None
     end_ns: int | None = None
     recalled: bool = False  # An earlier process recorded it.
-    shape: tuple[int, ...] = ()  # For one that was stored without content: see `shapes.py`.
+    sizes: tuple[int, ...] = ()  # For one that was stored without content: see `sizes.py`.
     quotes: tuple[str, ...] = ()  # From a long answer, which may be a summary.
     question: str = ""  # The start of the message that it answered.
     transcript: tuple[int, str, str] | None = None  # See `transcripts.py`.
@@ -106,7 +106,7 @@ class Setting:
     """What findings know of a generation beyond its record."""
 
     chat: Chat | None = None
-    marks: Marks | None = None
+    digests: ChatDigests | None = None
     owners: list[int | None] = field(default_factory=list)
     reply: Reply = NO_REPLY
     cache_off: bool = False  # The request said so.

@@ -2,7 +2,7 @@
 
 from npast.analysis.divergence import comparable
 from npast.analysis.findings.case import Case, known
-from npast.analysis.findings.reuse import (
+from npast.analysis.findings.recent.cache import (
     MANY_TOKENS,
     missed_turn,
     rewind_remedy,

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import groupby
 
-from npast.analysis.conversations.marks import call_mark
+from npast.analysis.conversations.digests import canonical_call
 from npast.analysis.conversations.turn import Setting
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.ollama import dropped_by_server
@@ -22,15 +22,15 @@ def history_dropped(case: Case) -> Finding | None:
 
 def _dropped_by_client(case: Case) -> Finding | None:
     link, generation = case.setting.link, case.generation
-    if not (link and case.setting.marks and link.earlier.fingerprint):
+    if not (link and case.setting.digests and link.earlier.fingerprint):
         return None
     detail, had, tokens = link.earlier.detail, link.earlier.fingerprint.messages, None
-    if detail and detail.marks:
+    if detail and detail.digests:
         if not (gone := dropped_messages(case.setting)):
             return None
-        roles = Counter(detail.marks.roles[at] for at in gone)
+        roles = Counter(detail.digests.roles[at] for at in gone)
         kinds = ", ".join(f"{count} {role}" for role, count in roles.items())
-        count, which = len(gone), f": {_ranges(gone)} of {len(detail.marks.all)} ({kinds})"
+        count, which = len(gone), f": {_ranges(gone)} of {len(detail.digests.all)} ({kinds})"
         owned, lost = zip(detail.segments, detail.owners, strict=False), set(gone)
         tokens = sum(part.end - part.start for part, owner in owned if owner in lost) or None
     elif link.position is not None and had - link.position > 1:
@@ -56,8 +56,8 @@ def _dropped_by_client(case: Case) -> Finding | None:
 
 def dropped_messages(setting: Setting) -> list[int]:
     """Their places in the last turn's request. A message that was only altered is not gone."""
-    link, ours = setting.link, setting.marks
-    theirs = link.earlier.detail.marks if link and link.earlier.detail else None
+    link, ours = setting.link, setting.digests
+    theirs = link.earlier.detail.digests if link and link.earlier.detail else None
     if not (link and ours and theirs):
         return []
     position = len(ours.spoken) - 1 if link.position is None else link.position
@@ -97,7 +97,7 @@ def tool_loop(case: Case) -> Finding | None:
         if message.role == "tool":
             results.append(message)
         elif message.role == "assistant":
-            round = sorted(map(call_mark, message.calls)), sorted(r.parts for r in results)
+            round = sorted(map(canonical_call, message.calls)), sorted(r.parts for r in results)
             if not (message.calls and results) or repeated not in (None, round):
                 break
             turns, first, repeated, results = turns + 1, at, round, []

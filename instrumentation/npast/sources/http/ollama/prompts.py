@@ -10,7 +10,7 @@ import msgspec
 from npast.protocol.json_access import Json, mappings
 from npast.protocol.llama_server.long_prompts import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
 from npast.protocol.ollama.requests import as_native, is_native
-from npast.record import Generation, Loss
+from npast.record import Generation, Truncation
 from npast.sources.http.ollama.server import Ollama, Unanswered
 from npast.sources.http.upstream import Headers
 
@@ -52,7 +52,7 @@ class PromptCheck:
     async def _check(self, exact: bool) -> None:
         prompt, n_ctx = self._generation.prompt, self._n_ctx
         whole = kept = await self._render(self._path, self._body | {"truncate": False})
-        self._long, loss = len(whole) > _LONG_CHARACTERS, Loss(sent_characters=len(whole))
+        self._long, loss = len(whole) > _LONG_CHARACTERS, Truncation(sent_characters=len(whole))
         may_lose = self._body.get("truncate") is not False
         may_lose = may_lose and len(whole.encode()) + _ADDED_TOKENS > n_ctx
         if may_lose and self._may_have_dropped():

@@ -7,7 +7,7 @@ import msgspec
 
 from npast.protocol.chat import Chat, Message
 from npast.protocol.json_access import decode
-from npast.record import Fingerprint, ToolCall
+from npast.record import ToolCall, TurnDigests
 from npast.record.markers import REASONING
 
 Pause = Callable[[], None]
@@ -18,7 +18,7 @@ _MOST_NOTES = 3
 _SORTED = msgspec.json.Encoder(order="sorted")
 
 
-class Marks:
+class ChatDigests:
     """Of one request. `spoken` leaves out the system's messages, which may change at every turn."""
 
     def __init__(self, chat: Chat, pause: Pause) -> None:
@@ -40,10 +40,10 @@ class Marks:
         self.tools = [_digest(tool.name.encode(errors="surrogatepass")) for tool in chat.tools]
         self.answers = [at for at, i in enumerate(self.places) if self.roles[i] == "assistant"]
 
-    def fingerprint(self, count: int, answer: tuple[bytes, int] | None) -> Fingerprint:
+    def fingerprint(self, count: int, answer: tuple[bytes, int] | None) -> TurnDigests:
         """Of a request with the first `count` spoken messages, and an answer with this `mark`."""
         last_two = slice(max(count - 2, 0), count)
-        found = Fingerprint(history=_joined(self.spoken[:count]), messages=count)
+        found = TurnDigests(history=_joined(self.spoken[:count]), messages=count)
         if count > 1 and sum(self._sizes[last_two]) >= DISTINCTIVE:
             found.tail = _joined(self.spoken[last_two])
         if answer and answer[1] and count:
@@ -54,7 +54,7 @@ class Marks:
                 found.exchange = _joined([self.spoken[count - 1], answer[0]])
         return found
 
-    def before(self, at: int) -> Fingerprint:
+    def before(self, at: int) -> TurnDigests:
         """Of the turn that wrote the spoken message `at`, had nothing been changed since."""
         return self.fingerprint(at, (self.spoken[at], self._sizes[at]))
 
@@ -74,11 +74,11 @@ class Marks:
 def mark(message: Message) -> tuple[bytes, int]:
     """A digest, and the size of what it was made from."""
     text = visible(message.text) if message.role == "assistant" else message.text.strip()
-    data = text.encode(errors="surrogatepass") + b"".join(map(call_mark, message.calls))
+    data = text.encode(errors="surrogatepass") + b"".join(map(canonical_call, message.calls))
     return _digest(message.role.encode() + data), len(data)
 
 
-def call_mark(call: ToolCall) -> bytes:
+def canonical_call(call: ToolCall) -> bytes:
     """Clients parse the arguments, and write them again in their own way."""
     arguments = decode(call.arguments or "{}")
     written = (call.arguments or "").encode() if arguments is None else _SORTED.encode(arguments)

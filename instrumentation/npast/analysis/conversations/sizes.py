@@ -12,7 +12,7 @@ _ENOUGH = 5
 _MARKER_TOKENS = 4
 
 
-def shape_of(generation: Generation) -> tuple[int, ...]:
+def message_sizes(generation: Generation) -> tuple[int, ...]:
     """The size of each spoken message, and the size that its answer will have as one."""
     sizes = _sizes(generation.prompt.segments)
     if not sizes or not generation.segments:
@@ -23,7 +23,7 @@ def shape_of(generation: Generation) -> tuple[int, ...]:
     return (*sizes[:-1], sizes[-1] + said)
 
 
-def history_shape(segments: Sequence[Segment]) -> tuple[int, ...]:
+def history_sizes(segments: Sequence[Segment]) -> tuple[int, ...]:
     """The shape of the turn that wrote this prompt's last answer."""
     answers = [at for at, segment in enumerate(segments[:-1]) if segment.kind == "assistant"]
     return _sizes(segments[: answers[-1] + 1]) if answers else ()

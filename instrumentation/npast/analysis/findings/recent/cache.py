@@ -84,10 +84,10 @@ def missed_turn(case: Case, earlier: Turn, detail: Detail) -> Finding | None:
 
 def _old_end(case: Case) -> int:
     """Where the new messages begin. They may repeat old text, but no cache had them."""
-    link, marks, prompt = case.setting.link, case.setting.marks, case.generation.prompt
-    if link and link.position and marks:
+    link, digests, prompt = case.setting.link, case.setting.digests, case.generation.prompt
+    if link and link.position and digests:
         for segment, owner in zip(prompt.segments, case.setting.owners, strict=False):
-            if owner is not None and owner > marks.places[link.position]:
+            if owner is not None and owner > digests.places[link.position]:
                 return segment.start
     return len(prompt.tokens)
 
@@ -182,9 +182,9 @@ def _kind_at(segments: tuple[Segment, ...], index: int) -> str | None:
 
 
 def _tools_change(case: Case, detail: Detail) -> str:
-    if not (detail.marks and case.setting.marks):
+    if not (detail.digests and case.setting.digests):
         return ""
-    old, new = detail.marks.tools, case.setting.marks.tools
+    old, new = detail.digests.tools, case.setting.digests.tools
     if set(old) == set(new):
         return (
             ": their order is another" if old != new else ": a description or a schema is another"
