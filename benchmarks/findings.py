@@ -6,8 +6,7 @@ import re
 import time
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import cycle, islice, pairwise
+from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.table import Row
@@ -94,19 +93,11 @@ def _generation(asked: int, answered: int) -> Generation:
     return make_generation(prompt=Prompt(count=len(pieces), tokens=pieces), tokens=tokens)
 
 
-def _stretches(generation: Generation) -> list[float]:
-    """Milliseconds of processor time from each pause to the next."""
-    pauses = []
-
-    @contextmanager
-    def pause() -> Iterator[None]:
-        pauses.append(time.thread_time())
-        yield
-
-    screen = Screen()
-    generation.findings = diagnose(generation, pause)
+def _diagnosis_ms(generation: Generation) -> float:
+    screen, start = Screen(), time.thread_time()
+    generation.findings = diagnose(generation)
     list(summary_lines(screen, generation))
-    return [(end - start) * 1000 for start, end in pairwise([*pauses, time.thread_time()])]
+    return (time.thread_time() - start) * 1000
 
 
 def rows() -> Iterator[Row]:
@@ -115,7 +106,4 @@ def rows() -> Iterator[Row]:
     name = "Linking, findings and summary line, an agent's turn of 47,000 tokens"
     yield Row(name, _turns(50_000), "ms", at_most=10)
     for name, generation in (("100,000-token prompt", prompt), ("32,000-token answer", answer)):
-        rounds = [_stretches(generation) for _ in range(ROUNDS)]
-        detail = f"{min(map(sum, rounds)):.0f} ms in all"
-        longest = [max(stretches) for stretches in rounds]
-        yield Row(f"Findings, longest hold of the GIL, {name}", longest, "ms", 3, detail=detail)
+        yield Row(f"Findings, {name}", [_diagnosis_ms(generation) for _ in range(ROUNDS)], "ms")

@@ -7,7 +7,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from npast.errors import UserError
-from npast.record import Generation, Token, spell
+from npast.record import Generation, Token, spell, token_bytes
 
 _SIDE_TOKENS = 12
 _UNLIKELY = 0.05
@@ -65,7 +65,7 @@ def withheld(generation: Generation) -> Withheld | None:
     if generation.stop_cause != "stop_string":
         return None
     tokens = generation.tokens
-    parts = [token.merged_text.encode() if token.merged_text else token.data for token in tokens]
+    parts = token_bytes(tokens)
     data = b"".join(parts)
     found = (data.find(stop.encode()) for stop in generation.settings.stop if stop)
     if (start := min((at for at in found if at >= 0), default=None)) is None:

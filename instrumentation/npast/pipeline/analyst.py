@@ -1,8 +1,5 @@
 """The analysis of one engine's generations, the same for live ones and for those in a log."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-
 from msgspec.structs import replace
 
 from npast.analysis.conversations.linker import Linker
@@ -18,14 +15,9 @@ from npast.record import VECTOR_OPERATIONS, Generation
 
 
 class Analyst:
-    """For one thread. `pause` is called between slices of the work."""
-
-    def __init__(
-        self, archive: Archive | None = None, pause: Callable[[], None] = lambda: None
-    ) -> None:
-        self._pause = pause
+    def __init__(self, archive: Archive | None = None) -> None:
         self._prompts = LastPrompts()
-        self._linker = Linker(archive, pause)
+        self._linker = Linker(archive)
 
     def whole(self, generation: Generation) -> Generation:
         """All the steps below, for a generation that was over before npast saw it."""
@@ -50,7 +42,7 @@ class Analyst:
             generation = replace(
                 generation, prompt=replace(generation.prompt, divergence=divergence)
             )
-        case = Case(generation, self._around_check)
+        case = Case(generation)
         case.setting.reply = reply
         with health.guard("conversations"):
             self._linker.ended(case)
@@ -67,10 +59,8 @@ class Analyst:
             with health.guard("findings"):
                 if may_be_retried(case):
                     case.setting.retried_by = self._linker.retry_of(generation.id)
-                generation = replace(generation, findings=examine(case))
+                generation = replace(
+                    generation, findings=examine(case, lambda: health.guard("findings"))
+                )
                 self._linker.examined(generation)
         return generation
-
-    def _around_check(self) -> AbstractContextManager[None]:
-        self._pause()
-        return health.guard("findings")

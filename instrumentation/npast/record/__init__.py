@@ -23,7 +23,15 @@ from npast.record.generation import (
 )
 from npast.record.pieces import NO_PIECES, Piece, Pieces, piece_text
 from npast.record.settings import LoadedModel, Runtime, Settings, model_name
-from npast.record.tokens import MAX_TOP_K, Alternative, Token, alternative, sampled_token, spell
+from npast.record.tokens import (
+    MAX_TOP_K,
+    Alternative,
+    Token,
+    alternative,
+    sampled_token,
+    spell,
+    token_bytes,
+)
 from npast.record.turns import Role, Segment, SegmentKind, ToolCall, TurnDigests
 
 __all__ = [
@@ -68,4 +76,5 @@ __all__ = [
     "sampled_token",
     "spell",
     "to_json",
+    "token_bytes",
 ]

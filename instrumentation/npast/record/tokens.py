@@ -59,11 +59,16 @@ def sampled_token(piece: Piece, index: int, n_past: int, time_ns: int) -> Token:
     )
 
 
-def spell(pieces: Iterable[Piece]) -> str:
-    """The text of consecutive pieces, with split characters joined again."""
+def token_bytes(pieces: Iterable[Piece]) -> list[bytes]:
+    """List the bytes of each piece. Those of a missing token come with the token after it."""
     if isinstance(pieces, Pieces):
-        return b"".join(pieces.parts()).decode(errors="backslashreplace")
-    return b"".join(
+        return pieces.parts()
+    return [
         piece.merged_text.encode() if isinstance(piece, Token) and piece.merged_text else piece.data
         for piece in pieces
-    ).decode(errors="backslashreplace")
+    ]
+
+
+def spell(pieces: Iterable[Piece]) -> str:
+    """Give the text of consecutive pieces, with split characters joined again."""
+    return b"".join(token_bytes(pieces)).decode(errors="backslashreplace")

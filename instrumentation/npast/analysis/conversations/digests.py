@@ -1,6 +1,6 @@
 """Digests of messages, blind to what clients change when they send an answer back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from hashlib import blake2b
 
 import msgspec
@@ -10,10 +10,8 @@ from npast.protocol.json_access import decode
 from npast.record import ToolCall, TurnDigests
 from npast.record.markers import REASONING
 
-Pause = Callable[[], None]
 # Less text than this can be the same in two conversations by chance.
 DISTINCTIVE = 40
-_MESSAGES_A_PAUSE = 32
 _MOST_NOTES = 3
 _SORTED = msgspec.json.Encoder(order="sorted")
 
@@ -21,15 +19,13 @@ _SORTED = msgspec.json.Encoder(order="sorted")
 class ChatDigests:
     """Of one request. `spoken` leaves out the system's messages, which may change at every turn."""
 
-    def __init__(self, chat: Chat, pause: Pause) -> None:
+    def __init__(self, chat: Chat) -> None:
         self.all: list[bytes] = []
         self.spoken: list[bytes] = []
         self.places: list[int] = []  # Of each spoken message, among all.
         self.roles = [message.role for message in chat.messages]
         self._sizes: list[int] = []
         for at, message in enumerate(chat.messages):
-            if at % _MESSAGES_A_PAUSE == 0:
-                pause()
             digest, size = mark(message)
             self.all.append(digest)
             if message.role != "system":

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from npast.analysis.conversations import matching, sizes
 from npast.analysis.conversations.answer_segments import answer_segments
-from npast.analysis.conversations.digests import ChatDigests, Pause, mark
+from npast.analysis.conversations.digests import ChatDigests, mark
 from npast.analysis.conversations.memory import Archive, Memory
 from npast.analysis.conversations.previews import what_is_new
 from npast.analysis.conversations.prompt_segments import Owners, prompt_segments
@@ -42,11 +42,8 @@ class _Open:
 
 
 class Linker:
-    """For one thread. `pause` is called between slices of the work."""
-
-    def __init__(self, archive: Archive | None, pause: Pause) -> None:
+    def __init__(self, archive: Archive | None) -> None:
         self._memory = Memory(archive)
-        self._pause = pause
         self._open: dict[str, _Open] = {}
 
     def start(self, generation: Generation, conversation: str | None) -> None:
@@ -124,7 +121,7 @@ class Linker:
         if generation.operation == "chat":
             open.chat = read_chat(generation.route or "", body)
         if open.chat:
-            open.digests = digests = ChatDigests(open.chat, self._pause)
+            open.digests = digests = ChatDigests(open.chat)
             open.new = what_is_new(open.chat)
             open.turn.fingerprint = digests.fingerprint(len(digests.spoken), None)
             open.turn.system = digests.system
@@ -156,7 +153,7 @@ class Linker:
         turns = [
             turn for turn in turns if turn.transcript and open.named in (None, turn.conversation)
         ]
-        return by_transcript(case.prompt.text, turns, self._pause) or self._by_request(open)
+        return by_transcript(case.prompt.text, turns) or self._by_request(open)
 
     def _by_sizes(self, open: _Open, generation: Generation) -> Link | None:
         wanted = sizes.history_sizes(generation.prompt.segments)
@@ -176,7 +173,6 @@ class Linker:
         for found in plain[-_RECALLED_TRANSCRIPTS:]:
             if memory.archive and (whole := memory.archive.whole(found.id)):
                 memory.turns[found.id].transcript = transcript_of(whole, whole.prompt_text)
-                self._pause()
 
     def _place(self, open: _Open, link: Link | None) -> None:
         turn = open.turn
@@ -212,7 +208,7 @@ class Linker:
         if open.chat and open.digests and prompt.tokens and prompt.count == len(prompt.tokens):
             kept = _segments_that_hold(earlier, open.digests, shared) if earlier else 0
             known = (earlier.segments[:kept], earlier.owners[:kept]) if earlier else ((), [])
-            prompt.segments, owners = prompt_segments(open.chat, prompt.tokens, *known, self._pause)
+            prompt.segments, owners = prompt_segments(open.chat, prompt.tokens, *known)
         segments = answer_segments(case)
         if not open.chat and [segment.kind for segment in segments] == ["content"]:
             segments = ()
@@ -229,7 +225,6 @@ class Linker:
         else:
             turn.transcript = transcript_of(generation, case.prompt.text)
         self._memory.add(turn)
-        self._pause()
         detail = Detail.of(generation)
         detail.digests, detail.owners = open.digests, owners
         self._memory.keep_detail(turn, detail)

@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from npast.analysis.conversations.digests import Pause, visible
+from npast.analysis.conversations.digests import visible
 from npast.protocol.chat import Chat, Message, Tool
 from npast.record import Pieces, Segment, SegmentKind
 from npast.record.markers import END_TEXTS, FAMILIES, GEMMA_4, HARMONY, TOOL_CALLS
 
 Owners = list[int | None]
 
-_TOKENS_A_PAUSE = 2048
 _GLUE = 8192  # More than any template writes between two messages, its tools aside.
 _SHORT = 32
 
@@ -49,7 +48,7 @@ class _Span(NamedTuple):
 
 
 def prompt_segments(
-    chat: Chat, prompt: Pieces, known: Sequence[Segment], owners: Owners, pause: Pause
+    chat: Chat, prompt: Pieces, known: Sequence[Segment], owners: Owners
 ) -> tuple[tuple[Segment, ...], Owners]:
     """The segments, and the message in each. None at all unless every message is found.
 
@@ -57,20 +56,17 @@ def prompt_segments(
     """
     first = known[-1].end if known else 0
     begin = max((owner + 1 for owner in owners if owner is not None), default=0)
-    parts: list[bytes] = []
-    for start in range(first, len(prompt), _TOKENS_A_PAUSE):
-        parts += prompt[start : start + _TOKENS_A_PAUSE].parts()
-        pause()
+    parts = prompt[first:].parts()
     text, ends = b"".join(parts), list(accumulate(map(len, parts)))
     tools = [] if any(segment.kind == "tools" for segment in known) else chat.tools
-    spans = _locate(text, chat.messages, begin, tools, pause)
+    spans = _locate(text, chat.messages, begin, tools)
     if not spans:  # Some templates write the words that go with a call after its result.
         wordless = [replace(m, parts=()) if m.calls else m for m in chat.messages]
-        spans = _locate(text, wordless, begin, tools, pause)
+        spans = _locate(text, wordless, begin, tools)
     if not spans:
         return (), []
     segments, owners = list(known), list(owners)
-    cuts = _cuts(text, spans, tools, leading=not known, pause=pause)
+    cuts = _cuts(text, spans, tools, leading=not known)
     offsets = [*(offset for _, _, offset in cuts[1:]), len(text)]
     for (kind, owner, _), offset in zip(cuts, offsets, strict=True):
         start, end = segments[-1].end if segments else 0, first + bisect_right(ends, offset)
@@ -81,13 +77,12 @@ def prompt_segments(
 
 
 def _locate(
-    text: bytes, messages: list[Message], begin: int, tools: list[Tool], pause: Pause
+    text: bytes, messages: list[Message], begin: int, tools: list[Tool]
 ) -> list[_Span] | None:
     # Some templates put the system prompt into the last question: such a prompt has no segments.
     reach = _GLUE + (len(text) if tools else 0)
     spans, position = [], 0
     for owner in range(begin, len(messages)):
-        pause()
         message, places = messages[owner], []
         # A template may leave these out, or write them in its own way.
         slack = 2 * sum(len(call.arguments or "") for call in message.calls)
@@ -146,13 +141,12 @@ def _stands_alone(text: bytes, start: int, end: int) -> bool:
 
 
 def _cuts(
-    text: bytes, spans: list[_Span], tools: list[Tool], leading: bool, pause: Pause
+    text: bytes, spans: list[_Span], tools: list[Tool], leading: bool
 ) -> list[tuple[SegmentKind, int | None, int]]:
     """Each segment's kind, its message and its first byte."""
     cuts: list[tuple[SegmentKind, int | None, int]] = []
     previous: _Span | None = None
     for span in [*spans, _Span("assistant", None, len(text), len(text))]:
-        pause()
         after = previous.end if previous else 0
         listed = _tools_in(text, after, span, tools) if tools else None
         before_answers = previous.kind in ("system", "user") if previous else leading

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from npast.analysis.conversations.digests import DISTINCTIVE, Pause, visible
+from npast.analysis.conversations.digests import DISTINCTIVE, visible
 from npast.analysis.conversations.turn import Link, Turn
 from npast.record import Generation, spell
 
@@ -18,11 +18,10 @@ def transcript_of(generation: Generation, prompt: str) -> tuple[int, str, str] |
     return (len(lead), lead[-_LEAD:], answer) if lead and answer else None
 
 
-def by_transcript(prompt: str, turns: Iterable[Turn], pause: Pause) -> Link | None:
+def by_transcript(prompt: str, turns: Iterable[Turn]) -> Link | None:
     """Of those whose exchange is in this prompt, the one whose exchange comes last."""
     best, best_rank = None, (-1, False)
     for turn in turns:
-        pause()
         if turn.transcript and (end := _place(prompt, *turn.transcript)) >= 0:
             rank = end, not turn.continued
             if rank >= best_rank:

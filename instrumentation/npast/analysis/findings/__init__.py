@@ -50,18 +50,18 @@ _CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
 CODES = tuple(check.__name__ for check in _CHECKS)
 
 
-def diagnose(
-    generation: Generation, around_check: Callable[[], AbstractContextManager[None]] = nullcontext
-) -> list[Finding]:
+def diagnose(generation: Generation) -> list[Finding]:
     """What went wrong, with at most one finding for each of `CODES`."""
-    return examine(Case(generation, around_check))
+    return examine(Case(generation))
 
 
-def examine(case: Case) -> list[Finding]:
+def examine(
+    case: Case, guard: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> list[Finding]:
     """The same for a case that may know its conversation."""
     findings = []
     for check in _CHECKS:
-        with case.around_check():
+        with guard():
             if finding := check(case):
                 findings.append(finding)
     return link(findings)

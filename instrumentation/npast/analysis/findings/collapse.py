@@ -22,7 +22,6 @@ _WORDLESS = re.compile(r"[\W_]*")
 # Letters and digits of ASCII become "w", and all else "-".
 _MASK = bytes(b"w"[0] if bytes([code]).isalnum() else b"-"[0] for code in range(256))
 _LONG_RUN = re.compile(rf"[\W_]{{{BLANK_LINES},}}")
-_CHARACTERS_A_STEP = 16_384
 # Not what lines are ruled with, nor emoji. The last entries stand for invalid bytes.
 _PUNCTUATION = re.compile(r"""[!"$%&'(),.;<>?@\[\]^`{}…。，！？\ufffd\udc80-\udcff]""")
 _EMPTY = re.compile(r"""(?:""|''|\[\]|\{\}),""")  # Items of a list, such as a blank board's.
@@ -35,7 +34,7 @@ def degenerate_output(case: Case) -> Finding | None:
 
 def _in_answer(case: Case) -> Finding | None:
     answer = case.answer
-    if not (run := _collapse(case, answer.text, 0, len(answer.text)) or _endless(case)):
+    if not (run := _collapse(answer.text, 0, len(answer.text)) or _endless(case)):
         return None
     return Finding(
         code="degenerate_output",
@@ -50,7 +49,7 @@ def _in_answer(case: Case) -> Finding | None:
 
 def _in_earlier_answer(case: Case) -> Finding | None:
     prompt, runtime = case.unread, case.generation.runtime
-    runs = (_collapse(case, prompt.text, start, end) for start, end in case.earlier_answers)
+    runs = (_collapse(prompt.text, start, end) for start, end in case.earlier_answers)
     if not (run := next(filter(None, runs), None)):
         return None
     return Finding(
@@ -66,28 +65,21 @@ def _in_earlier_answer(case: Case) -> Finding | None:
     )
 
 
-def _long_runs(case: Case, text: str, start: int, end: int) -> Iterator[re.Match[str]]:
-    """Each run of `BLANK_LINES` or more characters without a word."""
-    done = start
-    # A search holds the GIL, so it goes a window at a time. The windows overlap.
-    for left in range(start, end, _CHARACTERS_A_STEP):
-        right = min(left + _CHARACTERS_A_STEP + BLANK_LINES, end)
-        if left // _CHARACTERS_A_STEP != right // _CHARACTERS_A_STEP:
-            case.pause()
-        # Bytes are searched many times as fast, and show where the pattern is worth trying.
-        mask = text[left:right].encode("ascii", "replace").translate(_MASK)
-        while (at := mask.find(b"-" * BLANK_LINES, max(done - left, 0))) >= 0:
-            found = _LONG_RUN.search(text, left + at, right)
-            if not (run := found and _LONG_RUN.match(text, found.start(), end)):
-                break
-            yield run
-            done = run.end()
+def _long_runs(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    """Yield each run of `BLANK_LINES` or more characters without a word."""
+    # Bytes are searched many times as fast, and show where the pattern is worth trying.
+    mask, position = text[start:end].encode("ascii", "replace").translate(_MASK), start
+    while (at := mask.find(b"-" * BLANK_LINES, position - start)) >= 0:
+        if not (run := _LONG_RUN.search(text, start + at, end)):
+            break
+        yield run
+        position = run.end()
 
 
-def _collapse(case: Case, text: str, start: int, end: int) -> re.Match[str] | None:
+def _collapse(text: str, start: int, end: int) -> re.Match[str] | None:
     """The first run without a word that no layout explains."""
     fences, position = 0, start
-    for run in _long_runs(case, text, start, end):
+    for run in _long_runs(text, start, end):
         if len(run[0]) < BACKSLASHES and run[0].count("\n") <= BLANK_LINES:  # Such as indentation.
             continue
         fences += text.count("```", position, run.start())

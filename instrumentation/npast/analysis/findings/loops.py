@@ -23,9 +23,7 @@ LETTERS_PER_COUNTER = 14
 
 # Other scripts go by the character, since some put no space between words.
 _UNIT = re.compile(r"[A-Za-z]{1,24}|[0-9]{1,9}|\S")
-_BOUNDARY = re.compile(r"[^A-Za-z0-9]")
 _GRAM = 4
-_CHARACTERS_A_STEP, _UNITS_A_STEP = 8192, 1024
 
 
 class Cycle(NamedTuple):
@@ -42,13 +40,13 @@ class Cycle(NamedTuple):
 
 def repetition_loop(case: Case) -> Finding | None:
     answer = case.answer
-    units, landmarks = _units(case)
+    units = _UNIT.findall(answer.text)
     unfinished = case.generation.finish_reason not in ("stop", "tool_calls")
-    loops = (cycle for cycle in _cycles(case, units) if _is_loop(units, cycle, unfinished))
+    loops = (cycle for cycle in _cycles(units) if _is_loop(units, cycle, unfinished))
     if not (loop := max(loops, key=lambda cycle: cycle.end - cycle.start, default=None)):
         return None
     second = loop.start + loop.period
-    start, end = (_offset(answer.text, landmarks, unit) for unit in (second, second + loop.period))
+    start, end = (_offset(answer.text, unit) for unit in (second, second + loop.period))
     index, following = answer.token_at(start), answer.token_at(end)
     tokens = None if index is None or following is None else max(following - index, 1)
     size = f"{tokens}-token" if tokens else f"{end - start}-character"
@@ -65,29 +63,12 @@ def repetition_loop(case: Case) -> Finding | None:
     )
 
 
-def _units(case: Case) -> tuple[list[str], list[tuple[int, int]]]:
-    """The answer's units, and the number and offset of the first in each window of text."""
-    text, start = case.answer.text, 0
-    units: list[str] = []
-    landmarks = []
-    while start < len(text):
-        if start:
-            case.pause()
-        boundary = _BOUNDARY.search(text, start + _CHARACTERS_A_STEP)
-        end = boundary.start() if boundary else len(text)
-        landmarks.append((len(units), start))
-        units += _UNIT.findall(text, start, end)
-        start = end
-    return units, landmarks
-
-
-def _offset(text: str, landmarks: list[tuple[int, int]], unit: int) -> int:
-    first, start = max(landmark for landmark in landmarks if landmark[0] <= unit)
-    found = next(islice(_UNIT.finditer(text, start), unit - first, None), None)
+def _offset(text: str, unit: int) -> int:
+    found = next(islice(_UNIT.finditer(text), unit, None), None)
     return found.start() if found else len(text)
 
 
-def _cycles(case: Case, units: list[str]) -> Iterator[Cycle]:
+def _cycles(units: list[str]) -> Iterator[Cycle]:
     """Each stretch that repeats at least once, in one pass.
 
     The period is a guess, the distance to where the last few units came before. It holds until a
@@ -97,8 +78,6 @@ def _cycles(case: Case, units: list[str]) -> Iterator[Cycle]:
     period = since = 0
     grams = zip(*(units[i:] for i in range(_GRAM)), strict=False)
     for index, gram in enumerate(grams, _GRAM - 1):
-        if index % _UNITS_A_STEP == 0:
-            case.pause()
         if not (period and _follows(units[index - period], gram[-1])):
             if period and index - since >= period:
                 yield _widen(units, since, index, period)

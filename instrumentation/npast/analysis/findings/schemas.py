@@ -23,7 +23,7 @@ class _TooCostly(Exception):
     pass
 
 
-def breach(arguments: Any, schema: Any, pause: Callable[[], None]) -> Breach | None:
+def breach(arguments: Any, schema: Any) -> Breach | None:
     """`None` also for a schema that is itself broken, or cannot be checked."""
     # Late, since they are slow to import and most programs call no tools.
     from jsonschema import exceptions
@@ -37,7 +37,6 @@ def breach(arguments: Any, schema: Any, pause: Callable[[], None]) -> Breach | N
         nonlocal steps
         if (steps := steps + 1) > _MOST_STEPS:
             raise _TooCostly
-        pause()
 
     _before_step.set(count)
     try:

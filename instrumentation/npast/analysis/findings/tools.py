@@ -112,7 +112,7 @@ def tool_call_invalid(case: Case) -> Finding | None:
             arguments = json.loads(call.arguments or "{}")
         except (ValueError, RecursionError):
             continue
-        if found := breach(arguments, schemas[call.name], case.pause):
+        if found := breach(arguments, schemas[call.name]):
             said = f"has arguments that break the `{found.keyword}` rule of the tool's schema"
             key = next((step for step in reversed(found.path) if isinstance(step, str)), None)
             where = ".".join(map(str, [call.name, *found.path]))
