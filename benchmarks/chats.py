@@ -9,7 +9,6 @@ import tarfile
 import textwrap
 import typing
 
-from tests.support.fast_model import PLAIN_WORDS
 from tests.support.servers import call
 
 ROUTE = "/v1/chat/completions"
@@ -19,7 +18,7 @@ PROMPT = "Some stories about railway station"
 def request(tokens: int, messages: list[dict] | None = None, **more: object) -> dict:
     """For the same seeded answer every time, of exactly this length."""
     messages = messages or [{"role": "user", "content": PROMPT}]
-    return {"messages": messages, "max_tokens": tokens, "seed": 1, "logit_bias": PLAIN_WORDS} | more
+    return {"messages": messages, "max_tokens": tokens, "seed": 1} | more
 
 
 def chat(url: str, tokens: int, messages: list[dict] | None = None, **more: object) -> dict:

@@ -1,12 +1,14 @@
 """A model as quick as a large one on a GPU: one narrow layer of random weights.
 
-It has the demo model's tokenizer and chat template, and talks nonsense. Give llama-server `-fa on`,
-or the attention over a long prompt takes gigabytes.
+It has the demo model's tokenizer and chat template. It says `PLAIN_WORDS` in any order, and never
+ends an answer by itself. Give llama-server `-fa on`, or the attention over a long prompt takes
+gigabytes.
 """
 
 import os
 import zlib
 from itertools import pairwise
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -17,8 +19,10 @@ from tests.support.processes import TOOLS
 OWN_VOCABULARY = 49_152
 CONTEXT = 262_144
 WIDTH = 32
-# A `logit_bias`. Without it the model samples bytes that are not UTF-8, and llama-server fails.
-PLAIN_WORDS = dict.fromkeys(range(1000, 1040), 40.0)
+# Their logits are about 40 above the rest, among which are bytes that would fail llama-server.
+PLAIN_WORDS = range(1000, 1040)
+# Named after this file's text, so that no model of other weights is taken from the cache.
+_FOLDER = TOOLS / f"fast-models-{zlib.crc32(Path(__file__).read_bytes()):08x}"
 
 
 def fast_model(n_vocab=None, *, recurrent=False, phrases=(), habit=()):
@@ -26,19 +30,23 @@ def fast_model(n_vocab=None, *, recurrent=False, phrases=(), habit=()):
 
     A `recurrent` model has no attention, so its tokens do not slow down as its context fills.
     Each of `phrases` becomes one token, after the vocabulary's own. Each id in `habit` is the
-    model's clear favourite after the one before it.
+    model's clear favourite after the one before it, and such a model has no liking for plain words.
     """
     n_vocab = n_vocab or OWN_VOCABULARY + len(phrases)
     words = f"-{zlib.crc32(repr((phrases, habit)).encode()):x}" if phrases else ""
-    target = TOOLS / f"fast-{n_vocab}{'-recurrent' * recurrent}{words}.gguf"
+    target = _FOLDER / f"fast-{n_vocab}{'-recurrent' * recurrent}{words}.gguf"
     if not target.exists():
-        TOOLS.mkdir(parents=True, exist_ok=True)
+        _FOLDER.mkdir(parents=True, exist_ok=True)
         # Another process may be writing too, and an interrupted file must not pass for a model.
         partial = target.with_suffix(f".{os.getpid()}.partial")
         writer = gguf.GGUFWriter(partial, "mamba" if recurrent else "llama")
         random = np.random.default_rng(1)
-        _add_frame(writer, random, n_vocab, habit)
-        (_add_recurrence if recurrent else _add_attention)(writer, random)
+        tensors = _ends(writer, random, n_vocab, habit)
+        tensors |= (_recurrence if recurrent else _attention)(writer, random)
+        if not habit:
+            _favour_plain_words(tensors)
+        for name, weights in tensors.items():
+            writer.add_tensor(name, weights)
         _add_tokenizer(writer, n_vocab, phrases)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -48,12 +56,18 @@ def fast_model(n_vocab=None, *, recurrent=False, phrases=(), habit=()):
     return target
 
 
-def _add_matrix(writer, random, name, rows, gain=1):
-    weights = random.normal(scale=gain / WIDTH**0.5, size=(rows, WIDTH))
-    writer.add_tensor(f"{name}.weight", weights.astype(np.float16))
+def _favour_plain_words(tensors):
+    """Give all tokens one last coordinate, which the layer keeps and only those words read."""
+    tensors["token_embd.weight"][:, -1] = 3
+    for name in ("attn_output", "ffn_down", "ssm_out"):
+        if (weights := tensors.get(f"blk.0.{name}.weight")) is not None:
+            weights[-1] = 0
+    tensors["output.weight"][:, -1] = 0
+    tensors["output.weight"][PLAIN_WORDS, -1] = 18
 
 
-def _add_frame(writer, random, n_vocab, habit):
+def _ends(writer, random, n_vocab, habit):
+    """The tensors before and after the layer."""
     writer.add_name("fast")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_vocab_size(n_vocab)
@@ -65,23 +79,27 @@ def _add_frame(writer, random, n_vocab, habit):
     output = random.normal(scale=2 / WIDTH**0.5, size=(n_vocab, WIDTH))  # Logits deviate by 2.
     for axis, (id, following) in enumerate(pairwise(habit)):
         embedding[id], output[following] = np.eye(WIDTH)[axis] * [[100], [4]]
-    for name, weights in (("token_embd", embedding), ("output", output)):
-        writer.add_tensor(f"{name}.weight", weights.astype(np.float16))
-    for name in ("blk.0.attn_norm", "output_norm"):
-        writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
+    return {
+        "token_embd.weight": embedding.astype(np.float16),
+        "output.weight": output.astype(np.float16),
+        "blk.0.attn_norm.weight": np.ones(WIDTH, np.float32),
+        "output_norm.weight": np.ones(WIDTH, np.float32),
+    }
 
 
-def _add_attention(writer, random):
+def _attention(writer, random):
     writer.add_feed_forward_length(WIDTH)
     writer.add_head_count(1)
     writer.add_head_count_kv(1)
     writer.add_rope_dimension_count(WIDTH)
-    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
-        _add_matrix(writer, random, f"blk.0.{name}", WIDTH)
-    writer.add_tensor("blk.0.ffn_norm.weight", np.ones(WIDTH, np.float32))
+    tensors = {
+        f"blk.0.{name}.weight": random.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)).astype(np.float16)
+        for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+    }
+    return tensors | {"blk.0.ffn_norm.weight": np.ones(WIDTH, np.float32)}
 
 
-def _add_recurrence(writer, random):
+def _recurrence(writer, random):
     inner, state, kernel, rank = 2 * WIDTH, 4, 4, 2
     writer.add_feed_forward_length(0)
     writer.add_head_count(0)
@@ -99,10 +117,12 @@ def _add_recurrence(writer, random):
         "d": inner,
         "out.weight": (WIDTH, inner),
     }
-    for name, shape in shapes.items():
-        writer.add_tensor(f"blk.0.ssm_{name}", random.normal(0, 0.1, shape).astype(np.float32))
+    tensors = {
+        f"blk.0.ssm_{name}": random.normal(0, 0.1, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
     # Negative, so that the state decays.
-    writer.add_tensor("blk.0.ssm_a", np.full((inner, state), -1, np.float32))
+    return tensors | {"blk.0.ssm_a": np.full((inner, state), -1, np.float32)}
 
 
 def _add_tokenizer(writer, n_vocab, phrases):

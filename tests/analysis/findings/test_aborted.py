@@ -6,18 +6,16 @@ from npast.analysis.findings import diagnose
 from npast.record import Prompt
 from tests.sources.logs.reading import codes, read
 from tests.support import llama_server as real
-from tests.support.fast_model import PLAIN_WORDS, fast_model
+from tests.support.fast_model import fast_model
 from tests.support.processes import eventually
 from tests.support.records import START_NS, make_generation
 from tests.support.servers import call, npast_server, open_request
-
-ENDLESS = {"logit_bias": list(PLAIN_WORDS.items()), "ignore_eos": True}
 
 
 def two_at_once(url):
     """Each of 450 tokens, in one request so that they surely overlap."""
     prompts = [[1000 + n] * 350 for n in range(2)]
-    return call(f"{url}/completion", ENDLESS | {"prompt": prompts, "n_predict": 100})
+    return call(f"{url}/completion", {"prompt": prompts, "n_predict": 100})
 
 
 def test_slots_that_fill_their_shared_cache(db):

@@ -7,10 +7,10 @@ import pytest
 
 from npast.analysis.findings.remedies import Controls
 from tests.support import llama_server as real
-from tests.support.fast_model import PLAIN_WORDS, fast_model
+from tests.support.fast_model import fast_model
 from tests.support.servers import call, npast_server
 
-WORDS = {"logit_bias": PLAIN_WORDS, "seed": 1, "n_predict": 1}
+WORDS = {"seed": 1, "n_predict": 1}
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.support.fast_model import PLAIN_WORDS, WIDTH, fast_model
+from tests.support.fast_model import WIDTH, fast_model
 from tests.support.processes import npast
 from tests.web.proxy.requests import CHAT
 
@@ -14,7 +14,7 @@ SIDE, PATCH = 32, 2
 PIXELS = base64.b64encode(b"P6 4 4 255\n" + bytes(range(48))).decode()
 IMAGE = {"type": "image_url", "image_url": {"url": f"data:image/ppm;base64,{PIXELS}"}}
 WORDS = {"type": "text", "text": "What is this?"}
-BODY = {"max_tokens": 6, "logit_bias": PLAIN_WORDS, "seed": 1}
+BODY = {"max_tokens": 6, "seed": 1}
 
 
 def write_projector(path):

@@ -15,7 +15,7 @@ from npast.web.proxy.command_line import default_port
 from npast.web.proxy.portless import is_portless
 from tests.support import llama_server as real
 from tests.support import programs
-from tests.support.fast_model import PLAIN_WORDS, fast_model
+from tests.support.fast_model import fast_model
 from tests.support.processes import NPAST, eventually, free_port, gone, npast, running
 from tests.support.servers import Server, call, npast_server, open_request
 from tests.web.proxy.requests import ROUTES
@@ -92,7 +92,7 @@ def test_killing_npast_leaves_no_child(db, script):
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 0), (signal.SIGHUP, 129)])
 def test_a_stop_in_mid_stream_has_a_limit_and_is_nobodys_fault(run, number, code):
-    endless = LONG | {"n_predict": 200_000, "ignore_eos": True, "logit_bias": PLAIN_WORDS}
+    endless = LONG | {"n_predict": 200_000}
     with (
         run("-c", 262_144, "-np", 1, "-fa", "on", model=fast_model()) as server,
         open_request(f"{server.url}/completion", endless),
@@ -110,7 +110,7 @@ def test_without_shared_memory_it_captures_over_http(db):
 
     command = real.command(fast_model())
     with npast_server("run", "--", *command, db=db, preexec_fn=limit_files) as server:
-        body = {"prompt": "x", "n_predict": 2, "logit_bias": PLAIN_WORDS}
+        body = {"prompt": "x", "n_predict": 2}
         assert server.record(server.call("/completion", body)).capture == "http"
     assert "shared memory cannot be made" in server.process.output
 

@@ -13,14 +13,13 @@ import psutil
 import pytest
 
 from tests.support import llama_server as real
-from tests.support.fast_model import PLAIN_WORDS, fast_model
+from tests.support.fast_model import fast_model
 from tests.support.picky import picky
 from tests.support.processes import eventually, free_port, gone, npast, running
 from tests.support.servers import npast_server
 
-ASK = {"prompt": "1, 2, 3,", "n_predict": 4, "logit_bias": PLAIN_WORDS, "return_tokens": True}
+ASK = {"prompt": "1, 2, 3,", "n_predict": 4, "return_tokens": True}
 CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4, "temperature": 1.5}
-CHAT |= {"logit_bias": PLAIN_WORDS}
 LOAD_SECONDS = 1
 
 
@@ -132,10 +131,9 @@ def test_its_own_series_are_in_the_scrape(either):
 
 def test_replay_and_rescore_take_its_url(tapped, proxied):
     origin = answer(tapped, "second")
-    again = {"replay": ("--set", f"logit_bias={json.dumps(PLAIN_WORDS)}"), "rescore": ()}
     for url in (tapped.url, proxied.url, proxied.bare):
-        for command, flags in again.items():
-            done = npast(command, origin.id, *flags, "--url", url, "--db", tapped.db)
+        for command in ("replay", "rescore"):
+            done = npast(command, origin.id, "--url", url, "--db", tapped.db)
             assert done.returncode == 0, done.stderr
             made = tapped.store.get("last")
             assert (made.derived.kind, made.derived.origin) == (command, origin.id)

@@ -8,11 +8,11 @@ import psutil
 import pytest
 
 from tests.support import programs
-from tests.support.fast_model import PLAIN_WORDS, fast_model
+from tests.support.fast_model import fast_model
 from tests.support.processes import eventually, free_port, npast
 from tests.support.servers import call, npast_server, open_request
 
-ASK = {"prompt": "1, 2, 3,", "n_predict": 4, "logit_bias": PLAIN_WORDS, "return_tokens": True}
+ASK = {"prompt": "1, 2, 3,", "n_predict": 4, "return_tokens": True}
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_behind_the_proxy_too_loading_is_no_time_in_the_queue(router, db):
 def test_a_crash_loses_nothing_of_the_others_and_its_ring_is_given_back(router):
     answer(router, "small"), answer(router, "large")
     held = ring_bytes(router)
-    endless = ASK | {"model": "large", "n_predict": 30_000, "stream": True, "ignore_eos": True}
+    endless = ASK | {"model": "large", "n_predict": 30_000, "stream": True}
     with open_request(f"{router.url}/completion", endless):
         crashed = router.newest(outcome="running")
         eventually(lambda: router.store.get(crashed.id).tokens)

@@ -60,7 +60,7 @@ def test_600_labels_each_agree_with_their_response(server):
 
 def test_sampled_answers_that_stop_strings_cut_agree_too(server):
     chance = random.Random(2)
-    few = dict(list(PLAIN_WORDS.items())[:3])
+    few = dict.fromkeys(PLAIN_WORDS[:3], 40)
     stop = server.call("/detokenize", {"tokens": [next(iter(few))]}).json["content"]
     requests = []
     for seed in range(200):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.fast_model import PLAIN_WORDS, fast_model
+from tests.support.fast_model import fast_model
 from tests.support.processes import eventually
 from tests.support.servers import open_request
 from tests.web.proxy.requests import CHAT
@@ -21,7 +21,7 @@ def server(request):
 
 
 def chat(text, **fields):
-    return {"messages": [{"role": "user", "content": text}], "logit_bias": PLAIN_WORDS} | fields
+    return {"messages": [{"role": "user", "content": text}]} | fields
 
 
 def ended(server, text):
@@ -68,7 +68,7 @@ def test_a_long_prompt_shows_its_progress_and_keeps_it_when_the_client_leaves(se
 
 
 def test_an_empty_prompt_has_no_tokens_and_loses_none(server):
-    server.call("/completion", {"prompt": "x", "n_predict": 7, "logit_bias": PLAIN_WORDS})
+    server.call("/completion", {"prompt": "x", "n_predict": 7})
     record = server.record(server.call("/completion", {"prompt": ""}))
     assert (record.tokens, record.notes) == ([], [])
 

@@ -42,7 +42,7 @@ def test_a_click_on_an_alternative_branches_and_opens_the_comparison(page, serve
 
 def test_a_branch_needs_the_key_and_the_viewers_own_page(db):
     key, own = {"authorization": "Bearer k"}, {"x-npast-action": "1"}
-    words = {"prompt": "Hi", "n_predict": 3, "logit_bias": [[1000, 40]]}
+    words = {"prompt": "Hi", "n_predict": 3}
     with npast_server("run", "--", *real.command(fast_model(), "--api-key", "k"), db=db) as server:
         origin = server.record(server.call("/completion", words, headers=key))
 
