@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npast.protocol import draws
-from npast.record import Token
+from npast.protocol.token_layout import DRAW_BYTES, read_token, write_row
+from npast.record import Piece
 
 CALL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 SCORED = np.dtype([("id", "i4"), ("logit", "f4"), ("p", "f4")])
@@ -20,15 +20,14 @@ def watched(ids, before, after):
     candidates = (ctypes.c_int64 * 4)(row.ctypes.data, len(row), 0)
     apply = CALL(lambda *_: np.copyto(row["logit"], after))
     stages = (ctypes.c_char_p * 4)(b"its sampler", b"penalties")
-    draw = ctypes.create_string_buffer(draws.SIZE)
+    draw = ctypes.create_string_buffer(DRAW_BYTES)
     parts = apply, None, None, stages, draw
     context = (ctypes.c_void_p * 5)(*(ctypes.cast(part, ctypes.c_void_p) for part in parts))
     library = ctypes.CDLL(find_spec("npast.native._draw").origin)
     interface = (CALL * 3).in_dll(library, "npast_watcher_interface")
     interface[2]((ctypes.c_void_p * 2)(None, ctypes.addressof(context)), candidates)
-    token = Token(index=0, id=int(ids[0]), text="")
-    draws.add_draw(token, draw.raw)
-    return token
+    id = int(ids[0])
+    return read_token({id: Piece(id=id)}, id, 0, 0, 0, write_row(1, 1, 0, []) + draw.raw)
 
 
 @given(

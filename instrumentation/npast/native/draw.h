@@ -30,7 +30,7 @@ typedef struct {
     int64_t selected;
 } npast_candidates;
 
-/* protocol/draws.py reads this. */
+/* protocol/token_layout.py reads this. */
 typedef struct {
     int32_t id;
     float prob;

@@ -20,6 +20,7 @@ typedef struct {
     float prob;
 } npast_candidate;
 
+/* protocol/token_layout.py reads this. `top` must stay last. */
 typedef struct {
     int32_t finite; /* 0 if the row holds NaN, +infinity or no finite logit: nothing else is set. */
     int32_t n_top;  /* Fewer than were asked for if the rest are -infinity. */

@@ -2,22 +2,18 @@
 
 import ctypes
 import importlib.util
-import struct
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-# The chosen token's rank and probability, the entropy, and the top k as id, prob, id, prob, ...
-Measures = tuple[int, float, float, Sequence[Any]]
-# Takes the row's address and the chosen id. Gives `None` for a row that is not finite.
-Meter = Callable[[int, int], Measures | None]
+from npast.protocol.token_layout import NOT_FINITE, ROW_BYTES, row_size, write_row
 
-_ROW_SIZE = struct.calcsize("iiiff" + "if" * 100)  # npast_row, in row.h
+# Takes the row's address and the chosen id, and gives the bytes that `read_token` reads.
+Meter = Callable[[int, int], bytes]
 
 
 def meter(n_vocab: int, top_k: int) -> Meter:
-    """A function that measures rows of one size, for one thread at a time."""
+    """Return a function that measures rows of one size. Only one thread may call it at a time."""
     spec = importlib.util.find_spec("npast.native._row")
     if spec is None or spec.origin is None:
         return numpy_meter(n_vocab, top_k)
@@ -25,15 +21,12 @@ def meter(n_vocab: int, top_k: int) -> Meter:
     measure_row = ctypes.PyDLL(spec.origin).npast_measure_row
     measure_row.argtypes = [ctypes.c_void_p, *[ctypes.c_int] * 3, ctypes.c_char_p]
     measure_row.restype = None
-    row = ctypes.create_string_buffer(_ROW_SIZE)
-    unpack = struct.Struct("iiiff" + "if" * top_k).unpack_from
+    row = ctypes.create_string_buffer(ROW_BYTES)
+    view = memoryview(row)
 
-    def measure(address: int, chosen: int) -> Measures | None:
+    def measure(address: int, chosen: int) -> bytes:
         measure_row(address, n_vocab, chosen, top_k, row)
-        values = unpack(row)
-        if not values[0]:
-            return None
-        return values[2], values[3], values[4], values[5 : 5 + 2 * values[1]]
+        return view[: row_size(view)].tobytes()
 
     return measure
 
@@ -42,11 +35,11 @@ def numpy_meter(n_vocab: int, top_k: int) -> Meter:
     row_type = ctypes.c_float * n_vocab
     count = min(top_k, n_vocab)
 
-    def measure(address: int, chosen: int) -> Measures | None:
+    def measure(address: int, chosen: int) -> bytes:
         logits = np.ctypeslib.as_array(row_type.from_address(address))
         peak = logits.max()
         if not np.isfinite(peak):
-            return None
+            return NOT_FINITE
         with np.errstate(over="ignore", under="ignore"):
             below = np.maximum(logits - peak, np.float32(-200))
             weights = np.exp(below)
@@ -55,8 +48,8 @@ def numpy_meter(n_vocab: int, top_k: int) -> Meter:
         floor = np.partition(logits, -count)[-count] if count else np.inf
         ids = np.flatnonzero((logits >= floor) & (logits > -np.inf))
         ids = ids[np.argsort(-logits[ids], kind="stable")][:count]
-        top = [value for i in ids.tolist() for value in (i, float(weights[i]) / total)]
+        top = [(id, float(weights[id]) / total) for id in ids.tolist()]
         rank = int(np.count_nonzero(logits > logits[chosen])) + 1
-        return rank, float(weights[chosen]) / total, entropy, top
+        return write_row(rank, float(weights[chosen]) / total, entropy, top)
 
     return measure

@@ -5,9 +5,10 @@ from array import array
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from ipaddress import IPv6Address
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from npast.protocol import draws
+from msgspec import Struct
+
 from npast.record import Piece, piece_text
 
 VERSION = 1
@@ -15,8 +16,6 @@ MAX_TOKENISED = 1 << 20
 HEADER = struct.Struct("=IBBHq")  # The body's size, kind, version, whether after a loss, time.
 _STRETCH = struct.Struct("=3i")
 _TOKEN = struct.Struct("=QQ4i")
-_MEASURES = struct.Struct("=iiiff")
-_CANDIDATE = struct.Struct("=if")
 _NO_SEED = 0xFFFF_FFFF
 
 
@@ -33,6 +32,9 @@ class Kind(IntEnum):
     LOADED = 20
     ARRIVED = 21
     RECEIVED = 22
+
+
+_TOKEN_KIND = int(Kind.TOKEN)  # Looking a member up would cost as much as unpacking the frame.
 
 
 class FramesLost(NamedTuple):
@@ -136,19 +138,17 @@ class Decoded(NamedTuple):
     succeeded: bool
 
 
-class Sampled(NamedTuple):
+class Sampled(Struct, gc=False):
+    """A token was sampled. There are many of these, and a struct is the quickest thing to make."""
+
     time_ns: int
+    measures: bytes  # For `token_layout.read_token`.
     chain: int
     context: int
     seq: int
-    pos: int  # Of the row that it was sampled from.
+    pos: int  # The position of the row that it was sampled from.
     id: int
     step: int  # The number of that row's batch.
-    # Whether the row was finite, how many are in `top`, the chosen one's rank and probability,
-    # and the entropy.
-    measures: tuple[int, int, int, float, float] | None
-    top: list[tuple[int, float]]
-    draw: bytes = b""  # For `draws.add_draw`.
 
 
 class Shifted(NamedTuple):
@@ -168,41 +168,33 @@ Frame = (FramesLost | OtherVersion | Model | Vocabulary | Loaded | Arrived | Rec
 
 def read_frames(data: bytes) -> Iterator[Frame]:
     """Whatever the bytes, this does not raise."""
-    at = 0
-    while at < len(data):
-        if len(data) - at < HEADER.size:
+    at, total = 0, len(data)
+    while at < total:
+        if (start := at + HEADER.size) > total:
             yield FramesLost()
             return
         size, kind, version, after_loss, time_ns = HEADER.unpack_from(data, at)
         if version != VERSION:
             yield OtherVersion()
             return
-        body = data[at + HEADER.size : at + HEADER.size + size]
-        at += HEADER.size + size
+        at = start + size
         if after_loss:
             yield FramesLost()
-        try:
-            yield _READERS[kind](time_ns, body) if len(body) == size else FramesLost()
-        except (struct.error, LookupError, ValueError):
+        if at > total:
             yield FramesLost()
+        elif kind == _TOKEN_KIND and size >= _TOKEN.size:
+            yield Sampled(time_ns, data[start + _TOKEN.size : at], *_TOKEN.unpack_from(data, start))
+        else:
+            try:
+                yield _READERS[kind](time_ns, data[start:at])
+            except (struct.error, LookupError, ValueError):
+                yield FramesLost()
 
 
 def _ids(data: bytes) -> bytes:
     if len(data) % 4:
         raise ValueError
     return data
-
-
-def _token(time_ns: int, body: bytes) -> Sampled:
-    place: Any = _TOKEN.unpack_from(body)
-    if len(body) == _TOKEN.size:
-        return Sampled._make((time_ns, *place, None, [], b""))
-    measures, start = _MEASURES.unpack_from(body, _TOKEN.size), _TOKEN.size + _MEASURES.size
-    end = start + _CANDIDATE.size * measures[1]
-    if (draw := body[end:]) and not draws.is_whole(draw):
-        raise ValueError
-    top = list(_CANDIDATE.iter_unpack(body[start:end]))
-    return Sampled._make((time_ns, *place, measures, top, draw))
 
 
 def _model(_: int, body: bytes) -> Model:
@@ -246,7 +238,6 @@ _READERS: dict[int, Callable[[int, bytes], Frame]] = {
     Kind.TOKENISED: _tokenised,
     Kind.PROMPT: _prompted,
     Kind.DECODE: _decode,
-    Kind.TOKEN: _token,
     Kind.SHIFT: lambda _, body: Shifted(*struct.unpack("=3i", body)),
     Kind.FREED: lambda _, body: Freed(*struct.unpack("=Q", body)),
     Kind.VOCABULARY: lambda _, body: Vocabulary(body[4:], *struct.unpack_from("=i", body)),

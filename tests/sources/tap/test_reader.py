@@ -283,6 +283,16 @@ def test_after_lost_frames_the_rest_is_marked_missing():
     assert (spelled(claim), generation.missing, generation.answer_text) == ("ab??", 2, "abcd")
 
 
+def test_a_token_whose_measures_are_cut_short_counts_as_lost_frames():
+    engine = Engine()
+    claim = engine.request("hi")
+    engine.task(0, "hi", "ab")
+    engine.frame(Kind.TOKEN, struct.pack("=QQ4i2i", 100, 1, 0, 3, ord("c"), 3, 1, 0))
+    engine.step(0, 4, "d")
+    engine.end(claim, "abcd")
+    assert spelled(claim) == "ab??"
+
+
 NUMBERS = st.lists(st.integers(-2, 4) | st.integers(-(2**31), 2**31 - 1), max_size=16)
 BODIES = st.binary(max_size=80) | NUMBERS.map(lambda numbers: array("i", numbers).tobytes())
 

@@ -6,6 +6,11 @@ from typing import Any, NamedTuple
 from npast.record import Generation, Piece, Token
 from npast.sinks.otel.attributes import MAX_TEXT, Attributes, known
 
+_FLAGS = ("missing", "non_finite", "time_estimated")  # Each is an attribute only where it is true.
+_NOT_PLAIN = {"special", "displaced_to", "stages", "top", "time_ns", *_FLAGS}
+# Each is the attribute `token.NAME` where it is known. A field that `Token` gains is among them.
+TOKEN_FIELDS = [name for name in Token.__struct_fields__ if name not in _NOT_PLAIN]
+
 
 class Event(NamedTuple):
     name: str
@@ -15,24 +20,12 @@ class Event(NamedTuple):
 
 def token_event(token: Token, start_ns: int) -> Event:
     """`token_wire` writes the same event by a shorter way."""
-    values = {
-        "token.index": token.index,
-        "token.id": token.id,
-        "token.text": token.text and token.text[:MAX_TEXT],
-        "token.prob": token.prob,
-        "token.rank": token.rank,
-        "token.entropy": token.entropy,
-        "token.sampler_prob": token.sampler_prob,
-        "token.candidates": token.candidates,
-        "token.displaced_by": token.displaced_by,
-        "token.n_past": token.n_past,
-        "token.hex": token.hex,
-        "token.merged_text": token.merged_text and token.merged_text[:MAX_TEXT],
-        "token.missing": token.missing or None,
-        "token.non_finite": token.non_finite or None,
-        "token.time_estimated": token.time_estimated or token.time_ns is None or None,
-    }
-    attributes: Attributes = {key: value for key, value in values.items() if value is not None}
+    attributes: Attributes = {}
+    for name in TOKEN_FIELDS:
+        if (value := getattr(token, name)) is not None:
+            attributes[f"token.{name}"] = value[:MAX_TEXT] if isinstance(value, str) else value
+    flags = token.missing, token.non_finite, token.time_estimated or token.time_ns is None
+    attributes |= {f"token.{name}": True for name, on in zip(_FLAGS, flags, strict=True) if on}
     if token.top:
         attributes |= piece_attributes("token.top", token.top)
         attributes["token.top.probs"] = tuple([float(other.prob) for other in token.top])

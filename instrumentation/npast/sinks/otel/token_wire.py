@@ -1,12 +1,15 @@
 """The bytes of `events.token_event`, written straight from the token, which is several times
 faster. A test holds the two to the same result for every field that a token has."""
 
+import struct
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
+from typing import Any, get_args, get_type_hints
 
 from npast.record import Token
 from npast.sinks.otel.attributes import MAX_TEXT
-from npast.sinks.otel.events import token_event
+from npast.sinks.otel.events import TOKEN_FIELDS, token_event
 from npast.sinks.otel.wire import (
     PIECE_ELEMENTS,
     Memo,
@@ -32,58 +35,49 @@ def _integer(key: str) -> Callable[[int], bytes]:
 
 
 def _array(key: str) -> Memo[int]:
-    """What comes before an array's elements, by their size."""
+    """Map the size of an array's elements to the bytes that come before them."""
     return Memo(partial(array_prefix, key))
 
 
+def _encoder(name: str) -> Callable[[Any], bytes]:
+    key, types = f"token.{name}", (_TYPES[name], *get_args(_TYPES[name]))
+    if float in types:
+        prefix = encode_attribute(key, 0.0)[:-8]
+        return partial(struct.Struct(f"<{len(prefix)}sd").pack, prefix)
+    if int in types:
+        return Memo(_integer(key)).__getitem__
+    return Memo[str](lambda text: encode_attribute(key, text[:MAX_TEXT])).__getitem__
+
+
 _NAME = event_name("token")
-_INDICES = Memo(_integer("token.index"))
-_n_past = _integer("token.n_past")
-_IDS = Memo(_integer("token.id"))
-_RANKS = Memo(_integer("token.rank"))
-_TEXTS = Memo[str](lambda text: encode_attribute("token.text", text[:MAX_TEXT]))
-_PROB = encode_attribute("token.prob", 0.0)[:-8]
-_ENTROPY = encode_attribute("token.entropy", 0.0)[:-8]
-_SAMPLER_PROB = encode_attribute("token.sampler_prob", 0.0)[:-8]
-_CANDIDATES = Memo(_integer("token.candidates"))
-_DISPLACERS = Memo[str](partial(encode_attribute, "token.displaced_by"))
+_TYPES = get_type_hints(Token)
+_ENCODERS = list(map(_encoder, TOKEN_FIELDS))
+_values = attrgetter(*TOKEN_FIELDS)
 _TOP_IDS, _TOP_TEXTS, _TOP_PROBS = (_array(f"token.top.{key}") for key in ("ids", "texts", "probs"))
 _DOUBLE = b"\x0a\x09\x21"  # What comes before each double in an array.
 
 
 def encode_token(token: Token, start_ns: int) -> tuple[bytes, int]:
-    """Its event, and how many attributes that has."""
-    rare = token.missing or token.non_finite or token.time_estimated
-    if rare or not token.time_ns or token.hex is not None or token.merged_text is not None:
+    """Return the token's event, and how many attributes that has."""
+    if token.missing or token.non_finite or token.time_estimated or not token.time_ns:
         event = token_event(token, start_ns)
         return encode_event(event), len(event.attributes)
 
-    attributes = [_INDICES[token.index]]
-    if token.id is not None:
-        attributes.append(_IDS[token.id])
-    if token.text is not None:
-        attributes.append(_TEXTS[token.text])
-    if token.prob is not None:
-        attributes.append(_PROB + pack_double(token.prob))
-    if token.rank is not None:
-        attributes.append(_RANKS[token.rank])
-    if token.entropy is not None:
-        attributes.append(_ENTROPY + pack_double(token.entropy))
-    if token.sampler_prob is not None:
-        attributes.append(_SAMPLER_PROB + pack_double(token.sampler_prob))
-    if token.candidates is not None:
-        attributes.append(_CANDIDATES[token.candidates])
-    if token.displaced_by is not None:
-        attributes.append(_DISPLACERS[token.displaced_by])
-    if token.n_past is not None:
-        attributes.append(_n_past(token.n_past))
-    if top := token.top:
-        if all(elements := [PIECE_ELEMENTS[alternative.id] for alternative in top]):
-            array = b"".join(elements)
+    attributes = [
+        _ENCODERS[at](value) for at, value in enumerate(_values(token)) if value is not None
+    ]
+    if token.top:
+        ids, texts, probs = [], [], []
+        for other in token.top:
+            ids.append(PIECE_ELEMENTS[other.id])
+            texts.append(PIECE_ELEMENTS[other.text])
+            probs.append(pack_double(other.prob))
+        if all(ids):
+            array = b"".join(ids)
             attributes.append(_TOP_IDS[len(array)] + array)
-        if all(elements := [PIECE_ELEMENTS[alternative.text] for alternative in top]):
-            array = b"".join(elements)
+        if all(texts):
+            array = b"".join(texts)
             attributes.append(_TOP_TEXTS[len(array)] + array)
-        array = _DOUBLE + _DOUBLE.join([pack_double(alternative.prob) for alternative in top])
+        array = _DOUBLE + _DOUBLE.join(probs)
         attributes.append(_TOP_PROBS[len(array)] + array)
     return frame_event(_NAME, token.time_ns, attributes), len(attributes)

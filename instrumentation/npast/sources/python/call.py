@@ -114,9 +114,10 @@ class Call:
             self._begin_sampling()
         n_past = llama.n_tokens if position is None else position + 1
         address = logits_address(llama._ctx.ctx, n_past - 1 - llama.n_tokens)
-        read = bool(address) and 0 <= id < self._n_vocab
-        measures = self._measure(address, id) if read else None
-        self._note((id, n_past, now, read, measures, self.draw and self.draw.raw))
+        measures = b""
+        if address and 0 <= id < self._n_vocab:
+            measures = self._measure(address, id) + (self.draw.raw if self.draw else b"")
+        self._note((id, n_past, now, measures))
         if self._eager:
             self._recording.catch_up()
 

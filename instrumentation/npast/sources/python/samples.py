@@ -9,14 +9,12 @@ from weakref import WeakKeyDictionary
 
 from llama_cpp import Llama
 
-from npast.native.rows import Measures
 from npast.pipeline.recorder import Recording
-from npast.protocol.draws import add_draw
-from npast.record import Token, alternative, sampled_token
+from npast.protocol.token_layout import read_token
 from npast.sources.python.model import is_end, model_of
 
-# Its id, n_past and monotonic time, whether its logits could be read, their measures, and its draw.
-Sample = tuple[int, int, int, bool, Measures | None, bytes | None]
+# A token's id, its n_past, its monotonic time, and the bytes of its measures.
+Sample = tuple[int, int, int, bytes]
 
 _open: WeakKeyDictionary[Llama, set[Recording]] = WeakKeyDictionary()
 
@@ -35,9 +33,10 @@ class Samples:
     def build(self) -> None:
         waiting = self.waiting
         while waiting:
-            sample = waiting[0]
+            id, n_past, clock_ns, measures = sample = waiting[0]
+            index, time_ns = len(self._tokens), self._epoch_ns + clock_ns
             try:
-                token = self._token(*sample)
+                token = read_token(self._pieces, id, index, n_past, time_ns, measures)
             except Exception:
                 waiting.clear()  # None may be left for after the model is closed.
                 raise
@@ -46,26 +45,6 @@ class Samples:
                 waiting.popleft()
                 self._tokens.append(token)
                 self.ended = token.id is not None and is_end(self._vocabulary, token.id)
-
-    def _token(
-        self,
-        id: int,
-        n_past: int,
-        clock_ns: int,
-        read: bool,
-        measures: Measures | None,
-        draw: bytes | None,
-    ) -> Token:
-        pieces = self._pieces
-        token = sampled_token(pieces[id], len(self._tokens), n_past, self._epoch_ns + clock_ns)
-        if measures:
-            token.rank, token.prob, token.entropy, top = measures
-            token.top = tuple(map(alternative, map(pieces.__getitem__, top[::2]), top[1::2]))
-            if draw:
-                add_draw(token, draw)
-        else:
-            token.non_finite = read
-        return token
 
 
 def open_recordings(llama: Llama) -> set[Recording]:

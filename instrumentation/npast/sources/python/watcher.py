@@ -8,7 +8,7 @@ from typing import Any
 import llama_cpp
 from llama_cpp._internals import LlamaSampler
 
-from npast.protocol import draws
+from npast.protocol.token_layout import DRAW_BYTES
 
 
 class _Stage(ctypes.Structure):
@@ -29,7 +29,7 @@ def watch(sampler: LlamaSampler) -> "ctypes.Array[ctypes.c_char] | None":
         stage.sampler = _address(member)
         # One that is written in Python has no name, and asking for it would crash.
         stage.name = b"logits-processor" if at in custom else llama_cpp.llama_sampler_name(member)
-    draw = ctypes.create_string_buffer(draws.SIZE)
+    draw = ctypes.create_string_buffer(DRAW_BYTES)
     parts = llama_cpp.llama_sampler_apply, llama_cpp.llama_sampler_accept, chain, stages, draw
     context = (ctypes.c_void_p * len(parts))(*map(_address, parts))
     outer: Any = LlamaSampler()  # type: ignore[no-untyped-call]

@@ -53,7 +53,11 @@ class TapReader:
             self._heard_ns = now_ns
         context = self.terminal_context
         for frame in frames.read_frames(data):
-            if type(frame) is frames.Tokenised:
+            if type(frame) is frames.Sampled:
+                self.tasks.add_token(frame)
+                if context:
+                    context.whole(frame)
+            elif type(frame) is frames.Tokenised:
                 if frame.tag in self._by_tag:
                     self._by_tag[frame.tag].add(frame)
             elif type(frame) is frames.Received:

@@ -1,11 +1,12 @@
 """Gather the tap's frames into tasks: one prompt each, and the tokens that were sampled for it."""
 
+import struct
 from dataclasses import dataclass, field
 
 from npast.pipeline.clock import epoch_ns
 from npast.protocol import frames
-from npast.protocol.draws import add_draw
-from npast.record import Shift, Token, alternative, sampled_token
+from npast.protocol.token_layout import read_token
+from npast.record import Shift, Token
 from npast.sources.tap.prefills import Prefills
 
 _QUIET_NS = 1_000_000_000
@@ -52,7 +53,7 @@ class TaskTracker:
         """The task that this frame begins, if any."""
         match frame:
             case frames.Sampled():
-                self._sampled(frame)
+                self.add_token(frame)
             case frames.Decode():
                 self.prefills.begin(frame)
                 for task in self._by_chain.values():
@@ -97,51 +98,41 @@ class TaskTracker:
             last_ns = max(last_ns, self.prefills.ended_ns - _QUIET_NS // 2)
         return now_ns - last_ns > max(_QUIET_NS, 5 * gap_ns)
 
-    def _sampled(self, frame: frames.Sampled) -> None:
+    def add_token(self, frame: frames.Sampled) -> None:
         self._step = frame.step
-        shifted = self._shifted.pop(frame.seq, None)
+        seq, pos = frame.seq, frame.pos
+        shifted = self._shifted.pop(seq, None)
         # After rolling drafts back, the server goes on with a copy of the sampler.
-        task = self._by_chain.get(frame.chain) or self._by_seq.get(frame.seq)
+        task = self._by_chain.get(frame.chain) or self._by_seq.get(seq)
         if task is None:
             return
-        tokens = task.tokens
+        tokens, time_ns = task.tokens, task.epoch_ns + frame.time_ns
         batches = []
         if tokens or task.decoded:
-            batches = self.prefills.take(frame.context, frame.seq)
-            self._seat(task, frame.seq)
+            batches = self.prefills.take(frame.context, seq)
+            if (earlier := self._by_seq.get(seq)) and earlier is not task:
+                earlier.superseded = True
+            self._by_seq[seq], task.slot = task, seq
         if not tokens:
-            task.batches, task.has_media = batches, frame.pos + 1 != len(task.prompt) // 4
-        elif shifted and shifted.by < 0 and frame.pos == task.last_pos + 1 + shifted.by:
-            shift = Shift(token_index=len(tokens), time_ns=task.epoch_ns + frame.time_ns)
+            task.batches, task.has_media = batches, pos + 1 != len(task.prompt) // 4
+        elif shifted and shifted.by < 0 and pos == task.last_pos + 1 + shifted.by:
+            shift = Shift(token_index=len(tokens), time_ns=time_ns)
             shift.kept, shift.discarded = shifted.start + shifted.by, -shifted.by
             task.shifts.append(shift)
-        elif (repeated := task.last_pos + 1 - frame.pos) > 0:
-            # Rolled back and sampled again. What was already passed on stays.
+        elif (repeated := task.last_pos + 1 - pos) > 0:
+            # Drafts were rolled back and sampled again. What is already in a record stays.
             if len(tokens) - repeated < task.certain:
                 task.step = frame.step
                 return
             del tokens[-repeated:]
-        tokens.append(self._token(frame, task))
-        task.last_pos = frame.pos
+        n_past = None if task.has_media else pos + 1
+        try:
+            tokens.append(
+                read_token(self.vocabulary, frame.id, len(tokens), n_past, time_ns, frame.measures)
+            )
+        except struct.error:
+            self.add(frames.FramesLost())
+            return
+        task.last_pos = pos
         if task.step != frame.step:
             task.step, task.certain = frame.step, len(tokens)
-
-    def _seat(self, task: EngineTask, seq: int) -> None:
-        if (earlier := self._by_seq.get(seq, task)) is not task:
-            earlier.superseded = True
-        self._by_seq[seq], task.slot = task, seq
-
-    def _token(self, frame: frames.Sampled, task: EngineTask) -> Token:
-        pieces = self.vocabulary
-        time_ns = task.epoch_ns + frame.time_ns
-        token = sampled_token(pieces[frame.id], len(task.tokens), frame.pos + 1, time_ns)
-        if task.has_media:
-            token.n_past = None
-        if frame.measures and frame.measures[0]:
-            token.rank, token.prob, token.entropy = frame.measures[2:]
-            token.top = tuple([alternative(pieces[id], prob) for id, prob in frame.top])
-            if frame.draw:
-                add_draw(token, frame.draw)
-        elif frame.measures:
-            token.non_finite = True
-        return token

@@ -1,19 +1,25 @@
-"""What tasks that cannot be told apart have in common, which is all that their answers may keep."""
+"""Twins are tasks with the same prompt that no evidence tells apart.
 
-from collections.abc import Callable, Iterable, Sequence
+An answer that could have come from any of them keeps only what they have in common.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from npast.record import Token
 from npast.sources.tap.tasks import EngineTask
 
 T = TypeVar("T")
-_SAME_PROBABILITY = 1e-4
+_ROUNDING = 1e-4  # The size of a batch changes how the engine rounds.
+_MEASURED = [
+    f for f in fields(Token) if f.name not in ("index", "top", "time_ns", "time_estimated")
+]
 
 
 def common_task(tasks: Sequence[EngineTask]) -> EngineTask:
-    """Its tokens go as far as those of all `tasks` are the same."""
+    """Return a task whose tokens go as far as those of all `tasks` are the same."""
     first = tasks[0]
     shared = EngineTask(
         first.prompt, max(task.prompted_ns for task in tasks), epoch_ns=first.epoch_ns
@@ -25,7 +31,7 @@ def common_task(tasks: Sequence[EngineTask]) -> EngineTask:
     for twins in zip(*(task.tokens for task in tasks), strict=False):
         if _agreed(token.id for token in twins) is None:
             break
-        shared.tokens.append(_shared_token(twins))
+        shared.tokens.append(_common_token(twins))
     shared.certain = min(len(shared.tokens), *(task.certain for task in tasks))
     shared.shifts = [
         replace(shift, time_ns=None)
@@ -39,19 +45,22 @@ def _all_have(tasks: Sequence[EngineTask], token_index: int | None) -> bool:
     return all(any(shift.token_index == token_index for shift in task.shifts) for task in tasks)
 
 
-def _shared_token(twins: Sequence[Token]) -> Token:
-    def close(value: Callable[[Token], float | None]) -> bool:
-        values = [found for found in map(value, twins) if found is not None]
-        return len(values) == len(twins) and max(values) - min(values) <= _SAME_PROBABILITY
-
-    first = twins[0]
-    token = replace(first, time_estimated=True, time_ns=max(t.time_ns or 0 for t in twins))
-    token.n_past, token.rank = _agreed(t.n_past for t in twins), _agreed(t.rank for t in twins)
-    token.non_finite = all(twin.non_finite for twin in twins)
-    # The size of a batch changes how the engine rounds.
-    if not (close(lambda t: t.prob) and close(lambda t: t.entropy)):
+def _common_token(twins: Sequence[Token]) -> Token:
+    """Keep each field on which the tokens agree, and the latest of their times."""
+    token = replace(twins[0], time_estimated=True, time_ns=max(t.time_ns or 0 for t in twins))
+    for field in _MEASURED:
+        first, *others = (getattr(twin, field.name) for twin in twins)
+        if not all(_same(first, other) for other in others):
+            setattr(token, field.name, field.default)
+    if token.prob is None or token.entropy is None:
         token.prob, token.entropy, token.top = None, None, ()
     return token
+
+
+def _same(first: object, other: object) -> bool:
+    if isinstance(first, float) and isinstance(other, float):
+        return abs(first - other) <= _ROUNDING
+    return first == other
 
 
 def _agreed(values: Iterable[T]) -> T | None:
