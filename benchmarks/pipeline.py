@@ -14,7 +14,6 @@ from benchmarks.rounds import alternate
 from benchmarks.table import Row
 from benchmarks.tracing import drain, endpoint, full_recorder
 from npast.pipeline.options import SpanPrompt
-from npast.pipeline.pacing import breathe
 from npast.pipeline.recorder import Recorder
 from npast.record import Piece, Pieces, Prompt
 from npast.sinks.otel.events import token_event
@@ -58,7 +57,7 @@ def _encoding_ms(extent: SpanPrompt) -> float:
         pieces = Pieces(codes, {id: Piece(id=id, text=f" {id:x}") for id in range(DISTINCT)})
         turn = make_generation(24, prompt=Prompt(cached=count - NEW, tokens=pieces[:count]))
         start = time.process_time()
-        SpanLayout(turn, extent, Budget(), breathe)
+        SpanLayout(turn, extent, Budget())
     return (time.process_time() - start) * 1000
 
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from npast.errors import UserError
-from npast.pipeline.pacing import breathe
 from npast.record import Generation
 from npast.store.database import LARGEST
 from npast.store.reader import Store
@@ -29,7 +28,6 @@ class StoredTurns:
                 seen[summary.conversation] += 1
                 wanted = summary.conversation and seen[summary.conversation] <= _OF_EACH
                 if wanted and summary.outcome != "running" and len(found) < _MOST_TURNS:
-                    breathe()
                     found.append(self._store.get(summary.id, start=LARGEST, prompt=False))
         return found[::-1]
 

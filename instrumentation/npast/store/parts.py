@@ -15,7 +15,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from npast.pipeline.pacing import breathe
 from npast.record import NO_PIECES, Piece, Pieces, to_json
 
 # The shortest part. They average three times that, and none is over eight times.
@@ -86,8 +85,6 @@ class Cutter:
         if known := self._known.pop(key, None):
             hashed, spelled, _ = known
         else:
-            if len(pieces) >= _FEWEST_TOKENS:
-                breathe()
             for code in set(pieces.codes).difference(self._meanings):
                 piece = self._meanings[code] = pieces.table[code]
                 self._spellings[code] = piece.data

@@ -1,6 +1,5 @@
 """The lines by which a list tells generations apart."""
 
-from npast.pipeline.pacing import breathe
 from npast.record import Generation, spell
 from npast.record.markers import last_question
 from npast.store.parts import Part
@@ -37,7 +36,6 @@ def _last_question(parts: list[Part]) -> str | None:
     """From the end, in growing steps: the question is seldom far from there."""
     count = 4
     while not (question := last_question(_text(parts[-count:]))) and count < len(parts):
-        breathe()
         count *= 8
     return question
 

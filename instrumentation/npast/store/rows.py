@@ -1,11 +1,10 @@
 """Work out what to write of a generation: only what the store does not have yet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from npast.pipeline.pacing import breathe
 from npast.record import NO_PIECES, Generation, Prompt, Token, spell, to_json
 from npast.store.packing import pack
 from npast.store.parts import Cutter, Part, cut_text
@@ -76,15 +75,14 @@ def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | 
         layout = Layout(cutter.cut(prompt.tokens), cut_text(prompt.text or ""), [])
         preview = generation.new_text or prompt_preview(layout.text or layout.pieces)
     if generation.outcome != "running":
-        answer = generation.text or spell(_paced(tokens))
+        answer = generation.text or spell(tokens)
         layout = layout._replace(answer=cut_text(answer))
 
     kept, start = _chunks_to_keep(generation, stored)
-    chunks: list[tuple[int, bytes]] = []
-    for first in range(start, len(tokens), CHUNK_TOKENS):
-        if chunks:
-            breathe()
-        chunks.append((first, pack(to_json(tokens[first : first + CHUNK_TOKENS]))))
+    chunks = [
+        (first, pack(to_json(tokens[first : first + CHUNK_TOKENS])))
+        for first in range(start, len(tokens), CHUNK_TOKENS)
+    ]
 
     return Entry(
         summary=summarise(generation, generation.new_text or preview),
@@ -133,10 +131,3 @@ def _chunks_to_keep(generation: Generation, stored: Progress) -> tuple[int, int]
 def _parts_size(layout: Layout[Part]) -> int:
     # Text is there twice: as it came, and folded.
     return sum(2 * len(part.spelled) + 8 * len(part.pieces or ()) for part in layout.all())
-
-
-def _paced(tokens: list[Token]) -> Iterator[Token]:
-    for start in range(0, len(tokens), 512):
-        if start:
-            breathe()
-        yield from tokens[start : start + 512]

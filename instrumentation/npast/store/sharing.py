@@ -6,7 +6,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from npast.pipeline.pacing import breathe
 from npast.store.database import insert, listed, number
 from npast.store.packing import pack, unpack
 from npast.store.parts import Part
@@ -81,8 +80,6 @@ def _ids(db: sqlite3.Connection, parts: dict[bytes, Part]) -> dict[bytes, int]:
     new = [part for digest, part in parts.items() if digest not in ids]
     datas, texts, sieves = [], [], []
     for id, part in enumerate(new, 1 + number(db, "SELECT max(id) FROM parts")):
-        if part.previous:  # It is one of many.
-            breathe()
         ids[part.digest] = id
         text = searched_text(part.previous, part.spelled)
         datas.append((id, part.digest, pack(part.data)))

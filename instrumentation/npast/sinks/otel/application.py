@@ -14,7 +14,6 @@ from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import weight
 from npast.pipeline.options import SpanPrompt
-from npast.pipeline.pacing import breathe
 from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, sdk_spans
@@ -51,7 +50,6 @@ class ApplicationExport:
         self._budget = budget
         self._extent = extent
         self._drain = drain
-        self._pause = (lambda: None) if lossless else breathe
         self._worker: Worker[Callable[[], None]] = Worker("spans", _run, QUEUE_TOKENS, lossless)
         self._flushing = Flushing(provider, self._settle)
         self.after_fork()
@@ -94,7 +92,7 @@ class ApplicationExport:
         self, generation: Generation, span: Span, chat: attributes.Attributes
     ) -> SpanLayout:
         budget = dataclasses.replace(self._budget, max_events=sdk_spans.most_events(span))
-        return SpanLayout(generation, self._extent, budget, self._pause, chat)
+        return SpanLayout(generation, self._extent, budget, chat)
 
     def _export_now(self, generation: Generation, span: Span, chat: attributes.Attributes) -> bool:
         """False if the provider's batch has no room."""
@@ -105,7 +103,7 @@ class ApplicationExport:
                 return False
             self._unflushed += size
             for one, part, end_ns in self._spans(generation, span, layout):
-                sdk_spans.add_events(one, layout.events(part), self._pause)
+                sdk_spans.add_events(one, layout.events(part))
                 one.end(end_ns)
         return True
 
@@ -114,7 +112,7 @@ class ApplicationExport:
     ) -> None:
         layout = self._layout(generation, span, chat)
         for one, part, end_ns in self._spans(generation, span, layout):
-            sdk_spans.add_events(one, layout.events(part), self._pause)
+            sdk_spans.add_events(one, layout.events(part))
             with self._lock:
                 before = self._unflushed
                 self._unflushed += _size(part)

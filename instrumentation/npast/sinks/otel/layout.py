@@ -5,7 +5,7 @@ then tokens. What does not fit goes on in its children.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,7 +25,6 @@ from npast.sinks.otel.wire import encode_event
 CHILD_NAME = "tokens"
 _RESERVE = 64 * 1024  # For the span's own attributes and its resource.
 _LARGEST_TOKEN = 60_000  # Bytes. Past this, its alternatives would cost Badger the whole span.
-_TOKENS_A_PAUSE = 16
 
 _Source = Token | PromptPart | Event
 
@@ -67,14 +66,13 @@ class Child(NamedTuple):
 
 
 class SpanLayout:
-    """The spans of a generation. `pause` is called between slices of the work."""
+    """The spans of a generation."""
 
     def __init__(
         self,
         generation: Generation,
         extent: SpanPrompt,
         budget: Budget,
-        pause: Callable[[], None],
         chat: Attributes | None = None,
     ) -> None:
         self._chat = chat or {}
@@ -92,17 +90,11 @@ class SpanLayout:
         markers = len(self.main.sources)
         for prompt_part, encoded, count in encode_prompt(generation, self.start_ns, extent):
             self._add(prompt_part, encoded, count)
-            pause()
-        for start in range(0, len(generation.tokens), _TOKENS_A_PAUSE):
-            self._add_tokens(generation.tokens[start : start + _TOKENS_A_PAUSE])
-            pause()
+        self._add_tokens(generation.tokens)
         # They got their room first, and are read last.
         self.main.sources = self.main.sources[markers:] + self.main.sources[:markers]
         self.main.encoded = self.main.encoded[markers:] + self.main.encoded[:markers]
-        self.children: list[Child] = []
-        for part in self._parts[1:]:
-            pause()
-            self.children.append(self._child(part))
+        self.children = [self._child(part) for part in self._parts[1:]]
 
     def attributes(self) -> Attributes:
         """Those of the request's span."""

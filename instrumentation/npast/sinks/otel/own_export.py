@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.metadata import version
 
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
@@ -15,7 +15,6 @@ from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import weight
 from npast.pipeline.options import SpanPrompt
-from npast.pipeline.pacing import breathe
 from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, transport, wire
@@ -35,8 +34,6 @@ class OwnExport:
         self._extent = extent
         self._budget = budget
         self._lossless = lossless
-        # With no engine in the process there is nobody to yield to.
-        self._pause: Callable[[], None] = (lambda: None) if lossless else breathe
         self._resource = _resource()
         provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
         self.tracer = provider.get_tracer(SCOPE.name, SCOPE.version)
@@ -111,7 +108,7 @@ class OwnExport:
         self, generation: Generation, state: TraceState | None, chat: attributes.Attributes
     ) -> Iterator[bytes]:
         """One for each span. The request's own is first, since a tail sampler decides on it."""
-        layout = SpanLayout(generation, self._extent, self._budget, self._pause, chat)
+        layout = SpanLayout(generation, self._extent, self._budget, chat)
         context = _context(generation, generation.span_id, state)
         span = ReadableSpan(
             attributes.span_name(generation),
@@ -125,7 +122,6 @@ class OwnExport:
             end_time=layout.end_ns,
             instrumentation_scope=SCOPE,
         )
-        self._pause()
         yield wire.encode_request(span, layout.main.encoded)
         for number, child in enumerate(layout.children):
             span = ReadableSpan(
@@ -138,7 +134,6 @@ class OwnExport:
                 end_time=child.end_ns,
                 instrumentation_scope=SCOPE,
             )
-            self._pause()
             yield wire.encode_request(span, child.part.encoded)
 
 

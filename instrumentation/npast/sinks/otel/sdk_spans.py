@@ -1,7 +1,7 @@
 """Give an application's span more events than the SDK would let it keep."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.util import BoundedList
@@ -9,15 +9,13 @@ from opentelemetry.trace import Span
 
 from npast.sinks.otel.events import Event
 
-_TOKENS_A_PAUSE = 16
-
 
 def most_events(span: Span) -> int:
     """Where the limit cannot be lifted, it is taken to be the one that `OTEL_*` gives the SDK."""
     return sys.maxsize if _sdk_span(span) else sdk.SpanLimits().max_events or sys.maxsize
 
 
-def add_events(span: Span, events: Iterable[Event], pause: Callable[[], None]) -> None:
+def add_events(span: Span, events: Iterable[Event]) -> None:
     if not span.is_recording():
         return
     unlimited: BoundedList[sdk.Event] = BoundedList(None)
@@ -25,13 +23,11 @@ def add_events(span: Span, events: Iterable[Event], pause: Callable[[], None]) -
         # The SDK keeps a span's last 128 events, and has no public way to lift that for one span.
         unlimited.extend(inner.events)
         inner._events = unlimited
-    for count, event in enumerate(events, 1):
+    for event in events:
         if inner:  # `add_event` would check every value again.
             unlimited.append(sdk.Event(event.name, event.attributes, event.time_ns))
         else:
             span.add_event(event.name, event.attributes, event.time_ns)
-        if count % _TOKENS_A_PAUSE == 0 or event.name == "prompt":
-            pause()
 
 
 def _sdk_span(span: Span, depth: int = 3) -> sdk.Span | None:

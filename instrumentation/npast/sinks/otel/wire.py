@@ -1,7 +1,7 @@
 """Write span events as OTLP protobuf.
 
-The SDK's encoder builds a message object for every value, which takes over ten times as long,
-all of it with the GIL held. Messages concatenate, so these bytes can be appended to its output.
+The SDK's encoder builds a message object for every value, which takes over ten times as long.
+Messages concatenate, so these bytes can be appended to its output.
 """
 
 import struct
