@@ -28,7 +28,7 @@ TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 def test_a_span_has_the_documented_shape(send, receiver):
     generation = make_generation(2, top_k=2, shifts=[Shift(token_index=1, kept=1, discarded=2)])
     generation.tokens.append(make_token(2, id=None, text=None, prob=None, top=(), missing=True))
-    send(generation, headers={"traceparent": f"00-{TRACE}-{PARENT}-01"})
+    send(generation, headers={"traceparent": f"00-{TRACE}-{PARENT}-01"}, span_prompt="full")
     [span] = receiver.spans
     assert (span.name, span.resource["service.name"]) == ("text_completion test-model", "npast")
     assert (span.trace_id, span.message.parent_span_id.hex()) == (TRACE, PARENT)
@@ -135,7 +135,7 @@ def test_alternatives_too_large_for_a_trace_store_are_shed_and_the_span_says_so(
 def test_a_long_prompt_arrives_whole_in_parts(send, otlp, monkeypatch, text):
     monkeypatch.setenv("NPAST_SPAN_MAX_BYTES", "200000")
     pieces = Pieces.of(Piece(id=id, text=text) for id in range(20_000))
-    send(make_generation(prompt=Prompt(tokens=pieces)))
+    send(make_generation(prompt=Prompt(tokens=pieces)), span_prompt="full")
     ids = []
     for part in otlp.events("prompt"):
         assert part["prompt.offset"] == len(ids)
@@ -201,7 +201,7 @@ def test_a_span_holds_nothing_of_the_request_before(otlp):
         index=10, previous_count=2000, shared_after=1989, previous_text="Zanzibar"
     )
     stored.findings = [Finding(code="cache_miss", message="", remedy="", excerpt="Zanzibar")]
-    recorder = build_recorder(Options())
+    recorder = build_recorder(Options(span_prompt="full"))
     for generation in (asking("Zanzibar"), asking("Paris"), stored):
         recorder.replay(generation)
     recorder.close()
@@ -234,10 +234,12 @@ def test_the_sampler_is_honoured_and_metrics_still_count(otlp, monkeypatch):
     assert [span.trace_id for span in otlp.spans] == [TRACE]
 
 
-def test_a_failure_sets_the_status(send, otlp):
-    send(make_generation(outcome="error", error=Failure(type="RuntimeError", message="boom")))
+@pytest.mark.parametrize(("extent", "message"), [("full", "boom"), ("none", "RuntimeError")])
+def test_a_failure_sets_the_status(send, otlp, extent, message):
+    failure = Failure(type="RuntimeError", message="boom")  # A message may quote the prompt.
+    send(make_generation(outcome="error", error=failure), span_prompt=extent)
     [span] = otlp.spans
-    assert span.message.status == Status(code=Status.STATUS_CODE_ERROR, message="boom")
+    assert span.message.status == Status(code=Status.STATUS_CODE_ERROR, message=message)
     assert span.attributes["error.type"] == "RuntimeError"
 
 
