@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from npast.experiments.remedies import Trial, settings_for
+from npast.experiments.remedies import RemedyTest, settings_for
 from npast.experiments.replay import Replay
 from npast.record import Derived, Finding, Piece, Prompt, Settings
 from npast.terminal.experiments import noise_sentence
@@ -105,7 +105,7 @@ def test_the_counts_are_held_against_chance(before, after, chance):
         [Replay(make_generation(findings=[loop] * (run < count)), []) for run in range(5)]
         for count in (before, after)
     )
-    assert Trial(loop, {}, *sides).chance() == pytest.approx(chance)
+    assert RemedyTest(loop, {}, *sides).chance() == pytest.approx(chance)
 
 
 def test_a_remedy_that_needs_a_restart_prints_its_flags(story, tapped, db):

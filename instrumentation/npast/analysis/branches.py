@@ -7,10 +7,10 @@ from npast.record import Generation, Token, sampled_token
 
 def aligned(a: Generation, b: Generation) -> tuple[Generation, Generation]:
     """A branch has the start of its origin's answer in its prompt. This moves it to its answer."""
-    return _unfolded(a, b), _unfolded(b, a)
+    return _with_whole_answer(a, b), _with_whole_answer(b, a)
 
 
-def _unfolded(branch: Generation, origin: Generation) -> Generation:
+def _with_whole_answer(branch: Generation, origin: Generation) -> Generation:
     derived, prompt, count = branch.derived, branch.prompt, len(origin.prompt.tokens)
     if not derived or derived.origin != origin.id or derived.token_index is None:
         return branch

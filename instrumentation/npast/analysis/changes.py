@@ -13,7 +13,7 @@ from npast.record import Generation, SegmentKind, spell
 
 What = Literal["kept", "added", "removed", "edited", "unknown"]
 
-_MOST_APART = 4  # A longer run of added or removed messages is told as one.
+_MOST_LISTED = 4  # A longer run of added or removed messages is told as one.
 _MOST_CHANGES = 60
 
 
@@ -36,7 +36,7 @@ class Changes(Struct, kw_only=True, omit_defaults=True):
     left_out: int = 0
 
 
-class _Piece(NamedTuple):
+class _Section(NamedTuple):
     kind: SegmentKind | None
     text: str
     start: int | None
@@ -45,7 +45,7 @@ class _Piece(NamedTuple):
 
 class _Step(NamedTuple):
     what: What
-    piece: _Piece
+    section: _Section
     before: str = ""
 
 
@@ -60,7 +60,7 @@ def since_the_turn_before(
     except UserError:  # It was trimmed or deleted.
         return None
     segmented = all(g.prompt.segments and g.prompt.tokens for g in (previous, generation))
-    old, new = _pieces(previous, segmented), _pieces(generation, segmented)
+    old, new = _sections(previous, segmented), _sections(generation, segmented)
     if old[0].text and new[0].text:
         steps = list(_by_text(old, new, previous) if segmented else _as_one(old[0], new[0]))
     else:
@@ -71,7 +71,7 @@ def since_the_turn_before(
     return Changes(previous_id=previous.id, changes=changes, left_out=left_out) if runs else None
 
 
-def _pieces(generation: Generation, segmented: bool) -> list[_Piece]:
+def _sections(generation: Generation, segmented: bool) -> list[_Section]:
     prompt = generation.prompt
     parts = prompt.tokens.parts()
 
@@ -79,22 +79,24 @@ def _pieces(generation: Generation, segmented: bool) -> list[_Piece]:
         return b"".join(parts[start:end]).decode(errors="backslashreplace")
 
     if not segmented:
-        return [_Piece(None, prompt.text or text(0, None), None, prompt.count)]
-    return [_Piece(s.kind, text(s.start, s.end), s.start, s.end - s.start) for s in prompt.segments]
+        return [_Section(None, prompt.text or text(0, None), None, prompt.count)]
+    return [
+        _Section(s.kind, text(s.start, s.end), s.start, s.end - s.start) for s in prompt.segments
+    ]
 
 
-def _as_one(old: _Piece, new: _Piece) -> Iterator[_Step]:
+def _as_one(old: _Section, new: _Section) -> Iterator[_Step]:
     yield _Step("kept" if old.text == new.text else "edited", new, old.text)
 
 
 def _by_size(generation: Generation) -> Iterator[_Step]:
     shared = generation.prompt.shared
     for segment in generation.prompt.segments if shared is not None else ():
-        piece = _Piece(segment.kind, "", segment.start, segment.end - segment.start)
-        yield _Step("kept" if segment.end <= (shared or 0) else "unknown", piece)
+        section = _Section(segment.kind, "", segment.start, segment.end - segment.start)
+        yield _Step("kept" if segment.end <= (shared or 0) else "unknown", section)
 
 
-def _by_text(old: list[_Piece], new: list[_Piece], previous: Generation) -> Iterator[_Step]:
+def _by_text(old: list[_Section], new: list[_Section], previous: Generation) -> Iterator[_Step]:
     # Each prompt ends by opening the answer. The earlier answer should come back as it was written.
     new = new[:-1] if new[-1].kind == "assistant" else new
     tokens = previous.tokens[:-1] if previous.stop_cause == "end_token" else previous.tokens
@@ -106,49 +108,49 @@ def _by_text(old: list[_Piece], new: list[_Piece], previous: Generation) -> Iter
     old = [*history, answer]
     shorter = min(len(old), len(new))
     same = next((at for at in range(shorter) if old[at][:2] != new[at][:2]), shorter)
-    yield from (_Step("kept", piece) for piece in new[:same])
+    yield from (_Step("kept", section) for section in new[:same])
     old, new = old[same:], new[same:]
     matcher = SequenceMatcher(None, [p[:2] for p in old], [p[:2] for p in new], autojunk=False)
     for tag, old_start, old_end, start, end in matcher.get_opcodes():
         if tag == "equal":
-            yield from (_Step("kept", piece) for piece in new[start:end])
+            yield from (_Step("kept", section) for section in new[start:end])
         else:
             yield from _paired(old[old_start:old_end], new[start:end], answer)
 
 
-def _paired(old: list[_Piece], new: list[_Piece], answer: _Piece) -> Iterator[_Step]:
+def _paired(old: list[_Section], new: list[_Section], answer: _Section) -> Iterator[_Step]:
     """Segments that took the place of others. Those of the same kind, in order, were edited."""
     if old and old[-1] is answer:
-        for at, piece in enumerate(new):
-            if piece.text.startswith(answer.text.rstrip()):
+        for at, section in enumerate(new):
+            if section.text.startswith(answer.text.rstrip()):
                 yield from _paired(old[:-1], new[:at], answer)
-                yield from (_Step("added", piece) for piece in new[at:])
+                yield from (_Step("added", section) for section in new[at:])
                 return
     at = 0
     while at < min(len(old), len(new)) and old[at].kind == new[at].kind:
         yield _Step("edited", new[at], old[at].text)
         at += 1
-    yield from (_Step("removed", piece._replace(start=None)) for piece in old[at:])
-    yield from (_Step("added", piece) for piece in new[at:])
+    yield from (_Step("removed", section._replace(start=None)) for section in old[at:])
+    yield from (_Step("added", section) for section in new[at:])
 
 
 def _runs(alike: list[_Step]) -> list[list[_Step]]:
     what = alike[0].what
-    as_one = what == "kept" or (what != "edited" and len(alike) > _MOST_APART)
+    as_one = what == "kept" or (what != "edited" and len(alike) > _MOST_LISTED)
     return [alike] if as_one else [[step] for step in alike]
 
 
 def _change(run: list[_Step]) -> Change:
     what, first, before = run[0]
-    pieces = [step.piece for step in run]
+    sections = [step.section for step in run]
     passages = edits(before, first.text) if what == "edited" else []
     if what == "added" or what == "removed":
-        passages = [Passage(what, shortened("".join(piece.text for piece in pieces)))]
+        passages = [Passage(what, shortened("".join(section.text for section in sections)))]
     return Change(
         what=what,
-        kind=first.kind if len({piece.kind for piece in pieces}) == 1 else None,
+        kind=first.kind if len({section.kind for section in sections}) == 1 else None,
         segments=len(run),
-        tokens=None if first.tokens is None else sum(piece.tokens or 0 for piece in pieces),
+        tokens=None if first.tokens is None else sum(section.tokens or 0 for section in sections),
         start=first.start,
         passages=passages,
     )

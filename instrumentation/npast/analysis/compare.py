@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from npast.analysis.branches import aligned
 from npast.record import Generation, Piece, Runtime, Settings, Token, spell
 from npast.record.markers import REASONING, TOOL_CALLS, any_of
-from npast.record.safe import MARK
+from npast.record.safe import SAFE
 
 _HEAD_FIELDS = ("model", "engine", "capture", "operation", "prob_kind")
 # What can change an answer, the likeliest first. "sampling" stands for the other settings.
@@ -31,7 +31,7 @@ _CONTENT = {
     f"{group}.{name}"
     for group, kind in (("settings", Settings), ("runtime", Runtime))
     for name, hint in get_type_hints(kind, include_extras=True).items()
-    if MARK not in getattr(hint, "__metadata__", ())
+    if SAFE not in getattr(hint, "__metadata__", ())
 }
 
 
@@ -43,7 +43,7 @@ class Difference(Struct, kw_only=True):
     b: object
 
 
-class Parting(Struct, kw_only=True, omit_defaults=True):
+class FirstDifference(Struct, kw_only=True, omit_defaults=True):
     """Where two sequences first differ."""
 
     status: Literal["same", "differs", "unknown"]
@@ -64,8 +64,8 @@ class Edit(Struct, kw_only=True):
 class Comparison(Struct, kw_only=True):
     differences: list[Difference]  # The likeliest cause first.
     doubts: list[str]  # Each says what may differ as well, and why that is not known.
-    prompt: Parting
-    output: Parting
+    prompt: FirstDifference
+    output: FirstDifference
     # The first difference may be a harmless one, such as a date, so these are the first twenty.
     prompt_edits: list[Edit] = []
 
@@ -74,14 +74,14 @@ def compare(a: Generation, b: Generation) -> Comparison:
     a, b = aligned(a, b)
     # Another vocabulary gives the same piece another id.
     by_id = a.model == b.model and a.runtime.n_vocab == b.runtime.n_vocab
-    prompt = _part_tokens(a.prompt.tokens, b.prompt.tokens, by_id)
+    prompt = _compare_tokens(a.prompt.tokens, b.prompt.tokens, by_id)
     if prompt.status == "unknown":
-        prompt = _part_texts(a.prompt_text, b.prompt_text)
-    output = _part_tokens(a.tokens, b.tokens, by_id)
+        prompt = _compare_texts(a.prompt_text, b.prompt_text)
+    output = _compare_tokens(a.tokens, b.tokens, by_id)
     if output.status == "unknown":
-        output = _part_texts(_answer_beside(a, b), _answer_beside(b, a))
+        output = _compare_texts(_comparable_answer(a, b), _comparable_answer(b, a))
     elif output.status == "same" and a.text and b.text and a.text != b.text:
-        output = _part_texts(a.text, b.text)
+        output = _compare_texts(a.text, b.text)
     return Comparison(
         differences=_differences(a, b),
         doubts=list(_doubts(a, b)),
@@ -91,20 +91,20 @@ def compare(a: Generation, b: Generation) -> Comparison:
     )
 
 
-def verdict(parting: Parting, a: Generation, b: Generation) -> str:
+def verdict(difference: FirstDifference, a: Generation, b: Generation) -> str:
     """What is known of two prompts or answers, as the rest of a sentence that names them."""
-    if parting.status == "unknown":
+    if difference.status == "unknown":
         why = "content was off" if a.redacted or b.redacted else "they were not both recorded"
         return f"cannot be compared: {why}"
-    count = parting.unchecked
+    count = difference.unchecked
     unseen = f"{count:,} token{'s' * (count != 1)} that the source did not reveal"
-    if parting.status == "same":
+    if difference.status == "same":
         return f"are the same as far as is known, with {unseen}" if count else "are the same"
-    if parting.index is None:
-        return f"part at character {parting.character:,}"
-    where = f"token {parting.index:,}"
-    if parting.last_index is not None:
-        where = f"one of tokens {parting.index:,} to {parting.last_index:,}"
+    if difference.index is None:
+        return f"part at character {difference.character:,}"
+    where = f"token {difference.index:,}"
+    if difference.last_index is not None:
+        where = f"one of tokens {difference.index:,} to {difference.last_index:,}"
     return f"part at {where}" + f", or before it among {unseen}" * bool(count)
 
 
@@ -120,10 +120,10 @@ def _differences(a: Generation, b: Generation) -> list[Difference]:
         and not (replayed and name in _OF_THE_ROUTE)
         and not (name == "prompt.cached" and None in (value, second[name]))
     ]
-    return sorted(found, key=lambda difference: _unlikeliness(difference, a, b))
+    return sorted(found, key=lambda difference: _rank_as_cause(difference, a, b))
 
 
-def _unlikeliness(difference: Difference, a: Generation, b: Generation) -> int:
+def _rank_as_cause(difference: Difference, a: Generation, b: Generation) -> int:
     name = difference.name
     if name in _OF_A_FULL_CONTEXT and any(
         g.shifts or g.stop_cause == "context_full" for g in (a, b)
@@ -188,7 +188,7 @@ def _doubts(a: Generation, b: Generation) -> Iterator[str]:
             yield f"Their {plural} were not both recorded."
 
 
-def _part_tokens(a: Sequence[Piece], b: Sequence[Piece], by_id: bool) -> Parting:
+def _compare_tokens(a: Sequence[Piece], b: Sequence[Piece], by_id: bool) -> FirstDifference:
     unchecked = 0
     gap = None  # The first of the tokens that one side or the other has just left out.
     for index, (first, second) in enumerate(zip(a, b, strict=False)):
@@ -200,17 +200,19 @@ def _part_tokens(a: Sequence[Piece], b: Sequence[Piece], by_id: bool) -> Parting
             known = None not in texts
             if known and (texts[0] != texts[1] or same is False):
                 before = unchecked - (index - gap)
-                return Parting(status="differs", index=gap, last_index=index, unchecked=before)
+                return FirstDifference(
+                    status="differs", index=gap, last_index=index, unchecked=before
+                )
             gap = None
         if same is False:
-            return Parting(status="differs", index=index, unchecked=unchecked)
+            return FirstDifference(status="differs", index=index, unchecked=unchecked)
         unchecked += same is None
     shared = min(len(a), len(b))
     if unchecked == shared:
-        return Parting(status="unknown")
+        return FirstDifference(status="unknown")
     if len(a) != len(b):
-        return Parting(status="differs", index=shared, unchecked=unchecked)
-    return Parting(status="same", unchecked=unchecked)
+        return FirstDifference(status="differs", index=shared, unchecked=unchecked)
+    return FirstDifference(status="same", unchecked=unchecked)
 
 
 def _is_missing(piece: Piece) -> bool:
@@ -219,15 +221,15 @@ def _is_missing(piece: Piece) -> bool:
 
 def _joined(pieces: Sequence[Piece]) -> str | None:
     """Their text, if that of each missing one came with the token after it."""
-    owed = False
+    waiting = False
     for piece in pieces:
         merged = isinstance(piece, Token) and piece.merged_text
         if _is_missing(piece):
-            owed = True
-        elif not merged and (owed or piece.text is None):
+            waiting = True
+        elif not merged and (waiting or piece.text is None):
             return None
         else:
-            owed = False
+            waiting = False
     return spell(pieces)
 
 
@@ -243,7 +245,7 @@ def _same(a: Piece, b: Piece, by_id: bool) -> bool | None:
     return None
 
 
-def _answer_beside(generation: Generation, other: Generation) -> str:
+def _comparable_answer(generation: Generation, other: Generation) -> str:
     """Empty if it cannot be held against the other's text."""
     if generation.text or not (other.text and other.operation == "chat"):
         return generation.answer_text
@@ -254,9 +256,9 @@ def _answer_beside(generation: Generation, other: Generation) -> str:
     return spell(tokens[:-1] if generation.stop_cause == "end_token" else tokens)
 
 
-def _part_texts(a: str, b: str) -> Parting:
+def _compare_texts(a: str, b: str) -> FirstDifference:
     if not a or not b:
-        return Parting(status="unknown")
+        return FirstDifference(status="unknown")
     if a == b:
-        return Parting(status="same")
-    return Parting(status="differs", character=len(commonprefix([a, b])))  # noqa: RUF071
+        return FirstDifference(status="same")
+    return FirstDifference(status="differs", character=len(commonprefix([a, b])))  # noqa: RUF071

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-_Mark = Literal["same", "added", "removed"]
+_Status = Literal["same", "added", "removed"]
 
 _WORDS = re.compile(r"\w+|\W")
 _CONTEXT, _LONGEST = 80, 400  # In characters.
@@ -19,7 +19,7 @@ _MOST_PASSAGES = 60
 class Passage(Struct):
     """A stretch of text. A long one lacks its middle, and has "⋯" there."""
 
-    mark: _Mark
+    mark: _Status
     text: str
 
 
@@ -49,7 +49,7 @@ def _ends(text: str, head: int, tail: int) -> str:
     return f"{text[:head]}{' ' * (head > 0)}⋯{' ' * (tail > 0)}{text[len(text) - tail :]}"
 
 
-def _by_line(old_text: str, new_text: str) -> Iterator[tuple[_Mark, str]]:
+def _by_line(old_text: str, new_text: str) -> Iterator[tuple[_Status, str]]:
     if new_text.startswith(old_text):
         yield from (("same", old_text), ("added", new_text[len(old_text) :]))
         return
@@ -63,7 +63,7 @@ def _by_line(old_text: str, new_text: str) -> Iterator[tuple[_Mark, str]]:
     yield "same", tail
 
 
-def _by_word(old_text: str, new_text: str) -> Iterator[tuple[_Mark, str]]:
+def _by_word(old_text: str, new_text: str) -> Iterator[tuple[_Status, str]]:
     head, old, new, tail = _trimmed(_WORDS.findall(old_text), _WORDS.findall(new_text))
     yield "same", head
     yield "removed", "".join(old)

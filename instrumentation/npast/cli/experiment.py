@@ -24,7 +24,7 @@ def server_flags(command: Command) -> Command:
 
 
 @contextmanager
-def keeping(db: Path) -> Iterator[Callable[[Generation], None]]:
+def storing(db: Path) -> Iterator[Callable[[Generation], None]]:
     """Gives a function that stores a generation, unless its server has put it there already."""
     from npast.assembly import build_recorder
 

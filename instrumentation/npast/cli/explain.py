@@ -10,7 +10,7 @@ from npast.cli.output import print_lines
 from npast.errors import UserError
 from npast.pipeline.options import default_content
 from npast.pipeline.redact import redact, shareable
-from npast.sources.logs.draft import own_notes
+from npast.sources.logs.draft import specific_notes
 from npast.sources.logs.reader import LogReader
 from npast.terminal import verdict, words
 from npast.terminal.markdown import BugReport
@@ -36,7 +36,7 @@ def command(name: str, markdown: bool, content: bool | None) -> None:
     try:
         with open_log(name) as rows:
             for generation in reader.read(rows):
-                generation = replace(shareable(generation), notes=own_notes(generation))
+                generation = replace(shareable(generation), notes=specific_notes(generation))
                 codes.update(finding.code for finding in generation.findings)
                 if markdown:
                     bug_report.add(generation)

@@ -13,7 +13,7 @@ from npast.errors import UserError
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.pipeline.recorder import Recorder
-from npast.sources.logs.draft import own_notes
+from npast.sources.logs.draft import specific_notes
 from npast.sources.logs.reader import LogReader
 from npast.store import Store, StoreSink
 from npast.terminal import words
@@ -74,7 +74,7 @@ def _import(name: str, recorder: Recorder, store: Store | None, top_k: int | Non
                 else:
                     recorder.replay(generation, analysed=True)
                 if generation.capture == "log" and len(notes) < _MOST_NOTES:
-                    notes += [note for note in own_notes(generation) if note not in notes]
+                    notes += [note for note in specific_notes(generation) if note not in notes]
     finally:
         recorder.flush()
         remark = f", {already_stored:,} of them already stored" if already_stored else ""

@@ -11,11 +11,11 @@ import click
 import msgspec
 
 from npast.analysis.compare import compare
-from npast.cli.experiment import keeping, server_flags
+from npast.cli.experiment import server_flags, storing
 from npast.cli.output import print_lines
 from npast.errors import UserError
 from npast.experiments.origins import SETTABLE
-from npast.experiments.remedies import Trial, needs_restart, settings_for, try_remedy
+from npast.experiments.remedies import RemedyTest, needs_restart, settings_for, try_remedy
 from npast.experiments.replay import Plan, Replay, replay, request
 from npast.experiments.target import connect
 from npast.protocol.json_access import Json
@@ -94,22 +94,22 @@ def command(
             if not remedy:
                 made = await replay(target, origin, plan)
                 store(made.generation)
-                return _outcome(screen, origin, plan, made)
+                return _replay_lines(screen, origin, plan, made)
             with click.progressbar(length=2 * runs, label="Replaying", file=sys.stderr) as bar:
 
                 def done(made: Replay) -> None:
                     store(made.generation)
                     bar.update(1)
 
-                trial = await try_remedy(target, origin, changes, runs, done)
-            return _counted(screen, origin, trial) if trial else _untried(screen, origin, None)
+                test = await try_remedy(target, origin, changes, runs, done)
+            return _remedy_lines(screen, origin, test) if test else _untried(screen, origin, None)
 
-    with keeping(db) as store:
+    with storing(db) as store:
         lines = asyncio.run(run(store))
     print_lines(lines)
 
 
-def _outcome(screen: Screen, origin: Generation, plan: Plan, made: Replay) -> Iterator[str]:
+def _replay_lines(screen: Screen, origin: Generation, plan: Plan, made: Replay) -> Iterator[str]:
     yield from difference(screen, origin, made.generation)
     index = compare(origin, made.generation).output.index
     if plan == Plan() and index is not None:
@@ -120,48 +120,48 @@ def _outcome(screen: Screen, origin: Generation, plan: Plan, made: Replay) -> It
     yield f"Stored as {made.generation.id}."
 
 
-def _counted(screen: Screen, origin: Generation, trial: Trial) -> Iterator[str]:
+def _remedy_lines(screen: Screen, origin: Generation, test: RemedyTest) -> Iterator[str]:
     before, after, runs = (
-        trial.count(trial.without),
-        trial.count(trial.remedied),
-        len(trial.without),
+        test.count(test.without),
+        test.count(test.remedied),
+        len(test.without),
     )
-    greedy = not trial.without[0].generation.settings.temperature
-    remedy = " and ".join(f"{name} {value:g}" for name, value in trial.changes.items())
-    remedy = f"DRY ({remedy})" if trial.changes.get("dry_multiplier") else remedy
+    greedy = not test.without[0].generation.settings.temperature
+    remedy = " and ".join(f"{name} {value:g}" for name, value in test.changes.items())
+    remedy = f"DRY ({remedy})" if test.changes.get("dry_multiplier") else remedy
     yield (
-        f"{trial.finding.code} came in {before} of {runs} runs as it was, "
+        f"{test.finding.code} came in {before} of {runs} runs as it was, "
         f"and in {after} of {runs} with {remedy}."
     )
-    if not before and trial.finding.code == "sampler_override" and _unwatched(origin, trial):
+    if not before and test.finding.code == "sampler_override" and _hides_samplers(origin, test):
         yield "This server does not show its samplers, so it may go unseen. Use `npast run`."
     elif not before:
         yield "It did not come back, so these runs cannot show whether the remedy helps."
     elif after >= before:
         yield "The remedy did not help."
-    elif not greedy and trial.chance() > _BY_CHANCE:
+    elif not greedy and test.chance() > _BY_CHANCE:
         yield "So small a difference may be chance. Try more --runs."
     else:
         yield "The remedy helped, but not every time." if after else "The remedy helped."
     if greedy:
         yield "At temperature 0 the seed changes nothing, so the runs are not independent."
-    for label, replays in (("as it was", trial.without), ("with the remedy", trial.remedied)):
+    for label, replays in (("as it was", test.without), ("with the remedy", test.remedied)):
         yield f"  {label + ':':<17}" + " ".join(words.short_id(r.generation.id) for r in replays)
-    yield from _caveats(screen, trial.without + trial.remedied)
-    yield from _untried(screen, origin, trial)
+    yield from _caveats(screen, test.without + test.remedied)
+    yield from _untried(screen, origin, test)
 
 
-def _unwatched(origin: Generation, trial: Trial) -> bool:
+def _hides_samplers(origin: Generation, test: RemedyTest) -> bool:
     """Whether the origin's samplers were seen, and those of the replays were not."""
-    both = origin, trial.without[0].generation
+    both = origin, test.without[0].generation
     return [any(token.sampler_prob for token in one.tokens) for one in both] == [True, False]
 
 
-def _untried(screen: Screen, origin: Generation, trial: Trial | None) -> Iterator[str]:
+def _untried(screen: Screen, origin: Generation, test: RemedyTest | None) -> Iterator[str]:
     for finding in origin.findings:
         if needs_restart(finding, origin):
             lead = "needs a restart of the server"
-        elif trial is None:
+        elif test is None:
             lead = "has no remedy that a replay can set"
         else:
             continue

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from npast.analysis.drift import drift
-from npast.cli.experiment import keeping, server_flags
+from npast.cli.experiment import server_flags, storing
 from npast.cli.output import print_bytes, print_lines
 from npast.experiments.rescore import rescore, scorable
 from npast.experiments.target import connect
@@ -47,7 +47,7 @@ def command(
                     pairs.append((origin, await rescore(target, origin, lambda: bar.update(1))))
                     store(pairs[-1][1])
 
-    with keeping(db) as store:
+    with storing(db) as store:
         asyncio.run(run(store))
     if as_json:
         each = [

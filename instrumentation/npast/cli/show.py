@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 import msgspec
 
+from npast.analysis.annotations import prompts_at_divergence
 from npast.analysis.changes import since_the_turn_before
-from npast.analysis.places import both_sides
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
 from npast.pipeline.redact import outgoing
@@ -50,7 +50,7 @@ def command(
         print_bytes([export_line(outgoing(generation))])
     else:
         print_lines((token_page if tokens else text_page)(Screen(), generation))
-        if sides := both_sides(generation, store.get):
+        if sides := prompts_at_divergence(generation, store.get):
             print_lines(previous_prompt(Screen(), sides))
 
 

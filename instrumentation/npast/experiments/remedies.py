@@ -10,7 +10,7 @@ from npast.experiments.target import Target
 from npast.protocol.json_access import Json
 from npast.record import Finding, Generation
 
-_AT_START = {
+_NEED_RESTART = {
     *("context_shift", "prompt_truncated", "context_exhausted"),
     *("cpu_fallback", "non_finite_logits"),
 }
@@ -18,7 +18,7 @@ _DRY, _PENALTY = 0.8, 1.1
 
 
 @dataclass(frozen=True)
-class Trial:
+class RemedyTest:
     finding: Finding
     changes: Json
     without: list[Replay]
@@ -39,7 +39,7 @@ class Trial:
 
 def needs_restart(finding: Finding, origin: Generation) -> bool:
     full = finding.code == "length_cutoff" and origin.stop_cause == "context_full"
-    return finding.code in _AT_START or (full and not finding.cause)
+    return finding.code in _NEED_RESTART or (full and not finding.cause)
 
 
 def settings_for(finding: Finding, origin: Generation, has_dry: bool) -> Json:
@@ -64,18 +64,18 @@ def settings_for(finding: Finding, origin: Generation, has_dry: bool) -> Json:
 
 async def try_remedy(
     target: Target, origin: Generation, changes: Json, runs: int, done: Callable[[Replay], None]
-) -> Trial | None:
+) -> RemedyTest | None:
     """For the first finding that has one to try. `changes` apply to both sides."""
     for finding in origin.findings:
         if remedy := settings_for(finding, origin, target.engine == "llama-server"):
             break
     else:
         return None
-    trial = Trial(finding, remedy, [], [])
+    test = RemedyTest(finding, remedy, [], [])
     first = changes.get("seed", origin.settings.seed or 0)
     for seed in range(first, first + runs):
-        for replays, extra in ((trial.without, {}), (trial.remedied, remedy)):
+        for replays, extra in ((test.without, {}), (test.remedied, remedy)):
             plan = Plan(changes=changes | extra | {"seed": seed % (2**32 - 1)}, bounded=True)
             replays.append(await replay(target, origin, plan))
             done(replays[-1])
-    return trial
+    return test

@@ -78,7 +78,10 @@ async def replay(target: Target, origin: Generation, plan: Plan) -> Replay:
         responses.fill(local, response, pieces, TOP_K)
         # Under the server's id, so that a store which has the server's record gets no second.
         generation = replace(local, id=(generation or local).id, findings=diagnose(local))
-    caveats = [*origins.caveats(origin, plan.changes), *_departures(origin, plan, generation, body)]
+    caveats = [
+        *origins.caveats(origin, plan.changes),
+        *_unapplied_settings(origin, plan, generation, body),
+    ]
     return Replay(generation, caveats)
 
 
@@ -86,7 +89,9 @@ def _plain(piece: Piece) -> Piece:
     return Piece(id=piece.id, text=piece.text, hex=piece.hex, special=piece.special)
 
 
-def _departures(origin: Generation, plan: Plan, made: Generation, body: Json) -> Iterator[str]:
+def _unapplied_settings(
+    origin: Generation, plan: Plan, made: Generation, body: Json
+) -> Iterator[str]:
     if origin.engine != made.engine:
         yield f"It was made by {origin.engine or 'another engine'}, whose samplers may differ."
     if plan.keep and ((made.settings.temperature or 0) > 0 or made.engine != "llama-server"):

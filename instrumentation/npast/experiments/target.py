@@ -22,7 +22,7 @@ _RECORD_TRIES, _RECORD_PAUSE = 100, 0.1
 _PIECES_TO_CHECK = 300
 
 
-class _Refused(UserError):
+class _BadRequest(UserError):
     """The server has the route and takes the key, but not this request."""
 
 
@@ -108,7 +108,7 @@ class Target:
         path = "/detokenize" if self.engine == "llama-server" else "/extras/detokenize"
         try:
             spelled = (await self._send(path, {"tokens": ids}))[0]
-        except _Refused:
+        except _BadRequest:
             return None
         return string(spelled.get("content")) or string(spelled.get("text")) or ""
 
@@ -158,7 +158,7 @@ class Target:
             )
         if response.status != 200:
             why = string(mapping(answer.get("error")).get("message")) or response.reason
-            kind = _Refused if response.status in (400, 500) else UserError
+            kind = _BadRequest if response.status in (400, 500) else UserError
             raise kind(f"{self.url} answered {path} with {response.status}: {why!a}")
         return answer, response.headers.get("x-npast-trace-id")
 

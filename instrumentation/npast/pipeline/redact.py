@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from npast.pipeline.options import default_content
 from npast.record import Generation
-from npast.record.safe import MARK
+from npast.record.safe import SAFE
 
 T = TypeVar("T")
 
@@ -72,4 +72,4 @@ def shareable(generation: Generation) -> Generation:
 @functools.cache
 def _safe_fields(kind: type) -> tuple[str, ...]:
     hints = get_type_hints(kind, include_extras=True)
-    return tuple(name for name, hint in hints.items() if MARK in getattr(hint, "__metadata__", ()))
+    return tuple(name for name, hint in hints.items() if SAFE in getattr(hint, "__metadata__", ()))

@@ -3,8 +3,8 @@
 from typing import Annotated, TypeVar
 
 T = TypeVar("T")
-MARK = "safe"
+SAFE = "safe"
 
 # With content off, only such fields are kept, so a new field is private until it says otherwise.
 # On a field that holds structs, the mark leaves the choice to their own fields.
-Safe = Annotated[T, MARK]
+Safe = Annotated[T, SAFE]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from npast.analysis.branches import aligned
-from npast.analysis.compare import Parting, compare
+from npast.analysis.compare import FirstDifference, compare
 from npast.analysis.compare import verdict as compared
 from npast.record import Generation, Piece, spell
 from npast.terminal import verdict, words
@@ -47,12 +47,12 @@ def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
                 yield f"  {letter}{TokenTable(screen, generation).line(token)}"
 
 
-def _plainly(parting: Parting, a: Generation, b: Generation) -> str:
+def _plainly(parting: FirstDifference, a: Generation, b: Generation) -> str:
     return compared(parting, a, b).removeprefix("are ")
 
 
 def _around(
-    screen: Screen, letter: str, parting: Parting, pieces: Sequence[Piece], text: str
+    screen: Screen, letter: str, parting: FirstDifference, pieces: Sequence[Piece], text: str
 ) -> Iterator[str]:
     if (at := parting.index) is not None:
         before, after = spell(pieces[max(at - _TOKENS, 0) : at]), spell(pieces[at : at + _TOKENS])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict
 
-from npast.analysis.places import Sides
+from npast.analysis.annotations import PromptExcerpts
 from npast.record import Generation, Piece, Token
 from npast.terminal import verdict, words
 from npast.terminal.live import LiveView, Shown
@@ -92,7 +92,7 @@ def _text(screen: Screen, pieces: Sequence[Piece], marks: dict[int | None, str])
     return ["  " + line for line in "".join(painted).split("\n")]
 
 
-def previous_prompt(screen: Screen, sides: Sides) -> Iterator[str]:
+def previous_prompt(screen: Screen, sides: PromptExcerpts) -> Iterator[str]:
     """This prompt and the one before it, where they part."""
     name = f" ({words.short_id(sides.previous_id)})" if sides.previous_id else ""
     yield f"{screen.paint('Where the prompt parts', 'bold')} from the one before it{name}"

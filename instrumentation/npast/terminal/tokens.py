@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from npast.analysis.places import place_in_top
+from npast.analysis.annotations import place_in_top
 from npast.record import Alternative, Generation, Piece, Prompt, Shift, Token
 from npast.terminal import words
 from npast.terminal.screen import SPECIAL, WARNING, Cell, Screen, clip, columns, shade

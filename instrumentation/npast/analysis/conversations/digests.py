@@ -21,38 +21,38 @@ class ChatDigests:
 
     def __init__(self, chat: Chat) -> None:
         self.all: list[bytes] = []
-        self.spoken: list[bytes] = []
-        self.places: list[int] = []  # Of each spoken message, among all.
+        self.non_system: list[bytes] = []
+        self.indices: list[int] = []  # Of each spoken message, among all.
         self.roles = [message.role for message in chat.messages]
         self._sizes: list[int] = []
         for at, message in enumerate(chat.messages):
-            digest, size = mark(message)
+            digest, size = digest_message(message)
             self.all.append(digest)
             if message.role != "system":
-                self.spoken.append(digest)
-                self.places.append(at)
+                self.non_system.append(digest)
+                self.indices.append(at)
                 self._sizes.append(size)
-        self.system = _joined(self.all[: self.places[0]] if self.places else self.all)
+        self.system = _joined(self.all[: self.indices[0]] if self.indices else self.all)
         self.tools = [_digest(tool.name.encode(errors="surrogatepass")) for tool in chat.tools]
-        self.answers = [at for at, i in enumerate(self.places) if self.roles[i] == "assistant"]
+        self.answers = [at for at, i in enumerate(self.indices) if self.roles[i] == "assistant"]
 
-    def fingerprint(self, count: int, answer: tuple[bytes, int] | None) -> TurnDigests:
+    def of_turn(self, count: int, answer: tuple[bytes, int] | None) -> TurnDigests:
         """Of a request with the first `count` spoken messages, and an answer with this `mark`."""
         last_two = slice(max(count - 2, 0), count)
-        found = TurnDigests(history=_joined(self.spoken[:count]), messages=count)
+        found = TurnDigests(history=_joined(self.non_system[:count]), messages=count)
         if count > 1 and sum(self._sizes[last_two]) >= DISTINCTIVE:
-            found.tail = _joined(self.spoken[last_two])
+            found.tail = _joined(self.non_system[last_two])
         if answer and answer[1] and count:
             found.answer = answer[0].hex()
-            kept = (self.spoken[: count - notes] for notes in range(self._notes(count) + 1))
+            kept = (self.non_system[: count - notes] for notes in range(self._notes(count) + 1))
             found.onward = tuple(_joined([*messages, answer[0]]) for messages in kept)
             if self._sizes[count - 1] + answer[1] >= DISTINCTIVE:
-                found.exchange = _joined([self.spoken[count - 1], answer[0]])
+                found.exchange = _joined([self.non_system[count - 1], answer[0]])
         return found
 
-    def before(self, at: int) -> TurnDigests:
+    def of_turn_that_wrote(self, at: int) -> TurnDigests:
         """Of the turn that wrote the spoken message `at`, had nothing been changed since."""
-        return self.fingerprint(at, (self.spoken[at], self._sizes[at]))
+        return self.of_turn(at, (self.non_system[at], self._sizes[at]))
 
     def is_distinctive(self, at: int) -> bool:
         return self._sizes[at] >= DISTINCTIVE
@@ -60,16 +60,16 @@ class ChatDigests:
     def _notes(self, count: int) -> int:
         """How many of the first `count` spoken messages, from their end, may be an agent's notes
         of the moment, which it never sends again. A note follows a question or a tool's result."""
-        roles = [self.roles[at] for at in self.places[:count][-_MOST_NOTES - 1 :]]
+        roles = [self.roles[at] for at in self.indices[:count][-_MOST_NOTES - 1 :]]
         notes = 0
         while roles.pop() == "user" and roles and roles[-1] != "assistant":
             notes += 1
         return notes
 
 
-def mark(message: Message) -> tuple[bytes, int]:
+def digest_message(message: Message) -> tuple[bytes, int]:
     """A digest, and the size of what it was made from."""
-    text = visible(message.text) if message.role == "assistant" else message.text.strip()
+    text = without_reasoning(message.text) if message.role == "assistant" else message.text.strip()
     data = text.encode(errors="surrogatepass") + b"".join(map(canonical_call, message.calls))
     return _digest(message.role.encode() + data), len(data)
 
@@ -81,7 +81,7 @@ def canonical_call(call: ToolCall) -> bytes:
     return (call.name or "").encode() + written
 
 
-def visible(answer: str) -> str:
+def without_reasoning(answer: str) -> str:
     """Without the reasoning that it may start with."""
     for _, end in REASONING:
         answer = answer.rpartition(end)[2]

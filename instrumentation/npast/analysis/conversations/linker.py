@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from npast.analysis.conversations import matching, sizes
 from npast.analysis.conversations.answer_segments import answer_segments
-from npast.analysis.conversations.digests import ChatDigests, mark
+from npast.analysis.conversations.digests import ChatDigests, digest_message
 from npast.analysis.conversations.memory import Archive, Memory
 from npast.analysis.conversations.previews import what_is_new
-from npast.analysis.conversations.prompt_segments import Owners, prompt_segments
+from npast.analysis.conversations.prompt_segments import MessageIndices, prompt_segments
 from npast.analysis.conversations.transcripts import by_transcript, transcript_of
 from npast.analysis.conversations.turn import Detail, Link, Turn
 from npast.analysis.divergence import common_start, comparable, diverge
@@ -25,12 +25,12 @@ from npast.protocol.chat import Chat, Message, read_chat
 from npast.protocol.json_access import Json
 from npast.record import VECTOR_OPERATIONS, Generation, Role
 
-_RECALLED_TRANSCRIPTS = 8
+_STORED_TRANSCRIPTS = 8
 _MOST_BETWEEN = 256
 
 
 @dataclass(slots=True)
-class _Open:
+class _Pending:
     """A generation that has not ended."""
 
     turn: Turn
@@ -44,57 +44,57 @@ class _Open:
 class Linker:
     def __init__(self, archive: Archive | None) -> None:
         self._memory = Memory(archive)
-        self._open: dict[str, _Open] = {}
+        self._pending: dict[str, _Pending] = {}
 
     def start(self, generation: Generation, conversation: str | None) -> None:
         if generation.operation in VECTOR_OPERATIONS:
             return
         turn = Turn(generation.id, generation.client, generation.start_ns)
-        self._open[generation.id] = _Open(turn, None if generation.derived else conversation)
+        self._pending[generation.id] = _Pending(turn, None if generation.derived else conversation)
         self._memory.add(turn)
 
     def running(self, generation: Generation) -> Generation:
         """With what can be said of it so far."""
-        if (open := self._open.get(generation.id)) is None:
+        if (pending := self._pending.get(generation.id)) is None:
             return generation
-        open.turn.update(generation)
-        return self._placed(open, generation)
+        pending.turn.update(generation)
+        return self._placed(pending, generation)
 
     def ended(self, case: Case) -> None:
         """Complete `case.generation`, and give the case its `setting`."""
         generation = case.generation
-        if (open := self._open.pop(generation.id, None)) is None:
+        if (pending := self._pending.pop(generation.id, None)) is None:
             return
-        turn = open.turn
+        turn = pending.turn
         turn.update(generation)
         # An export that has its place already keeps it.
         if generation.derived or generation.conversation:
             return
-        if not (open.digests or open.named or case.prompt.text):
+        if not (pending.digests or pending.named or case.prompt.text):
             return
-        link = self._by_request(open) if open.digests else self._by_text(open, case)
+        link = self._by_request(pending) if pending.digests else self._by_text(pending, case)
         earlier = self._memory.detail_of(link.earlier) if link else None
-        owners = self._segment(open, case, earlier)
+        message_indices = self._segment(pending, case, earlier)
         sure = link and link.related and not link.weak
-        if not sure and (shaped := self._by_sizes(open, case.generation)):
-            link, case.generation = shaped, generation
-            owners = self._segment(open, case, None)
-        self._place(open, link)
+        if not sure and (by_sizes := self._by_sizes(pending, case.generation)):
+            link, case.generation = by_sizes, generation
+            message_indices = self._segment(pending, case, None)
+        self._place(pending, link)
         if link:
             link.earlier.continued = True
             # A retry or an edit goes back one turn, and seldom more.
             if older := self._memory.turns.get(link.earlier.continues or ""):
                 self._memory.forget_detail(older)
-        self._remember(open, case, owners)
-        case.generation = self._placed(open, case.generation)
+        self._remember(pending, case, message_indices)
+        case.generation = self._placed(pending, case.generation)
         case.setting = replace_fields(
             case.setting,
-            chat=open.chat,
-            digests=open.digests,
-            owners=owners,
-            cache_off=open.cache_off,
+            chat=pending.chat,
+            digests=pending.digests,
+            message_indices=message_indices,
+            cache_off=pending.cache_off,
             link=link if link and link.related else None,
-            sound=_sound_start(link.earlier, case.generation) if link else 0,
+            sound=_checked_tokens(link.earlier, case.generation) if link else 0,
             between=self._between(link.earlier, turn) if link else [],
             attempt=turn.attempt,
         )
@@ -106,86 +106,90 @@ class Linker:
     def retry_of(self, id: str) -> Turn | None:
         """The request that repeats this one, which has ended, if it has arrived."""
         turn = self._memory.turns.get(id)
-        for open in self._open.values() if turn and turn.fingerprint else ():
-            if open.digests and open.turn.retries is None:  # It may have come before that end.
-                self._place(open, self._by_request(open))
+        for pending in self._pending.values() if turn and turn.digests else ():
+            if (
+                pending.digests and pending.turn.retries is None
+            ):  # It may have come before that end.
+                self._place(pending, self._by_request(pending))
         later = self._memory.since(turn) if turn else ()
         return next((other for other in later if other.retries == id), None)
 
     def read(self, generation: Generation, body: Json) -> None:
-        if (open := self._open.get(generation.id)) is None or generation.derived:
+        if (pending := self._pending.get(generation.id)) is None or generation.derived:
             return
-        open.turn.update(generation)
-        open.named = open.named or named_in_body(body)
-        open.cache_off = body.get("cache_prompt") is False
+        pending.turn.update(generation)
+        pending.named = pending.named or named_in_body(body)
+        pending.cache_off = body.get("cache_prompt") is False
         if generation.operation == "chat":
-            open.chat = read_chat(generation.route or "", body)
-        if open.chat:
-            open.digests = digests = ChatDigests(open.chat)
-            open.new = what_is_new(open.chat)
-            open.turn.fingerprint = digests.fingerprint(len(digests.spoken), None)
-            open.turn.system = digests.system
-        if open.digests or open.named:
-            self._place(open, self._by_request(open))
+            pending.chat = read_chat(generation.route or "", body)
+        if pending.chat:
+            pending.digests = digests = ChatDigests(pending.chat)
+            pending.new = what_is_new(pending.chat)
+            pending.turn.digests = digests.of_turn(len(digests.non_system), None)
+            pending.turn.system = digests.system
+        if pending.digests or pending.named:
+            self._place(pending, self._by_request(pending))
 
-    def _by_request(self, open: _Open) -> Link | None:
-        memory, turn, digests, named = self._memory, open.turn, open.digests, open.named
+    def _by_request(self, pending: _Pending) -> Link | None:
+        memory, turn, digests, named = self._memory, pending.turn, pending.digests, pending.named
         link = None
         if named:
             memory.of_conversation(named)
-        if digests and open.chat:
+        if digests and pending.chat:
             if digests.answers:
-                self._recall()
+                self._read_store()
             link = matching.by_messages(memory, turn, digests, named)
-            link = link or matching.by_summary(memory, turn, open.chat, digests)
+            link = link or matching.by_summary(memory, turn, pending.chat, digests)
         if named and not (link and link.earlier.conversation == named):
-            repeated = matching.first_try(memory, turn, None, named)
+            repeated = matching.repeated_turn(memory, turn, None, named)
             first = repeated and repeated.continues is None
             link = None if first else matching.by_name(memory, turn, digests, named)
         return link
 
-    def _by_text(self, open: _Open, case: Case) -> Link | None:
+    def _by_text(self, pending: _Pending, case: Case) -> Link | None:
         # An editor's next request holds the completion that was accepted, but is no turn.
         if case.generation.route == "/infill":
-            return self._by_request(open)
-        self._recall()
-        turns = [*self._memory.recalled, *self._memory.detailed.values()]
+            return self._by_request(pending)
+        self._read_store()
+        turns = [*self._memory.from_store, *self._memory.detailed.values()]
         turns = [
-            turn for turn in turns if turn.transcript and open.named in (None, turn.conversation)
+            turn for turn in turns if turn.transcript and pending.named in (None, turn.conversation)
         ]
-        return by_transcript(case.prompt.text, turns) or self._by_request(open)
+        return by_transcript(case.prompt.text, turns) or self._by_request(pending)
 
-    def _by_sizes(self, open: _Open, generation: Generation) -> Link | None:
+    def _by_sizes(self, pending: _Pending, generation: Generation) -> Link | None:
         wanted = sizes.history_sizes(generation.prompt.segments)
         fitting = [
             turn
-            for turn in self._memory.recalled
+            for turn in self._memory.from_store
             if turn.client == generation.client
-            and open.named in (None, turn.conversation)
+            and pending.named in (None, turn.conversation)
             and sizes.fits(turn.sizes, wanted)
         ]
         # Tries of one turn are alike. Between conversations, a guess would be a toss.
         return Link(fitting[-1]) if len({turn.conversation for turn in fitting}) == 1 else None
 
-    def _recall(self) -> None:
+    def _read_store(self) -> None:
         memory = self._memory
-        plain = [found for found in memory.recall() if not (found.fingerprint or found.redacted)]
-        for found in plain[-_RECALLED_TRANSCRIPTS:]:
+        plain = [
+            found for found in memory.read_store() if not (found.fingerprint or found.redacted)
+        ]
+        for found in plain[-_STORED_TRANSCRIPTS:]:
             if memory.archive and (whole := memory.archive.whole(found.id)):
                 memory.turns[found.id].transcript = transcript_of(whole, whole.prompt_text)
 
-    def _place(self, open: _Open, link: Link | None) -> None:
-        turn = open.turn
-        repeated = matching.first_try(self._memory, turn, link, open.named)
-        kin = link.earlier if link else repeated
-        turn.conversation = open.named or (kin.conversation if kin else turn.id)
+    def _place(self, pending: _Pending, link: Link | None) -> None:
+        turn = pending.turn
+        repeated = matching.repeated_turn(self._memory, turn, link, pending.named)
+        relative = link.earlier if link else repeated
+        turn.conversation = pending.named or (relative.conversation if relative else turn.id)
         turn.number = link.earlier.number + 1 if link else repeated.number if repeated else 1
         turn.continues = link.earlier.id if link else repeated.continues if repeated else None
         turn.retries, turn.attempt = (repeated.id, repeated.attempt + 1) if repeated else (None, 1)
         self._memory.add(turn)
 
-    def _placed(self, open: _Open, generation: Generation) -> Generation:
-        if (turn := open.turn).conversation is None:
+    def _placed(self, pending: _Pending, generation: Generation) -> Generation:
+        if (turn := pending.turn).conversation is None:
             return generation
         return replace(
             generation,
@@ -193,40 +197,47 @@ class Linker:
             turn=turn.number,
             continues=turn.continues,
             retries=turn.retries,
-            fingerprint=turn.fingerprint,
-            new_role=open.new[0],
-            new_text=open.new[1],
+            fingerprint=turn.digests,
+            new_role=pending.new[0],
+            new_text=pending.new[1],
         )
 
-    def _segment(self, open: _Open, case: Case, earlier: Detail | None) -> Owners:
-        generation, owners = case.generation, Owners()
+    def _segment(self, pending: _Pending, case: Case, earlier: Detail | None) -> MessageIndices:
+        generation, message_indices = case.generation, MessageIndices()
         prompt, shared = replace(generation.prompt), 0
         if earlier and earlier.prompt and comparable(prompt):
             prompt.shared = shared = common_start(earlier.prompt.codes, prompt.tokens.codes)
             if shared < min(len(earlier.prompt), len(prompt.tokens)):
                 prompt.divergence = diverge(earlier.id, earlier.prompt, prompt.tokens)
-        if open.chat and open.digests and prompt.tokens and prompt.count == len(prompt.tokens):
-            kept = _segments_that_hold(earlier, open.digests, shared) if earlier else 0
-            known = (earlier.segments[:kept], earlier.owners[:kept]) if earlier else ((), [])
-            prompt.segments, owners = prompt_segments(open.chat, prompt.tokens, *known)
+        if (
+            pending.chat
+            and pending.digests
+            and prompt.tokens
+            and prompt.count == len(prompt.tokens)
+        ):
+            kept = _unchanged_segments(earlier, pending.digests, shared) if earlier else 0
+            known = (
+                (earlier.segments[:kept], earlier.message_indices[:kept]) if earlier else ((), [])
+            )
+            prompt.segments, message_indices = prompt_segments(pending.chat, prompt.tokens, *known)
         segments = answer_segments(case)
-        if not open.chat and [segment.kind for segment in segments] == ["content"]:
+        if not pending.chat and [segment.kind for segment in segments] == ["content"]:
             segments = ()
         case.generation = replace(generation, prompt=prompt, segments=segments)
-        return owners
+        return message_indices
 
-    def _remember(self, open: _Open, case: Case, owners: Owners) -> None:
-        turn, generation = open.turn, case.generation
-        if open.chat and open.digests:
+    def _remember(self, pending: _Pending, case: Case, message_indices: MessageIndices) -> None:
+        turn, generation = pending.turn, case.generation
+        if pending.chat and pending.digests:
             content = case.setting.reply.content
-            answer = mark(Message("assistant", (content,), calls=generation.tool_calls))
-            turn.fingerprint = open.digests.fingerprint(len(open.digests.spoken), answer)
-            turn.quote(open.chat.messages[-1].text, content)
+            answer = digest_message(Message("assistant", (content,), calls=generation.tool_calls))
+            turn.digests = pending.digests.of_turn(len(pending.digests.non_system), answer)
+            turn.quote(pending.chat.messages[-1].text, content)
         else:
             turn.transcript = transcript_of(generation, case.prompt.text)
         self._memory.add(turn)
         detail = Detail.of(generation)
-        detail.digests, detail.owners = open.digests, owners
+        detail.digests, detail.message_indices = pending.digests, message_indices
         self._memory.keep_detail(turn, detail)
 
     def _between(self, earlier: Turn, turn: Turn) -> list[Turn]:
@@ -239,7 +250,7 @@ class Linker:
         ]
 
 
-def _sound_start(earlier: Turn, generation: Generation) -> int:
+def _checked_tokens(earlier: Turn, generation: Generation) -> int:
     """The start of a message, up to which the two prompts are the same."""
     segments = earlier.detail.segments[:-1] if earlier.sound and earlier.detail else ()
     shared = generation.prompt.shared or 0
@@ -248,16 +259,18 @@ def _sound_start(earlier: Turn, generation: Generation) -> int:
     return next((part.start for part in asked if part.end <= shared), 0)
 
 
-def _segments_that_hold(earlier: Detail, digests: ChatDigests, shared: int) -> int:
+def _unchanged_segments(earlier: Detail, digests: ChatDigests, shared: int) -> int:
     """How many of the earlier prompt's segments are the same in this one, up to a message's end."""
     theirs, count = earlier.digests.all if earlier.digests else [], 0
     same = next(
         (at for at, (old, new) in enumerate(zip(theirs, digests.all, strict=False)) if old != new),
         min(len(theirs), len(digests.all) - 1),
     )
-    for at, (segment, owner) in enumerate(zip(earlier.segments, earlier.owners, strict=False)):
-        if segment.end >= shared or (owner or 0) >= min(same, len(digests.all) - 1):
+    for at, (segment, message_index) in enumerate(
+        zip(earlier.segments, earlier.message_indices, strict=False)
+    ):
+        if segment.end >= shared or (message_index or 0) >= min(same, len(digests.all) - 1):
             break
-        if owner is not None and segment.kind != "system":
+        if message_index is not None and segment.kind != "system":
             count = at + 1
     return count

@@ -18,14 +18,18 @@ _ALL, _BUT_NOTES, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(6, -1, -
 def by_messages(memory: Memory, turn: Turn, digests: ChatDigests, named: str | None) -> Link | None:
     """The turn that wrote the last answer in these messages that any known turn wrote."""
     for at in islice(reversed(digests.answers), _ANSWERS_BACK):
-        wanted = digests.before(at)
+        wanted = digests.of_turn_that_wrote(at)
         # An answer that several conversations got, such as a refusal, points to none of them.
-        canned = len({other.conversation for other in memory.having(wanted.answer)}) > 1
+        shared_answer = len({other.conversation for other in memory.having(wanted.answer)}) > 1
         ranked = [
             (strength, other)
             for other in dict.fromkeys(t for key in keys_of(wanted) for t in memory.having(key))
             if _may_precede(other, turn, named)
-            and (strength := _strength(other, wanted, digests.is_distinctive(at) and not canned))
+            and (
+                strength := _strength(
+                    other, wanted, digests.is_distinctive(at) and not shared_answer
+                )
+            )
             and (strength >= _EXCHANGE or other.client == turn.client)
         ]
         if ranked and at:
@@ -58,13 +62,13 @@ def by_name(memory: Memory, turn: Turn, digests: ChatDigests | None, named: str)
     last = max(others, key=lambda other: (other.outcome == "ok", other.start_ns or 0))
     # An agent's side requests bear the same name, and have nothing else in common with it.
     theirs = last.detail.digests if last.detail else None
-    shared = set(digests.spoken) & set(theirs.spoken) if digests and theirs else ()
+    shared = set(digests.non_system) & set(theirs.non_system) if digests and theirs else ()
     return Link(last, None, related=bool(shared))
 
 
-def first_try(memory: Memory, turn: Turn, link: Link | None, named: str | None) -> Turn | None:
+def repeated_turn(memory: Memory, turn: Turn, link: Link | None, named: str | None) -> Turn | None:
     """The latest generation that this one repeats."""
-    for other in reversed(memory.having(turn.fingerprint.history if turn.fingerprint else None)):
+    for other in reversed(memory.having(turn.digests.history if turn.digests else None)):
         if not _may_precede(other, turn, named) or other.client != turn.client:
             continue
         failed = other.outcome not in ("ok", "running")
@@ -79,12 +83,12 @@ def first_try(memory: Memory, turn: Turn, link: Link | None, named: str | None) 
 
 
 def _may_precede(other: Turn, turn: Turn, named: str | None) -> bool:
-    earlier = other.recalled or (other.start_ns or 0) < (turn.start_ns or 2**63)
+    earlier = other.from_store or (other.start_ns or 0) < (turn.start_ns or 2**63)
     return other is not turn and earlier and named in (None, other.conversation)
 
 
 def _strength(other: Turn, wanted: TurnDigests, distinctive: bool) -> int:
-    had = other.fingerprint
+    had = other.digests
     assert had is not None
     same_answer = wanted.answer is not None and had.answer == wanted.answer
     if had.history == wanted.history:
@@ -100,9 +104,9 @@ def _strength(other: Turn, wanted: TurnDigests, distinctive: bool) -> int:
 
 def _likeliest(equals: list[Turn], turn: Turn, digests: ChatDigests) -> Turn:
     """Of turns that fit equally: those of users who wrote alike, and tries of one turn."""
-    own = set(digests.spoken) if equals[1:] else set()
+    own = set(digests.non_system) if equals[1:] else set()
     # By conversation, or a retry would move on to a try that the client had discarded.
-    gone_on = {other.conversation for other in equals if other.continued}
+    continued = {other.conversation for other in equals if other.continued}
 
     def preference(other: Turn) -> tuple[int, ...]:
         theirs = other.detail.digests if other.detail else None
@@ -110,8 +114,8 @@ def _likeliest(equals: list[Turn], turn: Turn, digests: ChatDigests) -> Turn:
             other.client == turn.client,
             other.outcome in ("ok", "running"),
             other.system == turn.system,
-            other.conversation not in gone_on,
-            len(own.intersection(theirs.spoken)) if theirs else 0,
+            other.conversation not in continued,
+            len(own.intersection(theirs.non_system)) if theirs else 0,
             other.start_ns or 0,
         )
 

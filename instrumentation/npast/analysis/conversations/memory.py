@@ -10,7 +10,7 @@ from npast.record import Generation, TurnDigests
 _MOST_TURNS = 4096
 _MOST_DETAILS = 128
 _DETAIL_BYTES = 24_000_000
-_MOST_TWINS = 16  # A benchmark sends the same request thousands of times.
+_MOST_WITH_ONE_KEY = 16  # A benchmark sends the same request thousands of times.
 
 
 class Archive(Protocol):
@@ -28,20 +28,20 @@ class Memory:
         self.archive = archive
         self.turns: dict[str, Turn] = {}  # Oldest first, as are the next.
         self.detailed: dict[str, Turn] = {}
-        self.recalled: list[Turn] = []
+        self.from_store: list[Turn] = []
         self._by_key: dict[str, list[Turn]] = {}
         self._keys: dict[str, set[str]] = {}
-        self._has_recalled = False
+        self._has_read_store = False
 
     def add(self, turn: Turn) -> None:
         """Again whenever its conversation or its fingerprint changes."""
         self._unindex(turn.id)
         self.turns[turn.id] = turn
-        keys = self._keys[turn.id] = set(keys_of(turn.fingerprint))
+        keys = self._keys[turn.id] = set(keys_of(turn.digests))
         if turn.conversation:
             keys.add(f"#{turn.conversation}")
         for key in keys:
-            self._by_key[key] = [*self._by_key.get(key, ())[1 - _MOST_TWINS :], turn]
+            self._by_key[key] = [*self._by_key.get(key, ())[1 - _MOST_WITH_ONE_KEY :], turn]
         if len(self.turns) > _MOST_TURNS:
             oldest = self.turns.pop(next(iter(self.turns)))
             self._unindex(oldest.id)
@@ -61,7 +61,7 @@ class Memory:
         for other in reversed(self.turns.values()):
             if other is turn:
                 return
-            if not other.recalled:
+            if not other.from_store:
                 yield other
 
     def keep_detail(self, turn: Turn, detail: Detail) -> None:
@@ -78,16 +78,16 @@ class Memory:
         self.detailed.pop(turn.id, None)
 
     def detail_of(self, turn: Turn) -> Detail | None:
-        stored = turn.recalled and turn.detail is None and self.archive
+        stored = turn.from_store and turn.detail is None and self.archive
         if stored and (generation := stored.whole(turn.id)):
             self.keep_detail(turn, Detail.of(generation))
         return turn.detail
 
-    def recall(self) -> list[Generation]:
+    def read_store(self) -> list[Generation]:
         """Read the store, the first time only."""
-        if self._has_recalled or self.archive is None:
+        if self._has_read_store or self.archive is None:
             return []
-        self._has_recalled = True
+        self._has_read_store = True
         return self._take(self.archive.latest())
 
     def _take(self, generations: list[Generation]) -> list[Generation]:
@@ -100,15 +100,15 @@ class Memory:
                 conversation=generation.conversation,
                 number=generation.turn or 1,
                 continues=generation.continues,
-                fingerprint=generation.fingerprint,
-                recalled=True,
+                digests=generation.fingerprint,
+                from_store=True,
                 sizes=message_sizes(generation) if generation.redacted else (),
             )
             turn.update(generation)
             if earlier := self.turns.get(turn.continues or ""):
                 earlier.continued = True
             self.add(turn)
-            self.recalled = [*self.recalled[-_MOST_TURNS:], turn]
+            self.from_store = [*self.from_store[-_MOST_TURNS:], turn]
         return generations
 
     def _unindex(self, id: str) -> None:

@@ -15,7 +15,7 @@ def what_is_new(chat: Chat) -> tuple[Role, str | None]:
     """The last message's role and its start. A tool's result follows the call that it answers."""
     spoken = (message for message in reversed(chat.messages) if message.role != "system")
     last = next(spoken, chat.messages[-1])
-    text = next(filter(None, map(_own_words, last.parts)), last.text)
+    text = next(filter(None, map(_without_tags, last.parts)), last.text)
     if last.role == "tool":
         calls = next((message.calls for message in spoken if message.role == "assistant"), ())
         if call := next((c for c in calls if c.id == last.call_id), calls[-1] if calls else None):
@@ -23,7 +23,7 @@ def what_is_new(chat: Chat) -> tuple[Role, str | None]:
     return last.role, storable(_line(text, _LINE)) or None
 
 
-def _own_words(text: str) -> str:
+def _without_tags(text: str) -> str:
     for _ in range(16):
         if not (tag := _WRAPPED.match(text)) or f"</{tag[1]}>" not in text:
             break

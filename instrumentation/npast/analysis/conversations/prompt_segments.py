@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from npast.analysis.conversations.digests import visible
+from npast.analysis.conversations.digests import without_reasoning
 from npast.protocol.chat import Chat, Message, Tool
 from npast.record import Pieces, Segment, SegmentKind
 from npast.record.markers import END_TEXTS, FAMILIES, GEMMA_4, HARMONY, TOOL_CALLS
 
-Owners = list[int | None]
+MessageIndices = list[int | None]
 
-_GLUE = 8192  # More than any template writes between two messages, its tools aside.
-_SHORT = 32
+_MOST_TEMPLATE_BYTES = 8192  # More than any template writes between two messages, its tools aside.
+_SHORT_BYTES = 32
 
 
 def _any_of(markers: Iterator[str] | Sequence[str]) -> bytes:
@@ -42,20 +42,23 @@ class _Span(NamedTuple):
     """Where a message's own text lies, in bytes."""
 
     kind: SegmentKind
-    owner: int | None
+    message_index: int | None
     start: int
     end: int
 
 
 def prompt_segments(
-    chat: Chat, prompt: Pieces, known: Sequence[Segment], owners: Owners
-) -> tuple[tuple[Segment, ...], Owners]:
+    chat: Chat, prompt: Pieces, known: Sequence[Segment], message_indices: MessageIndices
+) -> tuple[tuple[Segment, ...], MessageIndices]:
     """The segments, and the message in each. None at all unless every message is found.
 
     `known` are segments that hold for this prompt too, so only what follows them is read.
     """
     first = known[-1].end if known else 0
-    begin = max((owner + 1 for owner in owners if owner is not None), default=0)
+    begin = max(
+        (message_index + 1 for message_index in message_indices if message_index is not None),
+        default=0,
+    )
     parts = prompt[first:].parts()
     text, ends = b"".join(parts), list(accumulate(map(len, parts)))
     tools = [] if any(segment.kind == "tools" for segment in known) else chat.tools
@@ -65,25 +68,25 @@ def prompt_segments(
         spans = _locate(text, wordless, begin, tools)
     if not spans:
         return (), []
-    segments, owners = list(known), list(owners)
+    segments, message_indices = list(known), list(message_indices)
     cuts = _cuts(text, spans, tools, leading=not known)
     offsets = [*(offset for _, _, offset in cuts[1:]), len(text)]
-    for (kind, owner, _), offset in zip(cuts, offsets, strict=True):
+    for (kind, message_index, _), offset in zip(cuts, offsets, strict=True):
         start, end = segments[-1].end if segments else 0, first + bisect_right(ends, offset)
         if end > start:
             segments.append(Segment(kind=kind, start=start, end=end))
-            owners.append(owner)
-    return tuple(segments), owners
+            message_indices.append(message_index)
+    return tuple(segments), message_indices
 
 
 def _locate(
     text: bytes, messages: list[Message], begin: int, tools: list[Tool]
 ) -> list[_Span] | None:
     # Some templates put the system prompt into the last question: such a prompt has no segments.
-    reach = _GLUE + (len(text) if tools else 0)
+    reach = _MOST_TEMPLATE_BYTES + (len(text) if tools else 0)
     spans, position = [], 0
-    for owner in range(begin, len(messages)):
-        message, places = messages[owner], []
+    for message_index in range(begin, len(messages)):
+        message, places = messages[message_index], []
         # A template may leave these out, or write them in its own way.
         slack = 2 * sum(len(call.arguments or "") for call in message.calls)
         slack += 4 * (len(message.reasoning) + sum(map(len, message.parts)))
@@ -94,8 +97,8 @@ def _locate(
             elif needed:
                 return None
         if places:
-            spans.append(_Span(message.role, owner, places[0][0], position))
-            reach = _GLUE + slack + (len(text) if tools else 0)
+            spans.append(_Span(message.role, message_index, places[0][0], position))
+            reach = _MOST_TEMPLATE_BYTES + slack + (len(text) if tools else 0)
     return spans
 
 
@@ -103,7 +106,7 @@ def _texts(message: Message) -> Iterator[tuple[bool, str]]:
     """In order, each with whether every template writes it."""
     answer = message.role == "assistant"
     for part in message.parts:
-        if part := visible(part) if answer else part.strip():
+        if part := without_reasoning(part) if answer else part.strip():
             yield not message.calls, part
     for call in message.calls:
         if call.name:
@@ -124,7 +127,7 @@ def _find_bytes(text: bytes, wanted: bytes, start: int, reach: int) -> tuple[int
     for _ in range(1000):
         if (at := text.find(wanted, start, limit)) < 0:
             break
-        if len(wanted) >= _SHORT or _stands_alone(text, at, at + len(wanted)):
+        if len(wanted) >= _SHORT_BYTES or _stands_alone(text, at, at + len(wanted)):
             return at, at + len(wanted)
         start = at + 1
     return None
@@ -163,9 +166,9 @@ def _cuts(
                 cuts.append(("system", None, 0))
             else:
                 cut = 0
-        unopened = previous and previous.kind == "assistant" and span.owner is None
+        unopened = previous and previous.kind == "assistant" and span.message_index is None
         if not unopened or _END.search(text, after):  # Or the model goes on with that message.
-            cuts.append((span.kind, span.owner, cut))
+            cuts.append((span.kind, span.message_index, cut))
         previous = span
     return cuts
 

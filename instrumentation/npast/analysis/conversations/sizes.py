@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from npast.record import Generation, Segment
 
 # So many sizes in a row are not the same by chance. With fewer, the answer's must fit too.
-_ENOUGH = 5
+_ENOUGH_SIZES = 5
 _MARKER_TOKENS = 4
 
 
@@ -32,7 +32,7 @@ def history_sizes(segments: Sequence[Segment]) -> tuple[int, ...]:
 def fits(stored: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     if len(wanted) < 2 or stored[:-1] != wanted[:-1]:
         return False
-    return len(wanted) > _ENOUGH or abs(stored[-1] - wanted[-1]) <= _MARKER_TOKENS
+    return len(wanted) > _ENOUGH_SIZES or abs(stored[-1] - wanted[-1]) <= _MARKER_TOKENS
 
 
 def _sizes(segments: Sequence[Segment]) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from npast.analysis.conversations.digests import DISTINCTIVE, visible
+from npast.analysis.conversations.digests import DISTINCTIVE, without_reasoning
 from npast.analysis.conversations.turn import Link, Turn
 from npast.record import Generation, spell
 
@@ -14,7 +14,7 @@ def transcript_of(generation: Generation, prompt: str) -> tuple[int, str, str] |
     answer = generation.text or spell(token for token in generation.tokens if not token.special)
     for stop in filter(None, generation.settings.stop):
         answer = answer.partition(stop)[0]
-    lead, answer = prompt.rstrip(), visible(answer)[:_ANSWER].rstrip()
+    lead, answer = prompt.rstrip(), without_reasoning(answer)[:_ANSWER].rstrip()
     return (len(lead), lead[-_LEAD:], answer) if lead and answer else None
 
 

@@ -8,7 +8,7 @@ from npast.analysis.divergence import comparable
 from npast.protocol.chat import NO_REPLY, Chat, Reply
 from npast.record import Generation, Outcome, Pieces, Segment, TurnDigests, spell
 
-_QUOTE = 80
+_QUOTE_LENGTH = 80
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class Detail:
     answer: Pieces  # As far as its ids are known.
     segments: tuple[Segment, ...]
     digests: ChatDigests | None = None
-    owners: list[int | None] = field(default_factory=list)  # The message in each segment.
+    message_indices: list[int | None] = field(default_factory=list)  # The message in each segment.
 
     @staticmethod
     def of(generation: Generation) -> "Detail":
@@ -63,7 +63,7 @@ class Turn:
     attempt: int = 1
     continued: bool = False
     sound: bool = False  # The checks found no fault in the answers that its prompt held.
-    fingerprint: TurnDigests | None = None
+    digests: TurnDigests | None = None
     system: str | None = None  # A digest of its system prompt.
     outcome: Outcome = "running"
     model: str | None = None
@@ -71,7 +71,7 @@ class Turn:
     ran: bool = False  # It changed what the engine has cached.
     admitted_ns: int | None = None
     end_ns: int | None = None
-    recalled: bool = False  # An earlier process recorded it.
+    from_store: bool = False  # An earlier process recorded it.
     sizes: tuple[int, ...] = ()  # For one that was stored without content: see `sizes.py`.
     quotes: tuple[str, ...] = ()  # From a long answer, which may be a summary.
     question: str = ""  # The start of the message that it answered.
@@ -86,10 +86,10 @@ class Turn:
 
     def quote(self, question: str, answer: str) -> None:
         """Clients cut a summary's start and end, so these come from within."""
-        if len(answer) >= 2 * _QUOTE:
-            self.question = question.strip()[:_QUOTE]
-            starts = ((len(answer) - _QUOTE) * share // 8 for share in (4, 7))
-            self.quotes = tuple(answer[start : start + _QUOTE] for start in starts)
+        if len(answer) >= 2 * _QUOTE_LENGTH:
+            self.question = question.strip()[:_QUOTE_LENGTH]
+            starts = ((len(answer) - _QUOTE_LENGTH) * share // 8 for share in (4, 7))
+            self.quotes = tuple(answer[start : start + _QUOTE_LENGTH] for start in starts)
 
 
 @dataclass(slots=True)
@@ -107,7 +107,7 @@ class Setting:
 
     chat: Chat | None = None
     digests: ChatDigests | None = None
-    owners: list[int | None] = field(default_factory=list)
+    message_indices: list[int | None] = field(default_factory=list)
     reply: Reply = NO_REPLY
     cache_off: bool = False  # The request said so.
     link: Link | None = None

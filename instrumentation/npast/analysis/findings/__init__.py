@@ -9,12 +9,10 @@ from contextlib import AbstractContextManager, nullcontext
 
 from npast.analysis.findings import (
     aborted,
-    cache,
     collapse,
     context,
     ending,
     engine,
-    history,
     leaks,
     loops,
     prompts,
@@ -22,7 +20,8 @@ from npast.analysis.findings import (
     tools,
 )
 from npast.analysis.findings.case import Case
-from npast.analysis.findings.causes import link
+from npast.analysis.findings.causes import link_causes
+from npast.analysis.findings.recent import cache, history
 from npast.record import Finding, Generation
 
 # Likely causes come before their symptoms, since the first finding is read first.
@@ -64,4 +63,4 @@ def examine(
         with guard():
             if finding := check(case):
                 findings.append(finding)
-    return link(findings)
+    return link_causes(findings)

@@ -13,7 +13,7 @@ _EXCERPT = 120
 _LEAD = 64
 
 
-class Passage:
+class TokenText:
     """Text, and the way back from a place in it to a token."""
 
     def __init__(self, parts: list[bytes], text: str | None, first: int = 0) -> None:
@@ -54,39 +54,39 @@ class Case:
         self.setting = Setting()
 
     @cached_property
-    def answer(self) -> Passage:
-        return Passage(token_bytes(self.generation.tokens), self.generation.text)
+    def answer(self) -> TokenText:
+        return TokenText(token_bytes(self.generation.tokens), self.generation.text)
 
     @cached_property
-    def prompt(self) -> Passage:
+    def prompt(self) -> TokenText:
         return self._prompt_from(0)
 
     @cached_property
-    def unread(self) -> Passage:
+    def unchecked_prompt(self) -> TokenText:
         """The prompt, less a start in whose answers the last turn's checks found no fault."""
         return self._prompt_from(self.setting.sound) if self.setting.sound else self.prompt
 
     @cached_property
-    def lead(self) -> str:
+    def prompt_end(self) -> str:
         """The prompt's last words."""
         prompt = self.generation.prompt
         return (prompt.text or spell(prompt.tokens[-_LEAD:]))[-_LEAD:].rstrip()
 
-    def _prompt_from(self, first: int) -> Passage:
+    def _prompt_from(self, first: int) -> TokenText:
         prompt = self.generation.prompt
-        return Passage(prompt.tokens[first:].parts(), None if first else prompt.text, first)
+        return TokenText(prompt.tokens[first:].parts(), None if first else prompt.text, first)
 
     @cached_property
     def earlier_answers(self) -> list[tuple[int, int]]:
         """Their places in `unread`."""
-        return earlier_answers(self.unread.text)
+        return earlier_answers(self.unchecked_prompt.text)
 
     @cached_property
     def reasoning_end(self) -> int:
         """The offset in the answer at which its reasoning is over; 0 if it has none."""
         text, end = self.answer.text, 0
         # Some templates open the reasoning themselves, as the prompt's last words.
-        lead, opening = self.lead, text[:_LEAD].lstrip()
+        lead, opening = self.prompt_end, text[:_LEAD].lstrip()
         closings = (
             last for first, last in REASONING if lead.endswith(first) or opening.startswith(first)
         )

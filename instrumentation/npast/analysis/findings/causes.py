@@ -2,12 +2,12 @@
 
 from npast.record import Finding
 
-_DERAILS = ("non_finite_logits", "context_shift", "prompt_truncated", "bos_mismatch")
+_BAD_INPUTS = ("non_finite_logits", "context_shift", "prompt_truncated", "bos_mismatch")
 _RUNAWAYS = ("degenerate_output", "repetition_loop")
 # For each symptom, the likeliest cause first.
 _CAUSES = {
-    "degenerate_output": (*_DERAILS, "sampler_override", "unlikely_draws"),
-    "repetition_loop": _DERAILS,
+    "degenerate_output": (*_BAD_INPUTS, "sampler_override", "unlikely_draws"),
+    "repetition_loop": _BAD_INPUTS,
     "special_token_leak": ("context_shift", "prompt_truncated"),
     "empty_reply": ("non_finite_logits", "prompt_truncated", "bos_mismatch"),
     "length_cutoff": (*_RUNAWAYS, "unlikely_draws", "special_token_leak", "non_finite_logits"),
@@ -16,7 +16,7 @@ _CAUSES = {
 }
 
 
-def link(findings: list[Finding]) -> list[Finding]:
+def link_causes(findings: list[Finding]) -> list[Finding]:
     # What happened in an earlier answer has no place in this one's chain of events.
     found = {finding.code: finding for finding in findings if "in_prompt" not in finding.evidence}
     for code, causes in _CAUSES.items():

@@ -7,7 +7,7 @@ enough.
 import re
 from collections.abc import Iterator
 
-from npast.analysis.findings.case import Case, Passage, known
+from npast.analysis.findings.case import Case, TokenText, known
 from npast.analysis.findings.remedies import context_size, more_context
 from npast.record import Finding
 
@@ -48,7 +48,7 @@ def _in_answer(case: Case) -> Finding | None:
 
 
 def _in_earlier_answer(case: Case) -> Finding | None:
-    prompt, runtime = case.unread, case.generation.runtime
+    prompt, runtime = case.unchecked_prompt, case.generation.runtime
     runs = (_collapse(prompt.text, start, end) for start, end in case.earlier_answers)
     if not (run := next(filter(None, runs), None)):
         return None
@@ -118,5 +118,5 @@ def _describe(run: str) -> str:
     return f"{kind}: {len(run)} characters without a letter or a digit"
 
 
-def _excerpt(passage: Passage, run: re.Match[str]) -> str:
+def _excerpt(passage: TokenText, run: re.Match[str]) -> str:
     return passage.excerpt(run.start() - _CONTEXT, run.end())

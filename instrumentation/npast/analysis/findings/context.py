@@ -19,19 +19,19 @@ def context_shift(case: Case) -> Finding | None:
 
     times = "" if len(shifts) == 1 else f" {len(shifts)} times"
     amount = "part of it was" if discarded is None else f"{discarded} tokens were"
-    loss = ""
+    fate = ""
     if start_lost:
-        loss = ", the start of the prompt among them" if discarded else ", from the prompt's start"
+        fate = ", the start of the prompt among them" if discarded else ", from the prompt's start"
     elif kept is not None:
         spared = prompt_count is not None and kept >= prompt_count
-        loss = "; the prompt was kept" if spared else f"; the first {kept} were kept"
+        fate = "; the prompt was kept" if spared else f"; the first {kept} were kept"
     remedy = more_context(runtime, case.controls)
     if start_lost and case.controls.keep:
         remedy += f" {case.controls.keep.format('N')} protects the prompt's first N tokens."
     return Finding(
         code="context_shift",
         token_index=shifts[0].token_index,
-        message=f"The context filled up{times} and {amount} discarded{loss}."
+        message=f"The context filled up{times} and {amount} discarded{fate}."
         + context_size(runtime),
         remedy=remedy,
         evidence=known(shifts=len(shifts), discarded=discarded, kept=kept, start_lost=start_lost)

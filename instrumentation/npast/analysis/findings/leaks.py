@@ -20,7 +20,7 @@ _CONTEXT = 40
 
 
 def special_token_leak(case: Case) -> Finding | None:
-    return _in_answer(case) or _passed_over(case) or _in_earlier_answer(case)
+    return _in_answer(case) or _ignored_end_token(case) or _in_earlier_answer(case)
 
 
 def _in_answer(case: Case) -> Finding | None:
@@ -62,7 +62,7 @@ def _shows(case: Case, match: re.Match[str]) -> bool:
     return generation.capture == "engine" and not token.special
 
 
-def _passed_over(case: Case) -> Finding | None:
+def _ignored_end_token(case: Case) -> Finding | None:
     """A control token ended the model's turn, and the engine sampled on."""
     generation, names = case.generation, case.controls
     if generation.settings.ignore_eos or (index := _first_end(generation.tokens)) is None:
@@ -99,7 +99,7 @@ def _first_end(tokens: list[Token]) -> int | None:
 
 
 def _in_earlier_answer(case: Case) -> Finding | None:
-    prompt = case.unread
+    prompt = case.unchecked_prompt
     leaks = [
         match
         for start, end in case.earlier_answers

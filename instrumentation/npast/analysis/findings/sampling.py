@@ -25,7 +25,7 @@ def sampler_override(case: Case) -> Finding | None:
         return None
     else:
         displaced = [token for token in generation.tokens if _lost(token, SURE)]
-    samplers = list(dict.fromkeys(_culprit(token, settings) for token in displaced))
+    samplers = list(dict.fromkeys(_displacing_sampler(token, settings) for token in displaced))
     penalties = {
         name: value
         for name, value in _penalties(settings).items()
@@ -86,7 +86,7 @@ def unlikely_draws(case: Case) -> Finding | None:
     )
 
 
-def _culprit(token: Token, settings: Settings) -> str:
+def _displacing_sampler(token: Token, settings: Settings) -> str:
     """The sampler that cost the model's favourite this draw; empty if none is known to have."""
     if token.displaced_by or not (token.sampler_prob and token.prob and _lost(token, 0.5)):
         return token.displaced_by or ""
@@ -115,7 +115,8 @@ def _seen_displaced(tokens: list[Token], settings: Settings) -> list[Token]:
     lost = [
         at
         for at, token in enumerate(tokens)
-        if (culprit := _culprit(token, settings)) in least and _lost(token, least[culprit])
+        if (culprit := _displacing_sampler(token, settings)) in least
+        and _lost(token, least[culprit])
     ]
     if not lost:
         return []
@@ -129,7 +130,7 @@ def _seen_displaced(tokens: list[Token], settings: Settings) -> list[Token]:
         trio: Any = (*ids[max(at - 2, 0) : at], wanted.id)
         said_before = first_ending.get(trio, at) < at
         text = spell([*tokens[max(at - 8, 0) : at], wanted])
-        by_dry = _culprit(tokens[at], settings) == "dry"
+        by_dry = _displacing_sampler(tokens[at], settings) == "dry"
         return by_dry and said_before and not _LONG_WORD.search(text)
 
     return [tokens[at] for at in lost if not ended_a_loop(at)]

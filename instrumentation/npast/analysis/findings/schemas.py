@@ -13,7 +13,7 @@ _UNCHECKED = ("pattern", "not", "if", "uniqueItems", "unevaluatedProperties", "u
 _before_step: ContextVar[Callable[[], None]] = ContextVar("before_step")
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     keyword: str  # One of JSON Schema's own.
     path: list[str | int]
     detail: str  # It quotes the arguments.
@@ -23,7 +23,7 @@ class _TooCostly(Exception):
     pass
 
 
-def breach(arguments: Any, schema: Any) -> Breach | None:
+def find_violation(arguments: Any, schema: Any) -> Violation | None:
     """`None` also for a schema that is itself broken, or cannot be checked."""
     # Late, since they are slow to import and most programs call no tools.
     from jsonschema import exceptions
@@ -56,7 +56,7 @@ def breach(arguments: Any, schema: Any) -> Breach | None:
     if error is None:
         return None
     keyword = error.validator if error.validator in validator.VALIDATORS else "false"
-    return Breach(keyword, list(error.absolute_path), error.message)
+    return Violation(keyword, list(error.absolute_path), error.message)
 
 
 @cache

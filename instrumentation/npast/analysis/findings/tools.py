@@ -5,7 +5,7 @@ import re
 from itertools import islice
 
 from npast.analysis.findings.case import Case, counted, known
-from npast.analysis.findings.schemas import breach
+from npast.analysis.findings.schemas import find_violation
 from npast.record import Finding, ToolCall
 from npast.record.markers import TOOL_CALLS, any_of
 
@@ -112,7 +112,7 @@ def tool_call_invalid(case: Case) -> Finding | None:
             arguments = json.loads(call.arguments or "{}")
         except (ValueError, RecursionError):
             continue
-        if found := breach(arguments, schemas[call.name]):
+        if found := find_violation(arguments, schemas[call.name]):
             said = f"has arguments that break the `{found.keyword}` rule of the tool's schema"
             key = next((step for step in reversed(found.path) if isinstance(step, str)), None)
             where = ".".join(map(str, [call.name, *found.path]))

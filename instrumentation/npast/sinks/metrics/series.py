@@ -9,7 +9,7 @@ from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import HistogramMetricFamily
 
 from npast.analysis.findings import CODES
-from npast.analysis.findings.cache import MISS_REASONS
+from npast.analysis.findings.recent.cache import MISS_REASONS
 from npast.record import VECTOR_OPERATIONS, FinishReason, Generation, Operation, Outcome
 
 # From a token on a fast GPU to a long answer on a slow CPU.

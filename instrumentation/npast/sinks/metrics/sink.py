@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from npast.analysis.findings.cache import MISS_REASONS
+from npast.analysis.findings.recent.cache import MISS_REASONS
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.sink import Sink
 from npast.record import VECTOR_OPERATIONS, Generation, LoadedModel, Token

@@ -20,6 +20,6 @@ def read_counters(draft: Draft, text: str, cached_whole: bool = False) -> bool:
         return False
     # The first token is the prompt's work. Without any run, there may have been no token at all.
     if count:
-        draft.counted(count + (draft.evaluated != 1))
+        draft.set_count(count + (draft.evaluated != 1))
         timings.predict_ms = milliseconds or None
     return True

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from npast.protocol.json_access import Json, natural
 from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Settings, Token, limit_reached, piece_text
-from npast.sources.logs.banner import Banner
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line, exact_bytes
+from npast.sources.logs.start_up import StartUp
 
 if TYPE_CHECKING:
     from npast.sources.logs.program import LogFormat
@@ -27,9 +27,9 @@ class Draft:
     def __init__(self, generation: Generation, line: Line) -> None:
         generation.outcome = "interrupted"
         self.generation = generation
-        self.mark = line.stamp  # Whatever tells it from a like request elsewhere in the log.
+        self.stamp = line.stamp  # Whatever tells it from a like request elsewhere in the log.
         self.first_line = line.number
-        self.banner: Banner | None = None
+        self.start_up: StartUp | None = None
         self.count: int | None = None  # Of all its tokens, once the log has said so.
         self.evaluated: int | None = None  # The prompt's tokens that were not cached.
         self.dropped = False  # Another draft tells of the same request.
@@ -42,7 +42,7 @@ class Draft:
             self.generation.start_ns = self.generation.start_ns or time_ns
             self.generation.end_ns = time_ns
 
-    def counted(self, count: int) -> None:
+    def set_count(self, count: int) -> None:
         """Tokens that the log only counts take no memory before `close`."""
         _check(count)
         self.count = count
@@ -76,13 +76,13 @@ class Draft:
         tokens = self.generation.tokens
         tokens += [Token(index=index, missing=True) for index in range(len(tokens), count)]
 
-    def place_if_it_fits(self) -> None:
+    def set_n_past_if_unshifted(self) -> None:
         """For a program that may shift the context without a word."""
         asked, n_ctx = self.generation.prompt.count, self.generation.runtime.n_ctx
         if asked is not None and n_ctx and asked + (self.count or 0) <= n_ctx:
-            self.place(0, asked)
+            self.set_n_past(0, asked)
 
-    def place(self, index: int, n_past: int, first: int = 0) -> None:
+    def set_n_past(self, index: int, n_past: int, first: int = 0) -> None:
         """Give the tokens from `first` on their n_past, from that of one and the shifts."""
         generation = self.generation
         self.pad(self.count or 0)
@@ -102,7 +102,7 @@ class Draft:
             position += 1
 
 
-def own_notes(generation: Generation) -> list[str]:
+def specific_notes(generation: Generation) -> list[str]:
     """Its notes, without the one that a log's report gives once for all."""
     return [note for note in generation.notes if not note.startswith(_NO_TOKENS)]
 

@@ -58,7 +58,7 @@ class Line:
         return self.raw[self._start :] if self.raw[: self._start].strip() else self.raw
 
     @property
-    def has_own_prefix(self) -> bool:
+    def has_engine_prefix(self) -> bool:
         """Whether the engine's own prefix shows that it began a message here."""
         return len(self._prefix["own"]) > 2
 
@@ -87,7 +87,7 @@ class Line:
         """Unix time. A time without a date or a zone, or since the start, does not give it."""
         date, epoch = self._prefix.group("date", "epoch")
         if date is not None:
-            return moment(date)
+            return unix_ns(date)
         return int(epoch) * 10**9 if epoch and int(epoch) < 2**33 else self._time_ns
 
     def continuing(self, head: "Line") -> str:
@@ -97,7 +97,7 @@ class Line:
         return self.raw[len(prefix) :] if shape == prefix.translate(_DIGITS).rstrip() else self.raw
 
 
-def moment(date: str) -> int | None:
+def unix_ns(date: str) -> int | None:
     """The Unix time of an ISO date that has a zone."""
     try:
         parsed = datetime.fromisoformat(date)
@@ -112,6 +112,6 @@ def exact_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def valid(text: str, errors: str = "backslashreplace") -> str:
+def valid_text(text: str, errors: str = "backslashreplace") -> str:
     """Text that a record can hold."""
     return exact_bytes(text).decode(errors=errors)

@@ -13,13 +13,13 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(filter(None, patterns)), re.VERBOSE | re.ASCII)
 
 
-_LANDMARK = _any_of(*(format.landmark for format in FORMATS))
-_OPENING = _any_of(*(format.opening for format in FORMATS), _LANDMARK.pattern, _OTHERS)
+_DISTINCT_OPENING = _any_of(*(format.distinct_opening for format in FORMATS))
+_OPENING = _any_of(*(format.opening for format in FORMATS), _DISTINCT_OPENING.pattern, _OTHERS)
 
 
 def opens(line: Line) -> bool:
     """Whether the program itself began a message here, whatever Docker or journald did."""
-    return line.has_own_prefix or bool(_OPENING.match(line.text))
+    return line.has_engine_prefix or bool(_OPENING.match(line.text))
 
 
 def opens_message(raw: str) -> bool:
@@ -32,5 +32,5 @@ def opens_message(raw: str) -> bool:
 
 def find_opening(text: str) -> int:
     """Where a line of a log starts within this one; 0 if none does."""
-    found = _LANDMARK.search(text, 0, 300)
+    found = _DISTINCT_OPENING.search(text, 0, 300)
     return found.start() if found else 0

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from npast.record import Engine, Generation, Settings
-from npast.sources.logs.banner import Banner
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.lines import Line
+from npast.sources.logs.start_up import StartUp
 
 D = TypeVar("D", bound=Draft)
 _CLAIMABLE = 32
@@ -23,7 +23,7 @@ class LogFormat:
     # Two verbose patterns. How its lines begin, which tells them from the rest of a wrapped line;
     opening: ClassVar[str] = ""
     # and those beginnings that are distinct enough to look for behind a prefix of unknown kind.
-    landmark: ClassVar[str] = ""
+    distinct_opening: ClassVar[str] = ""
 
     def __init__(self, program: "Program") -> None:
         self.program = program
@@ -64,29 +64,29 @@ class Program:
         self,
         finish: Callable[[Draft], None],
         opens: Callable[[Line], bool],
-        banner: Banner,
+        start_up: StartUp,
     ) -> None:
         self.finish = finish
         self.opens = opens
-        self.banner = banner
+        self.start_up = start_up
         self.sampler = Settings()  # As last listed, for the next request.
         self._unclaimed: deque[Draft] = deque(maxlen=_CLAIMABLE)
 
-    def starting(self) -> Banner:
-        """The banner for a start-up line. After a request, such a line is about another model."""
-        if self.banner.user:
-            self.banner = Banner()
-        return self.banner
+    def current_start_up(self) -> StartUp:
+        """The start-up for a start-up line. After a request, such a line is about another model."""
+        if self.start_up.used_by:
+            self.start_up = StartUp()
+        return self.start_up
 
     def describe(self, draft: Draft) -> None:
         """Add what the start-up lines said, unless another program's log was pasted after them."""
-        banner, generation = self.banner, draft.generation
-        banner.user = banner.user or draft.source
-        if banner.user is draft.source:
-            draft.banner = banner
-            n_ctx, generation.runtime = generation.runtime.n_ctx, banner.runtime
+        start_up, generation = self.start_up, draft.generation
+        start_up.used_by = start_up.used_by or draft.source
+        if start_up.used_by is draft.source:
+            draft.start_up = start_up
+            n_ctx, generation.runtime = generation.runtime.n_ctx, start_up.runtime
             generation.runtime.n_ctx = n_ctx or generation.runtime.n_ctx
-            generation.model = generation.model or banner.model
+            generation.model = generation.model or start_up.model
 
     def offer(self, draft: Draft) -> None:
         """A front end may tell of this request too, in lines of its own."""

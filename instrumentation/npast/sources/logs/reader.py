@@ -9,29 +9,29 @@ import msgspec
 from npast.errors import UserError
 from npast.protocol.json_access import mapping, real, string
 from npast.record import FORMAT, Generation, from_json, from_parsed
-from npast.sources.logs.banner import Banner, fact_in, start_of_program
+from npast.sources.logs.backlog import Backlog
 from npast.sources.logs.docker import unwrapped
 from npast.sources.logs.draft import sampler_settings
-from npast.sources.logs.finished import Finished
 from npast.sources.logs.formats import FORMATS
+from npast.sources.logs.json_values import CUT, MultilineJson, opens_json, values_in
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
 from npast.sources.logs.lines import Line, exact_bytes
-from npast.sources.logs.messages import whole_messages
+from npast.sources.logs.multiline import whole_messages
 from npast.sources.logs.openings import find_opening, opens, opens_message
+from npast.sources.logs.pastes import clean_lines
 from npast.sources.logs.program import Program
 from npast.sources.logs.report import Report
-from npast.sources.logs.screen import clean_lines
-from npast.sources.logs.values import CUT, Indented, opens_json, values_in
+from npast.sources.logs.start_up import StartUp, fact_in, start_of_program
 
 # A flag has one digit, and a task's id that is cut names no task.
 _LAST_NUMBER = re.compile(r"(?<!truncated = )(?<!id_task = )(?<!\d)\d{1,20}$")
 
 
-class _Run:
+class _Process:
     """The formats for one of the programs that write to a log, from its start on."""
 
-    def __init__(self, finished: Finished, banner: Banner) -> None:
-        self.program = Program(finished.add, opens, banner)
+    def __init__(self, backlog: Backlog, start_up: StartUp) -> None:
+        self.program = Program(backlog.add, opens, start_up)
         self.formats = [format(self.program) for format in FORMATS]
 
     def close(self) -> None:
@@ -44,9 +44,9 @@ class LogReader:
 
     def __init__(self) -> None:
         self.report = Report()
-        self._finished = Finished(self.report)
-        self._runs: dict[tuple[str | None, ...], _Run] = {}
-        self._indented: Indented | None = None
+        self._backlog = Backlog(self.report)
+        self._processes: dict[tuple[str | None, ...], _Process] = {}
+        self._multiline: MultilineJson | None = None
 
     def read(self, rows: Iterable[str]) -> Iterator[Generation]:
         """The generations, with their findings. `rows` have their line ends.
@@ -58,27 +58,27 @@ class LogReader:
                     self._line(line)
                 except Unreadable as reason:
                     self.report.skip(str(reason), line.number)
-                if self._finished.is_full:
-                    yield from self._finished.take()
+                if self._backlog.is_full:
+                    yield from self._backlog.take()
         except UserError as error:
             fault = error
-        self._drop_indented()
-        for run in self._runs.values():
-            self._end(run)
-        yield from self._finished.take(everything=True)
+        self._drop_multiline()
+        for process in self._processes.values():
+            self._end(process)
+        yield from self._backlog.take(everything=True)
         if fault:
             raise fault
 
     def _line(self, line: Line) -> None:
         if not line.end:  # The file may have been cut in the middle of this number.
             line.text = _LAST_NUMBER.sub("", line.text)
-        if self._indented:
-            if self._indented.takes(line):
-                if self._indented.complete:
-                    texts, self._indented = self._indented.texts, None
+        if self._multiline:
+            if self._multiline.takes(line):
+                if self._multiline.complete:
+                    texts, self._multiline = self._multiline.texts, None
                     self._json("".join(texts), line)
                 return
-            self._drop_indented()
+            self._drop_multiline()
         if not (line.text or line.has_level):
             return
         self.report.blank = False
@@ -102,34 +102,34 @@ class LogReader:
         try:
             self._json(text, line)
         except Unreadable as reason:
-            indented = Indented(line)
-            if str(reason) != CUT or not indented.takes(line) or indented.complete:
+            multiline = MultilineJson(line)
+            if str(reason) != CUT or not multiline.takes(line) or multiline.complete:
                 raise
-            self._indented = indented
+            self._multiline = multiline
         return True
 
     def _message(self, line: Line) -> bool:
-        run = self._run(line)
-        for format in run.formats:
+        process = self._process(line)
+        for format in process.formats:
             if format.read(line):
                 self.report.recognised = True
                 return True
-        if sampler_settings(line.text, run.program.sampler):
+        if sampler_settings(line.text, process.program.sampler):
             return True
         if (fact := fact_in(line.text)) is not None:
-            run.program.starting().read(line.text, fact)
+            process.program.current_start_up().read(line.text, fact)
             return True
         started, version, engine = start_of_program(line.text)
         if started:
-            self._end(run)
-            banner = run.program.banner.restarted(version, engine)
-            self._runs[line.process] = _Run(self._finished, banner)
+            self._end(process)
+            start_up = process.program.start_up.restarted(version, engine)
+            self._processes[line.process] = _Process(self._backlog, start_up)
         return started
 
     def _json(self, text: str, line: Line) -> None:
         if text.startswith(f'{{"format":{FORMAT},'):
             try:  # By far the fastest way, and the usual case.
-                return self._finished.add_whole(from_json(exact_bytes(text)), line)
+                return self._backlog.add_whole(from_json(exact_bytes(text)), line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 pass
         for value in values_in(text):
@@ -138,33 +138,33 @@ class LogReader:
     def _value(self, value: Any, line: Line) -> None:
         fields = mapping(value)
         if "format" in fields and "capture" in fields:
-            self._finished.add_whole(_exported(fields), line)
+            self._backlog.add_whole(_exported(fields), line)
         elif (message := _wrapped_message(fields)) is not None:
             first, *rest = message.removesuffix("\n").split("\n")
             stamp = str(real(fields.get("time")))
             for text in [message.removesuffix("\n")] if "next token" in first else [first, *rest]:
                 self._message(line.with_text(text.lstrip(), stamp))
-        elif any(format.read_json(value, line) for format in self._run(line).formats):
+        elif any(format.read_json(value, line) for format in self._process(line).formats):
             self.report.recognised = True
         else:
             self.report.other_lines += 1
 
-    def _run(self, line: Line) -> _Run:
-        if (run := self._runs.get(line.process)) is None:
-            if len(self._runs) >= MAX_OPEN:
-                self._end(self._runs.pop(next(iter(self._runs))))
-            run = self._runs[line.process] = _Run(self._finished, Banner())
-        return run
+    def _process(self, line: Line) -> _Process:
+        if (process := self._processes.get(line.process)) is None:
+            if len(self._processes) >= MAX_OPEN:
+                self._end(self._processes.pop(next(iter(self._processes))))
+            process = self._processes[line.process] = _Process(self._backlog, StartUp())
+        return process
 
-    def _end(self, run: _Run) -> None:
-        run.close()
-        if not run.program.banner.user:
-            self.report.add_start_up(run.program.banner)
+    def _end(self, process: _Process) -> None:
+        process.close()
+        if not process.program.start_up.used_by:
+            self.report.add_start_up(process.program.start_up)
 
-    def _drop_indented(self) -> None:
-        if self._indented:
-            self.report.skip(CUT, self._indented.first.number, len(self._indented.texts))
-            self._indented = None
+    def _drop_multiline(self) -> None:
+        if self._multiline:
+            self.report.skip(CUT, self._multiline.first.number, len(self._multiline.texts))
+            self._multiline = None
 
 
 def _wrapped_message(fields: dict[str, Any]) -> str | None:

@@ -6,9 +6,9 @@ from npast.analysis.findings import diagnose
 from npast.analysis.findings.case import counted
 from npast.analysis.findings.remedies import context_size, controls, more_context
 from npast.record import Generation
-from npast.sources.logs.banner import Banner
 from npast.sources.logs.formats import FORMATS
 from npast.sources.logs.program import LogFormat
+from npast.sources.logs.start_up import StartUp
 
 _EXPORT = "npast's export"
 _NO_REQUEST = (
@@ -52,8 +52,8 @@ class Report:
         questions = self._open.get(source, _QUESTIONS if source else ())
         self._open[source] = [name for name in questions if not _QUESTIONS[name](generation)]
 
-    def add_start_up(self, banner: Banner) -> None:
-        lines = tuple(_start_up(banner))
+    def add_start_up(self, start_up: StartUp) -> None:
+        lines = tuple(_describe_start_up(start_up))
         if lines and len(self.start_ups) < _MOST_START_UPS:
             self.start_ups[lines] = None
 
@@ -92,10 +92,10 @@ class Report:
         return f"is in no format that npast reads. Those are, as UTF-8 text: {listed}."
 
 
-def _start_up(banner: Banner) -> Iterator[str]:
-    runtime = banner.runtime
-    generation = Generation(capture="log", engine=banner.engine, runtime=runtime)
-    facts = [banner.model, runtime.n_ctx and f"a context of {runtime.n_ctx} tokens"]
+def _describe_start_up(start_up: StartUp) -> Iterator[str]:
+    runtime = start_up.runtime
+    generation = Generation(capture="log", engine=start_up.engine, runtime=runtime)
+    facts = [start_up.model, runtime.n_ctx and f"a context of {runtime.n_ctx} tokens"]
     if runtime.gpu_layers is not None:
         of_all = f" of {runtime.n_layers}" if runtime.n_layers else ""
         facts.append(f"{runtime.gpu_layers}{of_all} layers on a GPU")

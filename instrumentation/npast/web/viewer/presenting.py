@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from npast.analysis.places import Sides, discarded, is_forced, place_in_top, withheld
+from npast.analysis.annotations import PromptExcerpts, discarded, is_forced, place_in_top, withheld
 from npast.record import Generation, Timings, to_json
 
 
-def presented(generation: Generation, sides: Sides | None = None) -> dict[str, Any]:
+def presented(generation: Generation, sides: PromptExcerpts | None = None) -> dict[str, Any]:
     """It may hold only the newest tokens of a generation that is running."""
     in_prompt, in_answer = ((part.start, part.stop) for part in discarded(generation))
     view = {

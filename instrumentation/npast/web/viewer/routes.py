@@ -9,10 +9,10 @@ from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Re
 from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
+from npast.analysis.annotations import prompts_at_divergence
 from npast.analysis.branches import aligned
 from npast.analysis.changes import since_the_turn_before
 from npast.analysis.compare import compare, verdict
-from npast.analysis.places import both_sides
 from npast.errors import UserError
 from npast.experiments.origins import caveats
 from npast.pipeline.ages import moment_ns
@@ -144,7 +144,7 @@ def _generation(store: Store, request: Request) -> Any:
     generation = store.get(
         request.path_params["id"], start=_number(request, "start") or 0, prompt=with_prompt
     )
-    return presented(generation, both_sides(generation, store.get))
+    return presented(generation, prompts_at_divergence(generation, store.get))
 
 
 def _name(request: Request) -> str:

@@ -8,10 +8,10 @@ from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Pieces, Shift, alternative
 from npast.sources.logs.counters import COUNTERS
 from npast.sources.logs.draft import Draft, as_token, piece
+from npast.sources.logs.json_values import values_in
 from npast.sources.logs.limits import MAX_LINE, Unreadable
-from npast.sources.logs.lines import Line, valid
+from npast.sources.logs.lines import Line, valid_text
 from npast.sources.logs.program import LogFormat, Program
-from npast.sources.logs.values import values_in
 
 _DUMP = re.compile(
     r"\[Debug: (?:Dump (Raw |Forwarded )?Input Tokens|(?:n_past=(\d{1,9}) )?Context Size)"
@@ -40,7 +40,7 @@ class KoboldLog(LogFormat):
     name = "koboldcpp's output"
     advice = "koboldcpp logs the tokens and their probabilities with --debugmode, without --quiet."
     engine = "koboldcpp"
-    landmark = r"Generating\ \(\d | (?:Ctx|Context)Limit: | \(EOS\ token"
+    distinct_opening = r"Generating\ \(\d | (?:Ctx|Context)Limit: | \(EOS\ token"
     opening = r"""Generating\ \( | Processing\ Prompt | \[Debug:\ | \[Context\ Shifting
         | \((?:EOS|Stop|Special)\ | (?:In|Out)put:\ | Time\ Taken\ - | Generation\ Aborted"""
 
@@ -56,7 +56,7 @@ class KoboldLog(LogFormat):
         self._step = ""  # A line of picks that was wrapped.
         self._prompt_done: int | None = None  # Of the tokens that were not cached.
         self._end_id: int | None = None
-        self._summed_up = False
+        self._has_summary = False
 
     def read(self, line: Line) -> bool:
         text = line.text
@@ -84,9 +84,9 @@ class KoboldLog(LogFormat):
         elif found := _STOP.match(text):
             self._stopped(line, found)
         elif text.startswith("Generation Aborted"):
-            if self._draft and not (self._summed_up or self._draft.generation.finish_reason):
+            if self._draft and not (self._has_summary or self._draft.generation.finish_reason):
                 self._draft.generation.outcome = "cancelled"
-        elif self._draft and not self._summed_up and text.startswith(COUNTERS):
+        elif self._draft and not self._has_summary and text.startswith(COUNTERS):
             pass  # The summary follows, and has the same figures.
         elif self._draft and text.startswith("Output: "):
             self._dump = self._dumps["output"] = [text[8:]]
@@ -102,9 +102,11 @@ class KoboldLog(LogFormat):
                     del self._dumps[kind]  # The log ends in this list.
             self._fill_prompt(draft)
             if prompt.count is not None:
-                draft.place(0, prompt.count)
+                draft.set_n_past(0, prompt.count)
             if generation.missing:
-                generation.text = valid("\n".join(self._dumps.get("output", ())).rstrip()) or None
+                generation.text = (
+                    valid_text("\n".join(self._dumps.get("output", ())).rstrip()) or None
+                )
             done = self._prompt_done
             in_prompt = done is not None and done < (draft.evaluated or 0) and not generation.tokens
             if generation.outcome == "cancelled" and in_prompt:
@@ -132,7 +134,7 @@ class KoboldLog(LogFormat):
         while later := _STEP.match(text, step.end()):  # Each was meant to overwrite the last.
             step = later
         index, listed = max(int(step[1]) - 1, 0), text[step.end() :]
-        if self._summed_up or (self._draft and self._draft.generation.tokens[1:] and not index):
+        if self._has_summary or (self._draft and self._draft.generation.tokens[1:] and not index):
             self.close()
         draft = self._open(line)
         draft.generation.settings.max_tokens = int(step[2]) or None
@@ -163,7 +165,7 @@ class KoboldLog(LogFormat):
         )
 
     def _stopped(self, line: Line, stop: re.Match[str]) -> None:
-        if self._summed_up:
+        if self._has_summary:
             self.close()
         generation = self._open(line).generation
         generation.outcome, generation.finish_reason = "ok", "stop"
@@ -171,9 +173,9 @@ class KoboldLog(LogFormat):
         self._end_id = int(stop[1]) if stop[1] else None
 
     def _end(self, line: Line, summary: re.Match[str]) -> None:
-        if self._summed_up:  # With --quiet, a request has no other line.
+        if self._has_summary:  # With --quiet, a request has no other line.
             self.close()
-        draft, self._summed_up = self._open(line), True
+        draft, self._has_summary = self._open(line), True
         generation, text = draft.generation, line.text[:400]
         if amount := _AMOUNT.search(text):
             draft.pad(int(amount[1]))
@@ -214,12 +216,12 @@ class KoboldLog(LogFormat):
 
     def _piece(self, text: str, id: str, special: bool = False) -> Piece:
         known = int(id) if id else None
-        name = None if known is None else self.program.banner.special.get(known)
+        name = None if known is None else self.program.start_up.special.get(known)
         return piece(known, text.replace("\\n", "\n") or name or "", special or name is not None)
 
     def _begin(self, line: Line, again: bool = False) -> Generation:
         """A line from before the first token ends the generation that was under way."""
-        if self._draft and (again or self._summed_up or self._draft.generation.tokens):
+        if self._draft and (again or self._has_summary or self._draft.generation.tokens):
             self.close()
         return self._open(line).generation
 

@@ -38,7 +38,7 @@ class CliLog(LogFormat):
         self._n_past: int | None = None
         self._context: list[Piece] = []  # As far as the log shows it.
         self._reading = False  # The next batch is input.
-        self._unseen = False  # A token was sampled, and the next batch will show it.
+        self._awaits_token = False  # A token was sampled, and the next batch will show it.
 
     def read(self, line: Line) -> bool:
         text = line.text.rstrip()
@@ -93,9 +93,9 @@ class CliLog(LogFormat):
             raise Unreadable("a list of tokens that is cut off")
         if len(self._context) + len(pieces) > MAX_TOKENS:
             raise Unreadable(f"a context past the limit of {MAX_TOKENS:,} tokens")
-        if not self._unseen and not self._reading and len(pieces) == 1:
+        if not self._awaits_token and not self._reading and len(pieces) == 1:
             self._sampled(line)  # The line that announced it was cut from the log.
-        if self._unseen:
+        if self._awaits_token:
             self._show(pieces[0], line)
         else:
             if self._draft and self._draft.generation.tokens:
@@ -105,14 +105,14 @@ class CliLog(LogFormat):
             prompt.cached = len(self._context) if prompt.cached is None else prompt.cached
             prompt.tokens = Pieces.of((*self._context, *pieces))
         self._context += pieces
-        self._reading = self._unseen = False
+        self._reading = self._awaits_token = False
 
     def _sampled(self, line: Line, last: re.Match[str] | None = None) -> None:
-        if not self._unseen:
+        if not self._awaits_token:
             draft = self._open(line)
             draft.pad(len(draft.generation.tokens) + 1)
             draft.generation.tokens[-1].n_past = self._n_past
-            self._unseen = True
+            self._awaits_token = True
         if last:  # The last token of all is never evaluated.
             self._show(self._piece(*last.groups()), line)
 
@@ -164,12 +164,12 @@ class CliLog(LogFormat):
         self._reset()
 
     def _piece(self, text: str, id: str) -> Piece:
-        return piece(int(id), text, int(id) in self.program.banner.special)
+        return piece(int(id), text, int(id) in self.program.start_up.special)
 
     def _open(self, line: Line) -> Draft:
         if self._draft is None:
             self._draft = self.begin(line, Draft)
-            self._draft.banner = None  # Its prompts only grow, and no other run has its cache.
+            self._draft.start_up = None  # Its prompts only grow, and no other run has its cache.
             generation = self._draft.generation
             generation.runtime.n_ctx = self._n_ctx or generation.runtime.n_ctx
             generation.settings = replace(self.program.sampler)

@@ -19,7 +19,7 @@ _REUSE = re.compile(r"Cache reuse summary: (\d{1,9})/(\d{1,9}) of", re.ASCII)
 _TOTAL = re.compile(r"(?:Total prompt tokens|(Prompt tokens to decode)): (\d{1,9})", re.ASCII)
 _PROGRESS = re.compile(r"Prompt(?:Processing| processing progress): (\d{1,3}(?:\.\d+)?)", re.ASCII)
 _CUT = re.compile(r"TruncateMiddle .*?'(\d{1,9})' token prompt by removing '(\d{1,9})'", re.ASCII)
-_REFUSED = re.compile(
+_REJECTED = re.compile(
     r"Trying to keep the first (\d{1,9}) tokens when .{0,99} length of only (\d{1,9}) ", re.ASCII
 )
 _SENT = re.compile(r"Generated (?:prediction|packet): *+", re.ASCII)
@@ -40,7 +40,7 @@ class _Request(Draft):
         left = round((self.evaluated or 0) * (0 if self.share is None else 1 - self.share))
         if generation.outcome == "cancelled" and left > 0 and prompt.count and self.count is None:
             prompt.processed = natural(prompt.count - left)
-        self.place_if_it_fits()
+        self.set_n_past_if_unshifted()
         super().close()
 
 
@@ -49,26 +49,26 @@ class LmStudioLog(LogFormat):
     advice = "Its developer log has the counts at the level Debug, and verbose logs have answers."
     engine = "lm-studio"
     opening = r"""Generate:\ n_ctx | Cache\ reuse | Total\ prompt | Prompt\ tokens\ to
-        | Sampling[ :] | logits\ -> | (?:Begin|Finished)ProcessingPrompt"""
+        | Sampling[ :] | logits\ -> | (?:Begin|Backlog)ProcessingPrompt"""
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._own: _Request | None = None
+        self._request: _Request | None = None
         self._answer: Answer | None = None  # What the client was sent, as far as it is logged.
         self._current: Draft | None = None  # Its own, or a task of llama-server's.
-        self._stamped = -_NEAR  # The last line with its prefix.
+        self._last_prefixed = -_NEAR  # The last line with its prefix.
         self._expects_json = False
 
     def read(self, line: Line) -> bool:
         if line.has_level:
-            if self._stamped < 0:
+            if self._last_prefixed < 0:
                 self._adopt_counters(line)
             self._adopt_tasks()
-            self._stamped = line.number
+            self._last_prefixed = line.number
         text = line.text
-        if line.number - self._stamped >= _NEAR:
+        if line.number - self._last_prefixed >= _NEAR:
             pasted_bare = text.startswith(("Generate: n_ctx", "Cache reuse", "Total prompt tokens"))
-            if not (pasted_bare or (self._own and not self._own.timed)):
+            if not (pasted_bare or (self._request and not self._request.timed)):
                 return False
         tags = _TAGS.match(text)
         start = tags.end() if tags else 0
@@ -99,7 +99,7 @@ class LmStudioLog(LogFormat):
 
     def _message(self, line: Line, text: str) -> bool:
         if text.lower().startswith("generate: n_ctx"):
-            own = self._own
+            own = self._request
             # A prompt is cut before this line.
             request = own if own and not own.began else self._begin(line)
             request.began, generation = True, request.generation
@@ -123,17 +123,17 @@ class LmStudioLog(LogFormat):
             prompt = request.generation.prompt
             prompt.original_count = int(found[1])
             prompt.count = natural(int(found[1]) - int(found[2]))
-        elif found := _REFUSED.search(text, 0, 400):
-            self._refused(line, int(found[1]), int(found[2]))
-        elif self._own and not self._own.timed:
-            return self._under_way(self._own, line, text)
+        elif found := _REJECTED.search(text, 0, 400):
+            self._rejected(line, int(found[1]), int(found[2]))
+        elif self._request and not self._request.timed:
+            return self._read_progress(self._request, line, text)
         elif text.lower().startswith(_COUNTERS_FOLLOW):  # The log starts after its prompt.
             self._open(line).counting = True
         else:
             return False
         return True
 
-    def _under_way(self, request: _Request, line: Line, text: str) -> bool:
+    def _read_progress(self, request: _Request, line: Line, text: str) -> bool:
         generation = request.generation
         if found := _PROGRESS.match(text):
             request.share = float(found[1]) / 100
@@ -143,7 +143,9 @@ class LmStudioLog(LogFormat):
             generation.outcome = "cancelled"
         elif text.lower().startswith(_COUNTERS_FOLLOW):
             request.counting = True
-        elif text.startswith(COUNTERS) and (request.counting or line.number - self._stamped < 3):
+        elif text.startswith(COUNTERS) and (
+            request.counting or line.number - self._last_prefixed < 3
+        ):
             request.counting = True
             request.timed = read_counters(request, text)
             if request.timed and generation.outcome == "interrupted":
@@ -153,8 +155,8 @@ class LmStudioLog(LogFormat):
         request.seen(line)
         return True
 
-    def _refused(self, line: Line, kept: int, n_ctx: int) -> None:
-        own = self._own
+    def _rejected(self, line: Line, kept: int, n_ctx: int) -> None:
+        own = self._request
         if own and own.generation.outcome == "rejected" and line.number - own.last_line < 2 * _NEAR:
             return  # It repeats the error.
         request = self._open(line)
@@ -179,7 +181,7 @@ class LmStudioLog(LogFormat):
 
     def _adopt_tasks(self, within: int = 4 * _NEAR) -> None:
         """Those that began `within` some lines of its prefix."""
-        since = self._stamped
+        since = self._last_prefixed
 
         def is_inside(task: Draft) -> bool:
             near = since > 0 and 0 <= task.first_line - since < within
@@ -187,28 +189,34 @@ class LmStudioLog(LogFormat):
 
         while task := self.program.claim(is_inside):
             self.adopt(task)
-            if self._own and not self._own.began and self._own.generation.prompt.original_count:
-                task.generation.prompt.original_count = self._own.generation.prompt.original_count
-                self._own.dropped = True
+            if (
+                self._request
+                and not self._request.began
+                and self._request.generation.prompt.original_count
+            ):
+                task.generation.prompt.original_count = (
+                    self._request.generation.prompt.original_count
+                )
+                self._request.dropped = True
             self._follow(task)
 
     def _open(self, line: Line) -> _Request:
-        request = self._own if self._own and not self._own.timed else self._begin(line)
+        request = self._request if self._request and not self._request.timed else self._begin(line)
         request.began = True
         return request
 
     def _begin(self, line: Line) -> _Request:
         request = self.begin(line, _Request)
         self._follow(request)
-        self._own = request
+        self._request = request
         return request
 
     def _follow(self, draft: Draft | None) -> None:
         if self._current and self._answer:
             _add_answer(self._current, self._answer)
-        if self._own:
-            self.program.finish(self._own)
-        self._own, self._answer, self._current = None, None, draft
+        if self._request:
+            self.program.finish(self._request)
+        self._request, self._answer, self._current = None, None, draft
 
 
 def _add_answer(draft: Draft, answer: Answer) -> None:
@@ -221,4 +229,4 @@ def _add_answer(draft: Draft, answer: Answer) -> None:
     if answer.final and own.outcome in ("ok", "interrupted"):
         own.outcome, own.finish_reason = "ok", own.finish_reason or sent.finish_reason
         if draft.count is None and answer.count and answer.count <= MAX_TOKENS:
-            draft.counted(answer.count)
+            draft.set_count(answer.count)

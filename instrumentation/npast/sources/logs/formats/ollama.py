@@ -9,10 +9,10 @@ import re
 from npast.protocol.json_access import Json, first_natural, natural, string
 from npast.record import Failure, Generation, Shift
 from npast.sources.logs.draft import Draft
+from npast.sources.logs.json_values import fields_in
 from npast.sources.logs.limits import MAX_OPEN
-from npast.sources.logs.lines import Line, moment
+from npast.sources.logs.lines import Line, unix_ns
 from npast.sources.logs.program import LogFormat, Program
-from npast.sources.logs.values import fields_in
 
 _MESSAGE = re.compile(r'time=(\S+) level=\w+ source=(\w+)\.go:\d+ msg=("[^"]*+"|\S*)', re.ASCII)
 _GIN = re.compile(r'\[GIN\] [^|]++\| +(\d{3}) +\| +(\S+) +\|[^|]*+\| *POST +"([\w/]+)["?]')
@@ -37,7 +37,7 @@ class _Request(Draft):
     def __init__(self, generation: Generation, line: Line) -> None:
         super().__init__(generation, line)
         self.stage = -1
-        self.own_runner = False
+        self.uses_go_runner = False
 
 
 class OllamaLog(LogFormat):
@@ -47,7 +47,7 @@ class OllamaLog(LogFormat):
         "A saved response has the answer and its counts."
     )
     engine = "ollama"
-    landmark = r"time=\d{4}-\d\d | \[GIN\]\ "
+    distinct_opening = r"time=\d{4}-\d\d | \[GIN\]\ "
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -80,12 +80,12 @@ class OllamaLog(LogFormat):
         stage = next((n for n, starts in enumerate(_STAGES) if message.startswith(starts)), None)
         if stage is not None:
             request = self._at_stage(line, stage)
-            request.own_runner |= found[2] in ("runner", "cache")
-            request.mark = found[1]
-            request.generation.start_ns = request.generation.start_ns or moment(found[1])
+            request.uses_go_runner |= found[2] in ("runner", "cache")
+            request.stamp = found[1]
+            request.generation.start_ns = request.generation.start_ns or unix_ns(found[1])
             self._prompted(request, stage, fields_in(rest))
         elif message.startswith("context limit hit"):
-            self._shifted(line, fields_in(rest), moment(found[1]))
+            self._shifted(line, fields_in(rest), unix_ns(found[1]))
         elif message.startswith("aborting") and "client closing" in message:
             request = self._open[0] if len(self._open) == 1 else self._add(line)
             request.generation.outcome = "cancelled"
@@ -103,7 +103,7 @@ class OllamaLog(LogFormat):
             prompt.original_count = natural(fields.get("prompt"))
             prompt.count = first_natural(fields.get("new"), fields.get("limit"))
             generation.settings.n_keep = natural(fields.get("keep"))
-            if request.own_runner:  # For llama-server, the limit is half of the context.
+            if request.uses_go_runner:  # For llama-server, the limit is half of the context.
                 generation.runtime.n_ctx = natural(fields.get("limit"))
         elif stage == 3:
             generation.slot, prompt.cached = natural(fields.get("id")), natural(fields.get("used"))
@@ -125,7 +125,7 @@ class OllamaLog(LogFormat):
         request = next((r for r in running if slot in (None, r.generation.slot)), None)
         if request is None:
             request = self._at_stage(line, 3)
-        request.own_runner, generation = True, request.generation
+        request.uses_go_runner, generation = True, request.generation
         generation.slot = first_natural(slot, generation.slot)
         generation.runtime.n_ctx = natural(fields.get("limit"))
         kept, discarded = natural(fields.get("keep")), natural(fields.get("discard"))
@@ -141,7 +141,7 @@ class OllamaLog(LogFormat):
             if status == 200 and (self._debug or _BRIEF.fullmatch(took)):
                 return  # It only loaded or unloaded a model.
             draft = self._finish(self.new(line, _Request))
-            draft.mark += line.text
+            draft.stamp += line.text
         generation = draft.generation
         generation.route = route
         if "embed" not in route:
@@ -183,7 +183,7 @@ class OllamaLog(LogFormat):
                 other.engine == "llama-server" and alike and task.last_line > request.first_line - 3
             )
 
-        task = None if request.own_runner else self.program.claim(is_the_same)
+        task = None if request.uses_go_runner else self.program.claim(is_the_same)
         if task is None:
             self.program.describe(request)
             self.program.finish(request)
@@ -220,16 +220,16 @@ class OllamaLog(LogFormat):
             self._debug = False
         elif not (layers or size or names_model or message == "inference compute"):
             return
-        fields, banner = fields_in(rest), self.program.starting()
+        fields, start_up = fields_in(rest), self.program.current_start_up()
         if message == "inference compute" and fields.get("library") != "cpu":
             name = string(fields.get("description")) or string(fields.get("name")) or "GPU"
             self._gpus[str(min(len(self._gpus), 99))] = name
         elif layers:
-            banner.offload(layers[1], layers[2])
+            start_up.offload(layers[1], layers[2])
         elif size:
             slots = _PARALLEL.search(rest)
-            banner.facts.n_ctx = int(size[1]) // (int(slots[1]) if slots else 1)
+            start_up.facts.n_ctx = int(size[1]) // (int(slots[1]) if slots else 1)
         elif names_model:
-            banner.model = string(fields.get("name")) or None
-        banner.engine = self.engine
-        banner.gpus |= self._gpus
+            start_up.model = string(fields.get("name")) or None
+        start_up.engine = self.engine
+        start_up.gpus |= self._gpus

@@ -8,7 +8,7 @@ from npast.protocol.llama_server.entries import Entry, read_entry
 from npast.protocol.ollama.responses import listed_token, milliseconds
 from npast.record import Generation
 from npast.sources.logs.draft import Draft
-from npast.sources.logs.lines import Line, moment
+from npast.sources.logs.lines import Line, unix_ns
 from npast.sources.logs.program import LogFormat, Program
 
 _FIGURE = re.compile(r"(prompt )?eval (?:count: +(\d{1,9}) token|duration: +([\d.hmµμn]+s)\s*$)")
@@ -68,7 +68,7 @@ class OllamaResponses(LogFormat):
         elif is_prompt:
             generation.timings.prompt_ms = took or None
         elif count:
-            draft.counted(int(count))
+            draft.set_count(int(count))
         else:
             generation.timings.predict_ms = took or None
             self.close()
@@ -103,13 +103,13 @@ class OllamaResponses(LogFormat):
         generation.prompt.count = natural(body.get("prompt_eval_count"))
         generation.timings.prompt_ms = milliseconds(body.get("prompt_eval_duration"))
         generation.timings.predict_ms = milliseconds(body.get("eval_duration"))
-        generation.end_ns = moment(string(body.get("created_at")) or "")
+        generation.end_ns = unix_ns(string(body.get("created_at")) or "")
         took_ns = int(real(body.get("total_duration")) or 0)
         if generation.end_ns and 0 < took_ns < generation.end_ns:
             generation.start_ns = generation.end_ns - took_ns
         self.close()
         if (count := natural(body.get("eval_count"))) is not None:
-            draft.counted(count)
+            draft.set_count(count)
 
     def _open(self, line: Line) -> _Response:
         self._draft = self._draft or self.new(line, _Response)

@@ -25,14 +25,14 @@ def _is_first_line_alone(draft: Draft) -> bool:
 
 class _Call(Draft):
     def close(self) -> None:
-        self.place_if_it_fits()
+        self.set_n_past_if_unshifted()
         super().close()
 
 
 class PythonLog(LogFormat):
     name = "llama-cpp-python's or llama.cpp's timings"
     advice = "In Python, `npast.instrument(store=True)` records every token. llama-cli has -v."
-    landmark = rf"Llama\.generate:\ | {COUNTERS_OPENING}"
+    distinct_opening = rf"Llama\.generate:\ | {COUNTERS_OPENING}"
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -49,7 +49,7 @@ class PythonLog(LogFormat):
         elif text.startswith(COUNTERS):
             self._counters(line)
         elif text.startswith(_START_UP):
-            self.program.starting().engine = "llama-cpp-python"
+            self.program.current_start_up().engine = "llama-cpp-python"
         elif found := _TOO_LONG.match(text):
             self.close()
             generation = self._open(line).generation
@@ -104,8 +104,8 @@ class PythonLog(LogFormat):
     def _open(self, line: Line) -> Draft:
         if self._draft is None:
             self._draft = self.begin(line, _Call)
-            if banner := self._draft.banner:
-                self._draft.generation.engine = banner.engine
+            if start_up := self._draft.start_up:
+                self._draft.generation.engine = start_up.engine
             self.program.offer(self._draft)
         self._draft.seen(line)
         return self._draft

@@ -13,10 +13,10 @@ from npast.sources.logs.lines import Line
 from npast.sources.logs.program import LogFormat, Program
 
 
-class Saved(Draft):
+class SavedResponse(Draft):
     def __init__(self, generation: Generation, line: Line) -> None:
         super().__init__(generation, line)
-        self.mark, generation.start_ns, generation.end_ns = "", None, None
+        self.stamp, generation.start_ns, generation.end_ns = "", None, None
         self.answer = Answer(self.generation)
         self._tokens = HttpTokens(self.answer, {}, MAX_TOP_K)
         self._count = 0
@@ -65,8 +65,8 @@ class Saved(Draft):
         if answer.final:
             generation.outcome = "ok"
         elif answer.error:
-            refused = generation.prompt.original_count or "invalid" in answer.error.type
-            generation.outcome, generation.error = "rejected" if refused else "error", answer.error
+            rejected = generation.prompt.original_count or "invalid" in answer.error.type
+            generation.outcome, generation.error = "rejected" if rejected else "error", answer.error
 
 
 class SavedResponses(LogFormat):
@@ -77,7 +77,7 @@ class SavedResponses(LogFormat):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._open: dict[int, Saved] = {}
+        self._open: dict[int, SavedResponse] = {}
         self._last = 0
 
     def read_json(self, value: Any, line: Line) -> bool:
@@ -97,7 +97,7 @@ class SavedResponses(LogFormat):
                 if saved and (saved.is_ended_by(update) or (update.error and saved.answer.final)):
                     self._finish(self._last)
                 if self._last not in self._open:
-                    self._open[self._last] = self.new(line, Saved)
+                    self._open[self._last] = self.new(line, SavedResponse)
                 self._open[self._last].take(update, body)
         return known
 

@@ -23,7 +23,7 @@ class WebUiLog(LogFormat):
         "It logs no tokens. `npast run -- llama-server -m FILE` records them for the same model."
     )
     engine = "text-generation-webui"
-    landmark = r"Output\ generated\ in\ \d"
+    distinct_opening = r"Output\ generated\ in\ \d"
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -38,14 +38,14 @@ class WebUiLog(LogFormat):
         else:
             return False
         if summary := _SUMMARY.match(text):
-            self._summed_up(line, summary)
+            self._read_summary(line, summary)
         elif ")" in text or len(text) > _LONGEST or not line.end:
             raise Unreadable("a summary that is cut off or has no count")
         else:
             self._held = text
         return True
 
-    def _summed_up(self, line: Line, summary: re.Match[str]) -> None:
+    def _read_summary(self, line: Line, summary: re.Match[str]) -> None:
         count, asked = int(summary[2]), int(summary[3]) if summary[3] else None
 
         def is_the_same(draft: Draft) -> bool:
@@ -57,7 +57,7 @@ class WebUiLog(LogFormat):
             self.adopt(draft)
         else:
             draft = self.begin(line, Draft)
-            draft.counted(count)
+            draft.set_count(count)
             draft.generation.notes.append(
                 f"It took {summary[1]} s with its prompt. The count of tokens is that of the "
                 "answer's text, which can differ a little from what was sampled."

@@ -8,9 +8,9 @@ from npast.protocol.llama_server.updates import read_updates
 from npast.protocol.settings import read_settings
 from npast.record import Generation
 from npast.sources.logs.formats.llama_server.task import Task
-from npast.sources.logs.formats.saved import Saved
+from npast.sources.logs.formats.saved import SavedResponse
+from npast.sources.logs.json_values import opens_json, values_in
 from npast.sources.logs.lines import Line
-from npast.sources.logs.values import opens_json, values_in
 
 # Parsing every chunk of every stream would take most of the time.
 _ENDING = re.compile(r'"generation_settings"|"usage": ?\{|"finish_reason": ?"')
@@ -25,7 +25,9 @@ class Bodies:
     ) -> None:
         self._tasks = tasks
         self._orphan = orphan
-        self._uncounted: Saved | None = None  # A stream whose counts come in a chunk of their own.
+        self._uncounted: SavedResponse | None = (
+            None  # A stream whose counts come in a chunk of their own.
+        )
 
     def request(self, text: str, line: Line) -> None:
         body = mapping(values_in(text)[0]) if opens_json(text) else {}
@@ -35,21 +37,21 @@ class Bodies:
             generation.prompt.text = prompt
             read_settings(body, generation.settings)
 
-    def response(self, text: str, line: Line, all_at_hand: bool) -> None:
-        """Without `all_at_hand`, its task may be written already."""
+    def response(self, text: str, line: Line, all_tasks_known: bool) -> None:
+        """Without `all_tasks_known`, its task may be written already."""
         if opens_json(text) and _ENDING.search(text):
             value = values_in(text)[0]
             for body in mappings(value if isinstance(value, list) else [value]):
                 if saved := self._read(body, line):
-                    self._attach(saved, line, all_at_hand)
+                    self._attach(saved, line, all_tasks_known)
 
-    def _read(self, body: Json, line: Line) -> Saved | None:
+    def _read(self, body: Json, line: Line) -> SavedResponse | None:
         updates = read_updates(body)
         if not updates or not updates[0].final or updates[0].error:
             return None
         saved, self._uncounted = self._uncounted, None
         if not saved or saved.generation.response_id != string(body.get("id")):
-            saved = Saved(Generation(capture="log"), line)
+            saved = SavedResponse(Generation(capture="log"), line)
         saved.take(updates[0], body)
         if saved.answer.count is None and not saved.answer.details:
             self._uncounted = saved
@@ -57,7 +59,7 @@ class Bodies:
         saved.close()
         return saved
 
-    def _attach(self, saved: Saved, line: Line, all_at_hand: bool) -> None:
+    def _attach(self, saved: SavedResponse, line: Line, all_tasks_known: bool) -> None:
         other, details = saved.generation, saved.answer.details
         count = natural(details.get("tokens_predicted")) if details else saved.answer.count
         tasks = [task for task in self._tasks() if not task.closed]
@@ -66,12 +68,14 @@ class Bodies:
         if task is None:
             # With several answers to one prompt, the count can be that of them all.
             siblings = (t for t in tasks if t.generation.prompt.count == other.prompt.count)
-            if not all_at_hand or (not details and (alike or any(siblings))):
+            if not all_tasks_known or (not details and (alike or any(siblings))):
                 return
             task = self._orphan(other.slot, line)
             task.generation.timings = other.timings
             task.generation.prompt.cached = other.prompt.cached
         task.response = saved
-        if banner := task.banner:  # Where the log's start was cut off, this is all that it says.
-            banner.facts.n_ctx = banner.facts.n_ctx or other.runtime.n_ctx
-            banner.model = banner.model or other.model
+        if (
+            start_up := task.start_up
+        ):  # Where the log's start was cut off, this is all that it says.
+            start_up.facts.n_ctx = start_up.facts.n_ctx or other.runtime.n_ctx
+            start_up.model = start_up.model or other.model

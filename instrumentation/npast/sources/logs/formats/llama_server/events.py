@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from npast.protocol.json_access import Json, first_natural, string
 from npast.sources.logs.draft import numbers
-from npast.sources.logs.values import fields_in
+from npast.sources.logs.json_values import fields_in
 
 # Since late 2024. The function's name is cut to fit, and changes from build to build.
 _SLOT = re.compile(r"slot +[\w()]+: id +(\d{1,5}) \| task (-?\d{1,9}) \| ?", re.ASCII)

@@ -44,7 +44,7 @@ _STEP = re.compile("|".join(_STEPS))
 _RECENT = 32
 _NEAR = 8  # Lines, from the timings to the release.
 # Taking these, the most common lines of all, spares every other format a look at them.
-_OF_NO_USE = ("que  ", "res  ", "total time =")
+_IGNORED = ("que  ", "res  ", "total time =")
 _TIMINGS = ("prompt eval time", "eval time", "print_timings:")
 
 
@@ -55,7 +55,7 @@ class ServerLog(LogFormat):
         "Without npast, llama-server logs them with -v, less the probabilities."
     )
     engine = "llama-server"
-    landmark = r"""slot\ ++[\w()]++:\ id\  | srv\ ++[\w()]++:\  | \{"(?:tid|timestamp)":
+    distinct_opening = r"""slot\ ++[\w()]++:\ id\  | srv\ ++[\w()]++:\  | \{"(?:tid|timestamp)":
         | (?:INFO|VERB)\ \[ | (?:prompt\ )?eval\ time\ = | data\ stream,\ to_send"""
     opening = r"""(?:slot|que|res)\ ++[\w()]++:\  | slot\ \d++[\ :] | (?:WARN|ERR)\ \[
         | total\ time\ ="""
@@ -82,7 +82,7 @@ class ServerLog(LogFormat):
         elif text.startswith("data stream, to_send"):  # Early in 2025 it had no prefix.
             self._server(Event(text), line)
         else:
-            return text.startswith(_OF_NO_USE)
+            return text.startswith(_IGNORED)
         return True
 
     def read_json(self, value: Any, line: Line) -> bool:
@@ -102,7 +102,7 @@ class ServerLog(LogFormat):
         if message.startswith(("n_decoded", "n_gen", "next token")):
             self._token(event, line)
         elif message.startswith("slot decode token"):
-            if not (task := self._task(event, line)).is_placed:
+            if not (task := self._task(event, line)).knows_n_past:
                 task.decoded(event.values())
         elif message.startswith(_LAUNCHES):
             self._launch(event, line)
@@ -147,19 +147,19 @@ class ServerLog(LogFormat):
     def _server(self, event: Event, line: Line) -> None:
         message = event.message
         if message.startswith(("initializing", "new slot")):
-            values, banner = event.values(), self.program.starting()
-            self._has_slots, banner.loading_draft = True, False
-            facts = banner.facts
+            values, start_up = event.values(), self.program.current_start_up()
+            self._has_slots, start_up.loading_draft = True, False
+            facts = start_up.facts
             facts.n_slots = natural(values.get("n_slots")) or facts.n_slots
             facts.n_ctx = (
                 first_natural(values.get("n_ctx_slot"), values.get("n_ctx")) or facts.n_ctx
             )
         elif message.startswith("loading draft model"):
-            self.program.starting().loading_draft = True
+            self.program.current_start_up().loading_draft = True
         elif message.startswith("loading model '"):
-            self.program.starting().name_model(message[15:].rstrip().removesuffix("'"))
+            self.program.current_start_up().name_model(message[15:].rstrip().removesuffix("'"))
         elif message == "build info" and (build := natural(event.values().get("build"))):
-            self.program.starting().facts.version = f"b{build}"
+            self.program.current_start_up().facts.version = f"b{build}"
         elif message.startswith("cancel task"):
             task = self._by_id(natural(event.values().get("id_task")))
             if task and not task.ended and task.generation.outcome == "interrupted":
@@ -199,7 +199,7 @@ class ServerLog(LogFormat):
         if event.task is None and number == 1 and task.generation.tokens:  # No line parts them.
             self._retire(task.generation.slot)
             task = self._task(event, line)
-        special = None if id is None else self.program.banner.special.get(id)
+        special = None if id is None else self.program.start_up.special.get(id)
         task.sampled(
             number, id, text or special or "", special is not None or not text, line.time_ns
         )
@@ -226,18 +226,18 @@ class ServerLog(LogFormat):
         task.generation.settings, self.program.sampler = self.program.sampler, Settings()
 
     def _task(self, event: Event, line: Line) -> Task:
-        task = self._slots.get(event.slot) if event.slot is not None else self._sole()
+        task = self._slots.get(event.slot) if event.slot is not None else self._only_task()
         if task is None or (event.task is not None and task.id not in (None, event.task)):
             self._retire(event.slot)
             if len(self._slots) >= MAX_OPEN:
                 raise Unreadable(f"more than {MAX_OPEN} slots")
-            task = self._slotless(event, line) or self._new(event.slot, event.task, line)
+            task = self._task_without_slot(event, line) or self._new(event.slot, event.task, line)
             task.id, task.generation.slot = event.task, event.slot
             self._slots[event.slot], self._has_slots = task, True
         task.seen(line)
         return task
 
-    def _slotless(self, event: Event, line: Line) -> Task | None:
+    def _task_without_slot(self, event: Event, line: Line) -> Task | None:
         """Where the log starts at a task's error or timings, its release first names its slot."""
         if event.task is not None and -1 - event.task in self._slots:
             return self._slots.pop(-1 - event.task)
@@ -247,7 +247,7 @@ class ServerLog(LogFormat):
             return self._slots.pop(None)
         return None
 
-    def _sole(self) -> Task | None:
+    def _only_task(self) -> Task | None:
         """Old builds do not name the slot, which is fine as long as only one is at work."""
         tasks = list(self._slots.values())
         busy = [task for task in tasks if not task.ended]
@@ -260,7 +260,7 @@ class ServerLog(LogFormat):
 
     def _new(self, slot: int | None, id: int | None, line: Line) -> Task:
         task = self.begin(line, Task)
-        task.id, task.generation.slot, task.mark = id, slot, f"{id} {task.mark}"
+        task.id, task.generation.slot, task.stamp = id, slot, f"{id} {task.stamp}"
         self.program.offer(task)
         return task
 

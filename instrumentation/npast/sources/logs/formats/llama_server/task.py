@@ -8,8 +8,8 @@ from npast.protocol.llama_server.entries import old_piece
 from npast.record import Failure, Generation, Shift, limit_reached
 from npast.sources.logs.draft import Draft, as_token, piece
 from npast.sources.logs.formats.llama_server.prefill import Prefill
-from npast.sources.logs.formats.saved import Saved
-from npast.sources.logs.lines import Line, valid
+from npast.sources.logs.formats.saved import SavedResponse
+from npast.sources.logs.lines import Line, valid_text
 
 _TOO_LONG = re.compile(r"request \((\d{1,9}) tokens\) exceeds|exceeds the available context")
 _PADDING = 256  # llama.cpp rounds a context up to a multiple of this.
@@ -23,7 +23,7 @@ class Task(Draft):
         self.ended = False
         self.is_released = False
         self.prefill = Prefill()
-        self.response: Saved | None = None
+        self.response: SavedResponse | None = None
         self._held: int | None = None  # By the slot, at its release.
         self._matched: int | None = None
         self._was_cut: bool | None = None  # By a shift, by a full context, or in its prompt.
@@ -104,7 +104,7 @@ class Task(Draft):
             self._anchor = len(self.generation.tokens), held + ("id" in values)
 
     @property
-    def is_placed(self) -> bool:
+    def knows_n_past(self) -> bool:
         return self._anchor is not None or (
             self.launched and self.generation.prompt.count is not None
         )
@@ -139,7 +139,7 @@ class Task(Draft):
         if is_prompt:
             self.generation.timings.prompt_ms, self.evaluated = milliseconds, tokens
         else:
-            self.counted(tokens)
+            self.set_count(tokens)
             self.generation.timings.predict_ms, self.ended = milliseconds, True
 
     def released(self, values: Json) -> None:
@@ -154,14 +154,14 @@ class Task(Draft):
             generation.prompt.original_count = int(too_long[1] or 0) or generation.prompt.count
         generation.outcome = "rejected" if too_long else "error"
         kind = "exceed_context_size_error" if too_long else "server_error"
-        generation.error = Failure(type=kind, message=valid(message))
+        generation.error = Failure(type=kind, message=valid_text(message))
 
     def close(self) -> None:
         generation = self.generation
         self.pad(self.count or 0)
-        if banner := self.banner:
-            generation.runtime.n_ctx = generation.runtime.n_ctx or banner.facts.n_ctx
-            generation.model = generation.model or banner.model
+        if start_up := self.start_up:
+            generation.runtime.n_ctx = generation.runtime.n_ctx or start_up.facts.n_ctx
+            generation.model = generation.model or start_up.model
         if self.response:
             self._merge(self.response)
         if generation.outcome == "interrupted" and self.ended:
@@ -173,7 +173,7 @@ class Task(Draft):
         self._count_prompt(all_shifts_seen)
         if generation.outcome == "cancelled" and not generation.tokens:
             self._cancelled_early()
-        self._place(all_shifts_seen)
+        self._set_n_past(all_shifts_seen)
         if filled and limit_reached(generation) != "max_tokens":
             generation.finish_reason, generation.stop_cause = "length", "context_full"
         ending = Answer(generation)
@@ -215,7 +215,7 @@ class Task(Draft):
         if not self.prefill.done and (note := self.prefill.note()):
             self.generation.notes.append(note)
 
-    def _place(self, all_shifts_seen: bool) -> None:
+    def _set_n_past(self, all_shifts_seen: bool) -> None:
         generation = self.generation
         asked, lost = generation.prompt.count, 0
         if asked is None or not all_shifts_seen:
@@ -224,15 +224,15 @@ class Task(Draft):
             # A shift before the log's start would move the tokens before it.
             first = next((token.index for token in generation.tokens if not token.missing), None)
             if self._anchor and first is not None:
-                self.place(*self._anchor, first=first)
+                self.set_n_past(*self._anchor, first=first)
             return
         for shift, held in zip(generation.shifts, self._full, strict=True):
             if shift.token_index is None and held is not None:
                 shift.token_index = max(held + lost - asked + 1, 0)
             lost += shift.discarded or 0
-        self.place(0, asked)
+        self.set_n_past(0, asked)
 
-    def _merge(self, response: Saved) -> None:
+    def _merge(self, response: SavedResponse) -> None:
         """A logged response has the settings and the text, and perhaps probabilities."""
         own, other = self.generation, response.generation
         own.operation, own.response_id = other.operation, other.response_id

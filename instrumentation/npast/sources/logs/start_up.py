@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from npast.pipeline.analyst import Analyst
 from npast.record import Engine, Runtime, model_name
-from npast.sources.logs.lines import valid
+from npast.sources.logs.lines import valid_text
 
 _START = re.compile(
     r"(?:main: |\w+_info: )?build(?: =|:)? (?P<build>\d{1,6}) \((?P<commit>\w{1,40})\)"
@@ -18,7 +18,7 @@ _START = re.compile(
 _MAX_NAMES = 4096
 
 
-class Banner:
+class StartUp:
     """What is known of one loaded model."""
 
     def __init__(self) -> None:
@@ -28,18 +28,18 @@ class Banner:
         self.gpus: dict[str, str] = {}  # By their number.
         self.special: dict[int, str] = {}  # The texts of control tokens, by id.
         self.loading_draft = False  # The lines now describe another model than the one served.
-        self.user: type | None = None  # The format whose requests it describes.
+        self.used_by: type | None = None  # The format whose requests it describes.
         self.analyst = Analyst()  # It knows what the cache held.
 
-    def restarted(self, version: str | None, engine: Engine | None) -> "Banner":
-        """The banner from a run's first line on. The GPUs are looked for before that line."""
-        banner = Banner()
-        if not self.user:
-            banner.gpus, facts = self.gpus, self.facts
-            banner.facts = Runtime(gpu_missed=facts.gpu_missed, gpu_build=facts.gpu_build)
+    def restarted(self, version: str | None, engine: Engine | None) -> "StartUp":
+        """The start-up from a run's first line on. The GPUs are looked for before that line."""
+        start_up = StartUp()
+        if not self.used_by:
+            start_up.gpus, facts = self.gpus, self.facts
+            start_up.facts = Runtime(gpu_missed=facts.gpu_missed, gpu_build=facts.gpu_build)
             version = version or facts.version
-        banner.facts.version, banner.engine = version, engine
-        return banner
+        start_up.facts.version, start_up.engine = version, engine
+        return start_up
 
     @property
     def runtime(self) -> Runtime:
@@ -55,12 +55,12 @@ class Banner:
         pattern, take = _FACTS[fact]
         values = pattern.match(text, 0, 4096)
         if values and not self.loading_draft:
-            take(self, *map(valid, values.groups()))
+            take(self, *map(valid_text, values.groups()))
 
     def name_model(self, path: str) -> None:
-        self.model = model_name(valid(path))
+        self.model = model_name(valid_text(path))
 
-    def _own_name(self, name: str) -> None:
+    def _name(self, name: str) -> None:
         if (self.model or "sha256").rpartition("\\")[2].startswith("sha256"):  # Ollama's files.
             self.model = name
 
@@ -76,7 +76,7 @@ class Banner:
         if len(self.special) < _MAX_NAMES:
             self.special[int(token_id)] = text
 
-    def _add_bos(self, value: str) -> None:
+    def _bos(self, value: str) -> None:
         self.facts.add_bos = value in ("true", "1")
 
     def _gpu(self, number: str, name: str) -> None:
@@ -108,23 +108,23 @@ def start_of_program(text: str) -> tuple[bool, str | None, Engine | None]:
 
 
 _PATTERNS: dict[str, Callable[..., None]] = {
-    r"llama_model_loader: loaded meta data .*? from (.+?) \(version": Banner.name_model,
-    r"llama\.cpp: loading model from (.+\S)": Banner.name_model,
-    r"\w++: (n_ctx_train|n_vocab|n_ctx_seq|n_ctx_per_seq) += (\d{1,9})\b": Banner._number,
-    r"llama_context: n_ctx_(?:per_)?seq \(\d+\) . (n_ctx_train) \((\d{1,9})\)": Banner._number,
-    r"\w++: offloaded (\d{1,9})/(\d{1,9}) layers to GPU": Banner.offload,
-    r"\w++: (BOS|EOS|EOT|EOM|EOG|control) token(?: +=|:) +(\d{1,9}) '(.*)'": Banner._token,
-    r"llama_model_loader: .*? tokenizer\.ggml\.add_bos_token bool += (true|false)": Banner._add_bos,
-    r"(?:n_ctx: \d+, )?add_bos: ([01])\b": Banner._add_bos,
-    r"Device (\d\d?): ([^,]+), (?:compute capability|gfx)": Banner._gpu,
-    r"ggml_vulkan: (\d\d?) = ([^|(]+)": Banner._gpu,
-    r"- (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) *: (.+?) \(\d+ MiB": Banner._gpu,
-    r"\w++: using device (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) \((.+?)\) ": Banner._gpu,
-    r"warning: (?:not compiled with|llama.cpp was compiled without) GPU": Banner._cpu_build,
-    r"ggml_\w++: failed to initialize (?:CUDA|ROCm|MUSA)": Banner._back_end_failed,
-    r"ggml_vulkan: No devices found": Banner._back_end_failed,
-    r"warning: no usable GPU found": Banner._no_gpu,
-    r"(?:print_info|llm_load_print_meta): general\.name += (?!n/a)(.{0,99}\S)": Banner._own_name,
+    r"llama_model_loader: loaded meta data .*? from (.+?) \(version": StartUp.name_model,
+    r"llama\.cpp: loading model from (.+\S)": StartUp.name_model,
+    r"\w++: (n_ctx_train|n_vocab|n_ctx_seq|n_ctx_per_seq) += (\d{1,9})\b": StartUp._number,
+    r"llama_context: n_ctx_(?:per_)?seq \(\d+\) . (n_ctx_train) \((\d{1,9})\)": StartUp._number,
+    r"\w++: offloaded (\d{1,9})/(\d{1,9}) layers to GPU": StartUp.offload,
+    r"\w++: (BOS|EOS|EOT|EOM|EOG|control) token(?: +=|:) +(\d{1,9}) '(.*)'": StartUp._token,
+    r"llama_model_loader: .*? tokenizer\.ggml\.add_bos_token bool += (true|false)": StartUp._bos,
+    r"(?:n_ctx: \d+, )?add_bos: ([01])\b": StartUp._bos,
+    r"Device (\d\d?): ([^,]+), (?:compute capability|gfx)": StartUp._gpu,
+    r"ggml_vulkan: (\d\d?) = ([^|(]+)": StartUp._gpu,
+    r"- (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) *: (.+?) \(\d+ MiB": StartUp._gpu,
+    r"\w++: using device (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) \((.+?)\) ": StartUp._gpu,
+    r"warning: (?:not compiled with|llama.cpp was compiled without) GPU": StartUp._cpu_build,
+    r"ggml_\w++: failed to initialize (?:CUDA|ROCm|MUSA)": StartUp._back_end_failed,
+    r"ggml_vulkan: No devices found": StartUp._back_end_failed,
+    r"warning: no usable GPU found": StartUp._no_gpu,
+    r"(?:print_info|llm_load_print_meta): general\.name += (?!n/a)(.{0,99}\S)": StartUp._name,
 }
 _FACTS = [(re.compile(pattern, re.ASCII), take) for pattern, take in _PATTERNS.items()]
 # One pass finds which pattern fits: most lines fit none.

@@ -19,7 +19,7 @@ _MOST_DRAFTS = 64
 _MOST_TOKENS = 100_000
 
 
-class Finished:
+class Backlog:
     def __init__(self, report: Report) -> None:
         self.is_full = False
         self._report = report
@@ -38,7 +38,7 @@ class Finished:
     def take(self, everything: bool = False) -> Iterator[Generation]:
         while self._waiting and (everything or self.is_full):
             _, _, tokens, item = heapq.heappop(self._waiting)
-            self._weigh(-tokens)
+            self._count_tokens(-tokens)
             if isinstance(item, Generation):
                 self._report.add(item, None)
                 yield item
@@ -48,25 +48,25 @@ class Finished:
     def _push(self, line: int, generation: Generation, item: Draft | Generation) -> None:
         tokens = len(generation.tokens) + len(generation.prompt.tokens)
         heapq.heappush(self._waiting, (line, next(self._serial), tokens, item))
-        self._weigh(tokens)
+        self._count_tokens(tokens)
 
-    def _weigh(self, tokens: int) -> None:
+    def _count_tokens(self, tokens: int) -> None:
         self._tokens += tokens
         self.is_full = len(self._waiting) > _MOST_DRAFTS or self._tokens > _MOST_TOKENS
 
     def _complete(self, draft: Draft) -> Generation:
         draft.close()
         generation = draft.generation
-        self._identify(generation, draft.mark)
+        self._identify(generation, draft.stamp)
         # Only prompts of one run have shared a cache.
-        generation = (draft.banner.analyst if draft.banner else Analyst()).whole(generation)
+        generation = (draft.start_up.analyst if draft.start_up else Analyst()).whole(generation)
         self._report.add(generation, draft.source)
         return generation
 
-    def _identify(self, generation: Generation, mark: str) -> None:
+    def _identify(self, generation: Generation, stamp: str) -> None:
         generation.id = ""
-        marked = to_json(generation) + mark.encode(errors="backslashreplace")
-        digest = hashlib.sha256(marked).digest()[:16]
+        content = to_json(generation) + stamp.encode(errors="backslashreplace")
+        digest = hashlib.sha256(content).digest()[:16]
         # Requests that are alike in all that the log shows are still several.
         self._seen[digest] += 1
         name = hashlib.sha256(digest + b"%d" % self._seen[digest]).hexdigest()

@@ -38,7 +38,7 @@ def clean_lines(rows: Iterable[str]) -> Iterator[Line]:
         for text, end, at in zip(texts, ends, numbers, strict=True):
             if width and text[width:].isspace():  # Added since it was wrapped.
                 text = text[:width]
-            if held and not _goes_on(held[-1], text, width):
+            if held and not _is_continued(held[-1], text, width):
                 yield _join(held, last_end, first)
                 held = []
             if not held:
@@ -101,15 +101,15 @@ def _join(rows: list[str], end: str, number: int) -> Line:
     return Line("".join(rows), end, number)
 
 
-def _goes_on(row: str, following: str, width: int) -> bool:
+def _is_continued(row: str, following: str, width: int) -> bool:
     if not following or not width - 1 <= len(row) <= width or len(following) > width:
         return False
     if following.strip() == "'" and _OPEN_TOKEN.search(row) and len(row) < width:
         return False
-    return not _starts_anew(row, following)
+    return not _starts_line(row, following)
 
 
-def _starts_anew(row: str, following: str) -> bool:
+def _starts_line(row: str, following: str) -> bool:
     if following.startswith(("{", "data:")) and row.endswith((":", ",", "[", " ", '"')):
         return False
     if following.startswith("n_past") and row.endswith((",", " ", "_")):
@@ -130,7 +130,8 @@ def _wrap_width(texts: list[str], before: int) -> int:
     broken = [
         row
         for row, following in full
-        if _goes_on(row, following, width) and not (following.strip() == "'" and row[-1] == "'")
+        if _is_continued(row, following, width)
+        and not (following.strip() == "'" and row[-1] == "'")
     ]
     unclosed = any(
         row.count("[") + row.count("{") > row.count("]") + row.count("}") for row in broken
@@ -148,18 +149,18 @@ def _unpad(texts: list[str]) -> list[str]:
     )
     # A real space beside the padding makes the gap look a little wider than it is.
     seen = [gap for gap, count in gaps.most_common(16) if count > 1]
-    layouts = sorted(gap for gap in seen if not any(_just_inside(other, gap) for other in seen))
-    if not layouts:
+    paddings = sorted(gap for gap in seen if not any(_just_inside(other, gap) for other in seen))
+    if not paddings:
         return texts
-    return [_without_padding(text, layouts) if _PAD in text else text for text in texts]
+    return [_without_padding(text, paddings) if _PAD in text else text for text in texts]
 
 
 def _just_inside(inner: tuple[int, int], outer: tuple[int, int]) -> bool:
     return inner != outer and 0 <= inner[0] - outer[0] <= 4 and 0 <= outer[1] - inner[1] <= 4
 
 
-def _without_padding(text: str, layouts: list[tuple[int, int]]) -> str:
-    for pane, window in layouts:
+def _without_padding(text: str, paddings: list[tuple[int, int]]) -> str:
+    for pane, window in paddings:
         starts = range(0, len(text), window)
         if not any(text[start + pane : start + window].strip(" ") for start in starts):
             return "".join(text[start : start + pane] for start in starts)

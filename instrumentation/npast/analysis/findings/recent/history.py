@@ -22,17 +22,17 @@ def history_dropped(case: Case) -> Finding | None:
 
 def _dropped_by_client(case: Case) -> Finding | None:
     link, generation = case.setting.link, case.generation
-    if not (link and case.setting.digests and link.earlier.fingerprint):
+    if not (link and case.setting.digests and link.earlier.digests):
         return None
-    detail, had, tokens = link.earlier.detail, link.earlier.fingerprint.messages, None
+    detail, had, tokens = link.earlier.detail, link.earlier.digests.messages, None
     if detail and detail.digests:
         if not (gone := dropped_messages(case.setting)):
             return None
         roles = Counter(detail.digests.roles[at] for at in gone)
         kinds = ", ".join(f"{count} {role}" for role, count in roles.items())
         count, which = len(gone), f": {_ranges(gone)} of {len(detail.digests.all)} ({kinds})"
-        owned, lost = zip(detail.segments, detail.owners, strict=False), set(gone)
-        tokens = sum(part.end - part.start for part, owner in owned if owner in lost) or None
+        pairs, lost = zip(detail.segments, detail.message_indices, strict=False), set(gone)
+        tokens = sum(part.end - part.start for part, message in pairs if message in lost) or None
     elif link.position is not None and had - link.position > 1:
         count, which, gone = had - link.position, "", []
     else:
@@ -60,17 +60,17 @@ def dropped_messages(setting: Setting) -> list[int]:
     theirs = link.earlier.detail.digests if link and link.earlier.detail else None
     if not (link and ours and theirs):
         return []
-    position = len(ours.spoken) - 1 if link.position is None else link.position
-    if position >= len(theirs.spoken):
+    position = len(ours.non_system) - 1 if link.position is None else link.position
+    if position >= len(theirs.non_system):
         return []
     # From the end, so that of two equal messages it is the older that is gone.
-    left, gone = Counter(ours.spoken[:position]), []
-    for digest, place in zip(reversed(theirs.spoken), reversed(theirs.places), strict=True):
+    left, gone = Counter(ours.non_system[:position]), []
+    for digest, place in zip(reversed(theirs.non_system), reversed(theirs.indices), strict=True):
         left[digest] -= 1
         if left[digest] < 0:
             gone.append(place)
     # An agent may end each request with a note of the moment, which it never sends again.
-    last_answer = theirs.places[theirs.answers[-1]] if theirs.answers else -1
+    last_answer = theirs.indices[theirs.answers[-1]] if theirs.answers else -1
     if link.position != 0 and all(place > last_answer for place in gone):
         return []
     return gone[::-1]
@@ -103,8 +103,10 @@ def tool_loop(case: Case) -> Finding | None:
             turns, first, repeated, results = turns + 1, at, round, []
     if turns < _LOOP_TURNS:
         return None
-    owned = zip(prompt.segments, case.setting.owners, strict=False)
-    tokens = sum(part.end - part.start for part, owner in owned if (owner or 0) >= first) or None
+    pairs = zip(prompt.segments, case.setting.message_indices, strict=False)
+    tokens = (
+        sum(part.end - part.start for part, message in pairs if (message or 0) >= first) or None
+    )
     call = chat.messages[first].calls[0]
     return Finding(
         code="tool_loop",

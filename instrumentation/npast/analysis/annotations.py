@@ -20,7 +20,7 @@ class Withheld(Struct, kw_only=True):
     sent: str  # The part of that token which it did get.
 
 
-class Sides(Struct, kw_only=True):
+class PromptExcerpts(Struct, kw_only=True):
     """Two prompts around the place where they part."""
 
     shared: str
@@ -76,7 +76,9 @@ def withheld(generation: Generation) -> Withheld | None:
     return Withheld(index=tokens[at].index, sent=sent.decode(errors="ignore"))
 
 
-def both_sides(generation: Generation, get: Callable[[str], Generation]) -> Sides | None:
+def prompts_at_divergence(
+    generation: Generation, get: Callable[[str], Generation]
+) -> PromptExcerpts | None:
     """For a prompt that missed the cache, if `get` can still find the one before it."""
     divergence, tokens = generation.prompt.divergence, generation.prompt.tokens
     missed = any(finding.code == "cache_miss" for finding in generation.findings)
@@ -90,7 +92,7 @@ def both_sides(generation: Generation, get: Callable[[str], Generation]) -> Side
             return None
     if not previous:
         return None
-    return Sides(
+    return PromptExcerpts(
         shared=spell(tokens[max(at - _SIDE_TOKENS, 0) : at]),
         previous=previous,
         current=spell(tokens[at : at + _SIDE_TOKENS]),

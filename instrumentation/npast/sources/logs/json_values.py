@@ -7,7 +7,7 @@ from typing import Any
 from npast.errors import UserError
 from npast.protocol.json_access import Json, decode
 from npast.sources.logs.limits import MAX_LINE, TOO_LONG, Unreadable
-from npast.sources.logs.lines import Line, valid
+from npast.sources.logs.lines import Line, valid_text
 
 CUT = "JSON that is cut off or broken"
 _OPENS = re.compile(r'\{\s*(?:"|$)|\[\s*(?:\{|$)')
@@ -23,7 +23,7 @@ def opens_json(text: str) -> bool:
 
 def values_in(text: str) -> list[Any]:
     """Those at the start of `text`. What follows, such as a shell's prompt, is left."""
-    text = text if text.isascii() else valid(text, errors="replace")
+    text = text if text.isascii() else valid_text(text, errors="replace")
     if (value := decode(text)) is not None:
         return [value]
     values, start = [], 0
@@ -43,14 +43,14 @@ def values_in(text: str) -> list[Any]:
 
 def fields_in(text: str) -> Json:
     """The `name=value` pairs of a line. A bare word stays text."""
-    text = text if text.isascii() else valid(text, errors="replace")
+    text = text if text.isascii() else valid_text(text, errors="replace")
     values = ((name, raw, decode(raw)) for name, raw in _FIELD.findall(text))
     return {
         name: raw if value is None and raw[:1].isalpha() else value for name, raw, value in values
     }
 
 
-class Indented:
+class MultilineJson:
     """A value that was printed over many lines."""
 
     def __init__(self, first: Line) -> None:
