@@ -15,10 +15,11 @@ demo: .venv/.demo
 	$(BIN)/npast demo $(ARGS)
 
 setup: .venv/.dev
-	$(BIN)/python -m tests.support.programs
+	$(BIN)/python -m tests.support.programs $(PROGRAMS)
 
+# The tests of one file share their servers, so they stay on one worker.
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 quick: .venv/.quick
 	$(BIN)/python -m pytest -q -p tests.support.quick -n auto --maxprocesses 4 $(ARGS)

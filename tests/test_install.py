@@ -1,6 +1,7 @@
 """npast as users get it: installed outside the checkout, from a wheel or a git URL."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -95,9 +96,10 @@ def test_the_lowest_versions_trace_a_generation(repository, tmp_path, model_path
         assert "".join(e["token.text"] for e in span.events("token")) == answer.json["content"]
         assert "npast_predicted_tokens_total" in call(f"{url}/metrics").text
         assert call(f"{url}/npast/").status == 200
-    assert (
-        answer.json["content"].strip()[:1] in run(python, "-m", "npast", "show", "--db", db).stdout
-    )
+    page = run(python, "-m", "npast", "show", span.trace_id, "--db", db).stdout
+    shown = re.search(r"^Answer\n(.*)^Result  ok \(max tokens\) · 5 tokens", page, re.M | re.S)
+    assert shown, page
+    assert shown[1].split() == answer.json["content"].split() != []
 
 
 def test_beside_logfire_a_generation_is_one_whole_span(repository, tmp_path, model_path, otlp):

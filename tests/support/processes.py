@@ -1,13 +1,15 @@
 """Start and stop real programs, on loopback."""
 
+import itertools
 import os
+import random
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -17,6 +19,10 @@ import pytest
 NPAST = [sys.executable, "-m", "npast"]
 # Programs that tests download or build live here, outside the checkout.
 TOOLS = Path(os.environ.get("NPAST_TEST_TOOLS") or platformdirs.user_cache_path("npast-dev"))
+# Each worker of pytest-xdist has its own share of the ports below those that the system hands out.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_SHARE = range(12_000, 32_000)[_WORKER :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))]
+_ports = itertools.cycle(random.sample(_SHARE, len(_SHARE)))
 
 
 def missing(reason):
@@ -25,8 +31,10 @@ def missing(reason):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that nobody else will take before its server starts."""
+    for port in _ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(check, timeout=60, interval=0.05):

@@ -3,6 +3,7 @@
 `python -m tests.support.programs [NAME...]` does it ahead of the tests: the Go builds are long.
 """
 
+import fcntl
 import functools
 import json
 import os
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,7 +19,8 @@ import yaml
 
 from tests.support.processes import TOOLS, missing
 
-# Compose pins these same versions, and a test holds it to that.
+# Compose pins these same versions, and a test holds it to that. The Go programs are compiled,
+# since conda-forge has only Jaeger 1 and Prometheus 2, and neither of the other two.
 JAEGER, JAEGER_MODULE = "2.12.0", "v1.75.0"
 COLLECTOR, COLLECTOR_STABLE = "0.165.0", "1.71.0"
 PROMETHEUS, PROMETHEUS_MODULE = "3.16.0", "v0.316.0"
@@ -45,7 +48,9 @@ COLLECTOR_PARTS = {
     ],
 }
 # Unoptimised and with a lazy garbage collector in the compiler, the builds take far less time.
-GO_BUILD = ["go", "build", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"]
+# Every command gets the same flags, or it would compile the standard library again.
+GO_FLAGS = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"]
+GO_BUILD = ["go", "build", *GO_FLAGS, "-o"]
 GO_SETTINGS = {"CGO_ENABLED": "0", "GOGC": "400"}
 
 
@@ -59,13 +64,22 @@ def _run(*command, cwd):
     return done.stdout
 
 
+@contextmanager
+def _locked(name):
+    """Parallel tests may want the same program at once. One gets it, and the others wait."""
+    TOOLS.mkdir(parents=True, exist_ok=True)
+    with (TOOLS / f"{name}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 def _cached(name, make):
     """The file `name` in the cache. `make(folder)` returns it; only a whole one is kept."""
     program = TOOLS / name
-    if not program.exists():
-        TOOLS.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
-            make(Path(folder)).rename(program)
+    with _locked(name):
+        if not program.exists():
+            with tempfile.TemporaryDirectory(dir=TOOLS) as folder:
+                make(Path(folder)).rename(program)
     return program
 
 
@@ -81,7 +95,7 @@ def _build_collector(folder):
     manifest["dist"] = {"name": "otelcol", "version": COLLECTOR, "output_path": str(folder)}
     (folder / "manifest.yml").write_text(yaml.safe_dump(manifest))
     builder = f"{CORE}/cmd/builder@v{COLLECTOR}"
-    _run("go", "run", builder, "--config=manifest.yml", "--skip-compilation", cwd=folder)
+    _run("go", "run", *GO_FLAGS, builder, "--config=manifest.yml", "--skip-compilation", cwd=folder)
     _run(*GO_BUILD, "otelcol", ".", cwd=folder)
     return folder / "otelcol"
 
@@ -110,12 +124,12 @@ def _from_conda(package, name):
     """An environment cannot be moved, so a link marks it as whole."""
     prefix = TOOLS / "conda" / package.replace("=", "-").rstrip("*")
     link = prefix / "ready"
-    if not link.exists():
-        TOOLS.mkdir(parents=True, exist_ok=True)
-        channel = "--override-channels", "-c", "conda-forge"
-        _run("micromamba", "create", "-y", "-p", prefix, *channel, package, cwd=TOOLS)
-        link.unlink(missing_ok=True)
-        link.symlink_to(prefix / "bin" / name)
+    with _locked(name):
+        if not link.exists():
+            channel = "--override-channels", "-c", "conda-forge"
+            _run("micromamba", "create", "-y", "-p", prefix, *channel, package, cwd=TOOLS)
+            link.unlink(missing_ok=True)
+            link.symlink_to(prefix / "bin" / name)
     return prefix / "bin" / name
 
 
@@ -174,6 +188,7 @@ PROGRAMS = {
         llama_server,
         ollama,
         chromium,
+        firefox,
         compose,
         prometheus,
         promtool,
@@ -186,7 +201,6 @@ PROGRAMS = {
 if __name__ == "__main__":
     for wanted in sys.argv[1:] or PROGRAMS:
         try:
-            print(f"{wanted}: ", end="", flush=True)
-            print(PROGRAMS[wanted]())
+            print(f"{wanted}: {PROGRAMS[wanted]()}", flush=True)
         except pytest.skip.Exception as reason:
-            print(f"its tests will be skipped: {reason}", flush=True)
+            print(f"{wanted}: its tests will be skipped: {reason}", flush=True)

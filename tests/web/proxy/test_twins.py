@@ -1,6 +1,7 @@
 """Identical prompts with very short answers, as a classifier sends: no record may hold a token that
 its own client did not get."""
 
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,17 +44,24 @@ def send_all(server, requests):
 def test_600_labels_each_agree_with_their_response(server):
     chance = random.Random(1)
     ids = {label: server.call("/tokenize", {"content": label}).json["tokens"] for label in LABELS}
-    requests, labels = [], chance.choices(LABELS, k=600)
-    for label in labels:
-        path = chance.choice(list(ROUTES))
+
+    def request(path, label, stream=False):
         [id] = ids[label]
-        forced = {"max_tokens": 1, "logit_bias": [[id, 100]], "stream": chance.random() < 0.3}
-        requests.append((path, ROUTES[path] | forced))
-    for label, (response, record) in zip(labels, send_all(server, requests), strict=True):
+        return path, ROUTES[path] | {"max_tokens": 1, "logit_bias": [[id, 100]], "stream": stream}
+
+    kinds = list(itertools.product(ROUTES, LABELS))
+    alone = {kind: send_all(server, [request(*kind)])[0][1].tokens[0] for kind in kinds}
+    sent = chance.choices(kinds, k=600)
+    answered = send_all(server, [request(*kind, stream=chance.random() < 0.3) for kind in sent])
+    for (path, label), (response, record) in zip(sent, answered, strict=True):
         assert (record.outcome, text_of(response).strip()) == ("ok", label.strip())
         assert [token.id for token in record.tokens] == ids[label]
         assert "Is it so?" in record.prompt_text
-        assert record.notes or record.tokens[0].prob is not None
+        # Twins agree on what the model thought, so even they keep it.
+        [token], expected = record.tokens, alone[path, label]
+        assert token.prob == pytest.approx(expected.prob, rel=0.1, abs=0)
+        assert token.n_past == expected.n_past
+        assert all("could not be told apart" in note for note in record.notes)
         if response.json and "id_slot" in response.json:
             assert record.slot == response.json["id_slot"]
 
@@ -80,6 +88,5 @@ def test_identical_requests_that_the_server_fails_keep_their_prompt(server):
     for response, record in send_all(server, [(CHAT, body)] * 8):
         assert (response.status, record.outcome) == ending
         assert "Is it so?" in record.prompt_text
-        assert [token.id for token in record.tokens] == [byte] * 2 or "told apart" in record.notes[
-            0
-        ]
+        ids = [token.id for token in record.tokens]
+        assert ids == [byte] * 2 or "told apart" in record.notes[0]
