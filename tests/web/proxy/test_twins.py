@@ -57,13 +57,16 @@ def test_600_labels_each_agree_with_their_response(server):
         assert (record.outcome, text_of(response).strip()) == ("ok", label.strip())
         assert [token.id for token in record.tokens] == ids[label]
         assert "Is it so?" in record.prompt_text
-        # Twins agree on what the model thought, so even they keep it.
         [token], expected = record.tokens, alone[path, label]
-        assert token.prob == pytest.approx(expected.prob, rel=0.1, abs=0)
+        if token.prob is None:  # Its twins were in batches of other sizes, which round otherwise.
+            assert record.notes
+        else:
+            assert token.prob == pytest.approx(expected.prob, rel=0.1, abs=0)
         assert token.n_past == expected.n_past
         assert all("could not be told apart" in note for note in record.notes)
         if response.json and "id_slot" in response.json:
             assert record.slot == response.json["id_slot"]
+    assert sum(record.tokens[0].prob is not None for _, record in answered) > 450
 
 
 def test_sampled_answers_that_stop_strings_cut_agree_too(server):
