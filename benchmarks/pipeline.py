@@ -17,7 +17,7 @@ from npast.pipeline.options import SpanPrompt
 from npast.pipeline.recorder import Recorder
 from npast.record import Piece, Pieces, Prompt
 from npast.sinks.otel.events import token_event
-from npast.sinks.otel.layout import Budget, SpanLayout
+from npast.sinks.otel.span_tree import Budget, SpanTree
 from tests.support.records import make_generation
 
 SPANS, TOKENS = 20, 512
@@ -57,7 +57,7 @@ def _encoding_ms(extent: SpanPrompt) -> float:
         pieces = Pieces(codes, {id: Piece(id=id, text=f" {id:x}") for id in range(DISTINCT)})
         turn = make_generation(24, prompt=Prompt(cached=count - NEW, tokens=pieces[:count]))
         start = time.process_time()
-        SpanLayout(turn, extent, Budget())
+        SpanTree(turn, extent, Budget())
     return (time.process_time() - start) * 1000
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from npast.pipeline import health
 from npast.record import Prompt
-from npast.store import Store, StoreSink, rows, writer
+from npast.store import Store, StoreSink, encoding, writer
 from npast.store import sink as sinking
 from tests.support import agents
 from tests.support.records import make_generation, make_token
@@ -30,11 +30,11 @@ def grow(sink, generation, count, **fields):
 def test_each_state_reads_back_and_a_token_is_encoded_once(db, sink, monkeypatch):
     encoded = []
 
-    def to_json(value, plain=rows.to_json):
+    def to_json(value, plain=encoding.to_json):
         encoded.extend(value if isinstance(value, list) else ())
         return plain(value)
 
-    monkeypatch.setattr(rows, "to_json", to_json)
+    monkeypatch.setattr(encoding, "to_json", to_json)
     generation = make_generation(1000)
     for count in (0, 240, 240, 480, 900):
         running = grow(sink, generation, count)

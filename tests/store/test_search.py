@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from npast.record import Piece, Pieces, Prompt, piece_text
 from npast.store import Store, StoreSink, listing, search
 from npast.store.parts import Cutter, cut_text
+from npast.store.search_text import excerpt, fold
 from npast.store.summary import Match
-from npast.store.text import excerpt, fold
 from tests.support import agents
 from tests.support.records import make_generation, make_token, store_all
 

@@ -9,7 +9,7 @@ import click
 from npast.cli.flags import db_flag
 from npast.cli.output import print_lines
 from npast.store import Store
-from npast.terminal.follow import Follower
+from npast.terminal.follow import StoreFollower
 from npast.terminal.screen import Screen
 
 _POLL_SECONDS = 0.1
@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.1
 def command(last: int, summary: bool, db: Path) -> None:
     """Follow live tokens from every process that writes to the store."""
     store = Store(db)
-    follower = Follower(store, Screen(), last, tokens=not summary)
+    follower = StoreFollower(store, Screen(), last, tokens=not summary)
     click.echo(f"npast: following {store.path}. Ctrl-C stops.", err=True)
     with suppress(KeyboardInterrupt):
         while True:

@@ -8,14 +8,14 @@ from npast.record import ToolCall
 
 # Which call of the answer, and its name, its id or some more of its arguments.
 # A call that comes whole needs no number.
-CallPart = tuple[int | None, ToolCall]
+CallFragment = tuple[int | None, ToolCall]
 
 
 class Calls:
     def __init__(self) -> None:
         self._parts: dict[int, list[ToolCall]] = {}
 
-    def add(self, parts: list[CallPart]) -> None:
+    def add(self, parts: list[CallFragment]) -> None:
         for index, part in parts:
             self._parts.setdefault(len(self._parts) if index is None else index, []).append(part)
 
@@ -30,7 +30,7 @@ class Calls:
         )
 
 
-def openai_calls(message: Json) -> list[CallPart]:
+def openai_calls(message: Json) -> list[CallFragment]:
     """Of a message or a delta."""
     return [
         (at if (index := natural(call.get("index"))) is None else index, read_call(call))
@@ -38,7 +38,7 @@ def openai_calls(message: Json) -> list[CallPart]:
     ]
 
 
-def anthropic_calls(body: Json) -> list[CallPart]:
+def anthropic_calls(body: Json) -> list[CallFragment]:
     """Of a message or an event."""
     index = natural(body.get("index")) or 0
     if (more := mapping(body.get("delta")).get("partial_json")) is not None:
@@ -50,7 +50,7 @@ def anthropic_calls(body: Json) -> list[CallPart]:
     return [(at, _block_call(block)) for at, block in blocks if block.get("type") == "tool_use"]
 
 
-def responses_calls(response: Json) -> list[CallPart]:
+def responses_calls(response: Json) -> list[CallFragment]:
     """Of a finished response, which a stream's last event holds too."""
     return [
         (at, _call(item.get("call_id"), item.get("name"), item.get("arguments")))

@@ -71,7 +71,7 @@ class Vocabulary(dict[int, Piece]):
         return self[id]
 
 
-class Model(NamedTuple):
+class ModelInfo(NamedTuple):
     n_vocab: int
     n_layers: int
     bos_id: int
@@ -161,7 +161,7 @@ class Freed(NamedTuple):
     chain: int
 
 
-Frame = (FramesLost | OtherVersion | Model | Vocabulary | Loaded | Arrived | Received) | (
+Frame = (FramesLost | OtherVersion | ModelInfo | Vocabulary | Loaded | Arrived | Received) | (
     Tokenised | Prompted | Decode | Decoded | Sampled | Shifted | Freed
 )
 
@@ -197,9 +197,9 @@ def _ids(data: bytes) -> bytes:
     return data
 
 
-def _model(_: int, body: bytes) -> Model:
+def _model(_: int, body: bytes) -> ModelInfo:
     n_vocab, n_layers, bos_id, add_bos, *placement = struct.unpack("=9i", body)
-    return Model(n_vocab, n_layers, bos_id, add_bos, tuple(placement))
+    return ModelInfo(n_vocab, n_layers, bos_id, add_bos, tuple(placement))
 
 
 def _tokenised(_: int, body: bytes) -> Tokenised:

@@ -1,6 +1,6 @@
 """Generations kept in one SQLite file: `StoreSink` writes them and `Store` reads them."""
 
-from npast.store.conversations import Conversation, Turns
+from npast.store.conversations import Conversation, ConversationTurns
 from npast.store.database import StoreError
 from npast.store.erasing import erase
 from npast.store.reader import NotFound, Store
@@ -11,13 +11,13 @@ from npast.store.upgrading import upgrade
 
 __all__ = [
     "Conversation",
+    "ConversationTurns",
     "NotFound",
     "Store",
     "StoreError",
     "StoreSink",
     "Summary",
     "Totals",
-    "Turns",
     "erase",
     "upgrade",
 ]

@@ -4,7 +4,7 @@ import sqlite3
 
 from msgspec import Struct
 
-from npast.store.database import bindable
+from npast.store.database import for_sqlite
 from npast.store.summary import TOKEN_COUNT, Summary, decode_summary
 
 _TOTALS = f"""SELECT count(*), min(seq), min(time_ns), max(time_ns), max(prompt_count),
@@ -37,7 +37,7 @@ class Conversation(Struct, kw_only=True, omit_defaults=True):
     listed_by: Summary  # The newest or slowest turn that passed the filters.
 
 
-class Turns(Struct, kw_only=True):
+class ConversationTurns(Struct, kw_only=True):
     """One conversation in full."""
 
     totals: Conversation
@@ -47,7 +47,7 @@ class Turns(Struct, kw_only=True):
 
 def sum_up(db: sqlite3.Connection, turn: Summary) -> Conversation:
     """The conversation that `turn` is part of."""
-    name = [bindable(turn.conversation)]
+    name = [for_sqlite(turn.conversation)]
     row = db.execute(_TOTALS, name).fetchone()
     count, first, start, latest, longest, prompt, cached, could_be_cached, output, *times = row
     (data,) = db.execute("SELECT summary FROM generations WHERE seq = ?", [first]).fetchone()
@@ -72,18 +72,20 @@ def sum_up(db: sqlite3.Connection, turn: Summary) -> Conversation:
     )
 
 
-def gather(db: sqlite3.Connection, newest_first: list[Summary], named: str | None) -> Turns:
+def gather(
+    db: sqlite3.Connection, newest_first: list[Summary], named: str | None
+) -> ConversationTurns:
     """The focus is on the turn that was `named`, or else on the one that hurt most."""
     turns = newest_first[::-1]
     # The first turn is slow for a good reason: nothing of it can be cached.
     worst = max(turns, key=lambda turn: (_troubled(turn), bool(turn.continues), _wait(turn)))
-    return Turns(totals=sum_up(db, turns[-1]), turns=turns, focus=named or worst.id)
+    return ConversationTurns(totals=sum_up(db, turns[-1]), turns=turns, focus=named or worst.id)
 
 
 def conversation_named(db: sqlite3.Connection, name: str) -> str | None:
     """By its id, or a unique start of that. A client may choose the id, so a generation's own
     name comes first, unless the conversation is named after that generation."""
-    given = [bindable(name)]
+    given = [for_sqlite(name)]
     own = db.execute("SELECT conversation FROM generations WHERE id = ?", given).fetchone()
     if name.strip().lower() in ("", "last") or (own and own[0] != name):
         return None

@@ -51,7 +51,7 @@ class StoreError(UserError):
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def as_store_errors(path: Path) -> Iterator[None]:
     """Turn whatever a bad file or disk raises into a `StoreError`."""
     try:
         yield
@@ -76,18 +76,18 @@ def connect(path: Path, wait_seconds: float) -> sqlite3.Connection:
     )
 
 
-def number(db: sqlite3.Connection, query: str, *values: object) -> int:
+def query_int(db: sqlite3.Connection, query: str, *values: object) -> int:
     """The one integer that a query gives; 0 for no row or NULL."""
     row = db.execute(query, values).fetchone()
     return int((row and row[0]) or 0)
 
 
-def listed(values: Iterable[object]) -> str:
+def json_list(values: Iterable[object]) -> str:
     """Any number of values as one, for `IN (SELECT value FROM json_each(?))`."""
     return json.dumps(list(values))
 
 
-def bindable(value: object) -> object:
+def for_sqlite(value: object) -> object:
     """SQLite takes neither huge integers nor the surrogates of an undecodable argument."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()

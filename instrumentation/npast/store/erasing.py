@@ -9,11 +9,11 @@ from pathlib import Path
 
 from npast.pipeline.redact import shareable
 from npast.record import to_json
-from npast.store.database import DAMAGE, StoreError, explained, listed, open_for_writing
+from npast.store.database import DAMAGE, StoreError, as_store_errors, json_list, open_for_writing
 from npast.store.lease import Lease
-from npast.store.loading import load_head
 from npast.store.packing import pack
 from npast.store.summary import IS_EXPERIMENT
+from npast.store.tables import load_head
 from npast.store.upgrading import upgrade
 
 _WAIT_SECONDS = 30
@@ -27,14 +27,14 @@ def erase(path: Path, ids: Iterable[str]) -> int:
     upgrade(path)
     lease = Lease(path, "eraser")
     try:
-        with explained(path), closing(open_for_writing(path, _WAIT_SECONDS)) as db:
+        with as_store_errors(path), closing(open_for_writing(path, _WAIT_SECONDS)) as db:
             lease.hold()
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 count = delete_rows(db, list(ids))
                 _forget_quotes(db)
             try:
-                with explained(path):
+                with as_store_errors(path):
                     _clear_traces(db, path)
             except StoreError as error:
                 error.args = (f"{error} {_UNFINISHED}",)
@@ -47,7 +47,7 @@ def erase(path: Path, ids: Iterable[str]) -> int:
 def delete_rows(db: sqlite3.Connection, ids: list[str]) -> int:
     """An experiment holds the whole prompt of its origin, so it goes with that."""
     query = "DELETE FROM generations WHERE id IN (SELECT value FROM json_each(?))"
-    return db.execute(query, [listed([*ids, *experiments_from(db, ids)])]).rowcount
+    return db.execute(query, [json_list([*ids, *experiments_from(db, ids)])]).rowcount
 
 
 def experiments_from(db: sqlite3.Connection, ids: list[str]) -> set[str]:

@@ -57,7 +57,7 @@ def is_being_erased(store: Path) -> bool:
     return any(map(_held, _files(store, "eraser")))
 
 
-def sweep(store: Path) -> None:
+def remove_dead_leases(store: Path) -> None:
     """Remove the files of dead writers. A new file may just not be locked yet."""
     for path in [*_files(store, "writer"), *_files(store, "eraser")]:
         with suppress(OSError):

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from typing import NamedTuple
 
-from npast.store.database import PAGE_BYTES, number
+from npast.store.database import PAGE_BYTES, query_int
 from npast.store.erasing import delete_rows
 
 _TRIMMED_AT_ONCE = 200
@@ -58,18 +58,18 @@ def trim_by_age(db: sqlite3.Connection, keep_seconds: float) -> int:
 
 def trim_by_size(db: sqlite3.Connection, limits: Limits) -> int:
     """Delete the oldest generations until the rest fit, and say how many."""
-    if number(db, "PRAGMA page_count") * PAGE_BYTES <= limits.room_bytes:
+    if query_int(db, "PRAGMA page_count") * PAGE_BYTES <= limits.room_bytes:
         return 0
     room, total = int(limits.room_bytes) // PAGE_BYTES, 0
     used = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
     oldest = "SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT ?"
     # A little more than needed, so that the next writes find free pages.
-    while number(db, used) > room - min(room // 32, 256):
-        count = number(db, "SELECT max(seq) FROM generations") - number(db, oldest, 1)
+    while query_int(db, used) > room - min(room // 32, 256):
+        count = query_int(db, "SELECT max(seq) FROM generations") - query_int(db, oldest, 1)
         query = f"DELETE FROM generations WHERE seq IN ({oldest})"
         if not (deleted := db.execute(query, [1 + count // 256]).rowcount):
             break
         total += deleted
-    if (excess := number(db, "PRAGMA page_count") - room) > 0:
+    if (excess := query_int(db, "PRAGMA page_count") - room) > 0:
         db.execute(f"PRAGMA incremental_vacuum({excess})").fetchall()
     return total

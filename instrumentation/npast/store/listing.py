@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 
 from msgspec.structs import replace
 
-from npast.store.database import LARGEST, bindable
+from npast.store.database import LARGEST, for_sqlite
 from npast.store.search import Search
 from npast.store.summary import Summary, decode_summary
 
@@ -59,7 +59,7 @@ class Listing:
         term = str(given.pop("search", "")).strip()
         outcome = _OUTCOMES.get(filters.get("outcome") or "", _CONDITIONS["outcome"])
         conditions = [outcome if name == "outcome" else _CONDITIONS[name] for name in given]
-        self.values = {name: bindable(value) for name, value in given.items()}
+        self.values = {name: for_sqlite(value) for name, value in given.items()}
         self.values["dead"] = json.dumps(dead)
         self.search = Search(db, term) if term else None
         self.where = " AND ".join(conditions) or "1"

@@ -9,13 +9,15 @@ import sys
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from npast.record import NO_PIECES, Piece, Pieces, to_json
+
+T = TypeVar("T")
 
 # The shortest part. They average three times that, and none is over eight times.
 _FEWEST_TOKENS, _FEWEST_BYTES = 128, 512
@@ -35,6 +37,17 @@ class Part(NamedTuple):
     @property
     def data(self) -> bytes:
         return self.spelled if self.pieces is None else _encode(self.pieces)
+
+
+class PartLists(NamedTuple, Generic[T]):
+    """A generation's parts in order, or their ids."""
+
+    pieces: list[T]  # The prompt's tokens.
+    text: list[T]  # The prompt's text, where a source gave that.
+    answer: list[T]  # Only for search, and only once it is over.
+
+    def all(self) -> list[T]:
+        return [*self.pieces, *self.text, *self.answer]
 
 
 def cut_text(text: str) -> list[Part]:

@@ -10,21 +10,27 @@ from msgspec.structs import replace
 
 from npast.errors import UserError
 from npast.record import Generation
-from npast.store.conversations import Conversation, Turns, conversation_named, gather, sum_up
+from npast.store.conversations import (
+    Conversation,
+    ConversationTurns,
+    conversation_named,
+    gather,
+    sum_up,
+)
 from npast.store.database import (
     StoreError,
-    bindable,
+    as_store_errors,
     connect,
-    explained,
+    for_sqlite,
     format_of,
-    listed,
+    json_list,
 )
 from npast.store.erasing import experiments_from
 from npast.store.lease import dead_writers
 from npast.store.listing import Filters, Listing, Order
-from npast.store.loading import load
 from npast.store.schema import MIGRATIONS
 from npast.store.summary import Summary
+from npast.store.tables import load
 from npast.store.totals import Grouping, Totals, add_up
 from npast.store.upgrading import has_format_1, upgrade
 
@@ -58,7 +64,7 @@ class Store:
             found = Listing(db, dead, filters).page(order, limit, grouped=True)
             return [sum_up(db, turn) for turn in found]
 
-    def turns(self, name: str) -> Turns:
+    def turns(self, name: str) -> ConversationTurns:
         """Of the conversation with this id, or of the one that holds this generation."""
         with self._snapshot() as (db, dead):
             conversation, named = conversation_named(db, name), None
@@ -80,7 +86,9 @@ class Store:
         """Of all that pass, running or not."""
         with self._snapshot() as (db, dead):
             query = "SELECT id FROM generations WHERE seq IN (SELECT value FROM json_each(?))"
-            return [id for (id,) in db.execute(query, [listed(Listing(db, dead, filters).seqs())])]
+            return [
+                id for (id,) in db.execute(query, [json_list(Listing(db, dead, filters).seqs())])
+            ]
 
     def experiments_from(self, ids: list[str]) -> set[str]:
         """The ids of the replays, branches and rescorings that would be deleted with these."""
@@ -134,7 +142,7 @@ class Store:
     def __contains__(self, id: str) -> bool:
         with self._snapshot() as (db, _):
             query = "SELECT 1 FROM generations WHERE id = ?"
-            return db.execute(query, [bindable(id)]).fetchone() is not None
+            return db.execute(query, [for_sqlite(id)]).fetchone() is not None
 
     def count(self) -> int:
         with self._snapshot() as (db, _):
@@ -160,7 +168,7 @@ class Store:
                 if row is None or row[0] not in (None, *dead):  # Evicted since, or running.
                     continue
                 try:
-                    with explained(self.path):
+                    with as_store_errors(self.path):
                         generation = load(db, seq)
                 except StoreError as error:
                     if on_damage is None or error.fault != "damaged":
@@ -181,7 +189,7 @@ class Store:
         prefix = "id >= ?1 AND id < ?1 || char(1114111) AND ?1 != ''"
         attempts = [("id = ?", name), ("trace_id = ?", lower), (prefix, name), (prefix, lower)]
         for where, value in attempts:
-            rows = db.execute(f"{select} WHERE {where} LIMIT 6", [bindable(value)]).fetchall()
+            rows = db.execute(f"{select} WHERE {where} LIMIT 6", [for_sqlite(value)]).fetchall()
             if len(rows) == 1:
                 return rows[0][0], rows[0][1]
             if rows:
@@ -196,7 +204,7 @@ class Store:
 
     @contextmanager
     def _snapshot(self) -> Iterator[tuple[sqlite3.Connection, list[str]]]:
-        with explained(self.path), closing(self._connect()) as db:
+        with as_store_errors(self.path), closing(self._connect()) as db:
             dead = dead_writers(db, self.path)
             db.execute("BEGIN")
             yield db, dead

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from npast.record import Generation
-from npast.store.database import DAMAGE, LARGEST, bindable, listed
-from npast.store.loading import load, load_tokens
+from npast.store.database import DAMAGE, LARGEST, for_sqlite, json_list
+from npast.store.part_tables import parse_part_ids, read_part_ids, read_parts
 from npast.store.parts import join_pieces
-from npast.store.sharing import parse_layout, read_layout, read_parts
+from npast.store.search_text import OVERLAP, details, excerpt, fold, readable, trigram_hashes
 from npast.store.summary import Match, Place, Summary
-from npast.store.text import OVERLAP, details, excerpt, fold, readable, trigram_hashes
+from npast.store.tables import load, load_tokens
 
 # With more parts than this, a term is so common that a page fills sooner from the newest on.
 COMMON_PARTS = 1000
@@ -36,7 +36,7 @@ class Search:
 
     def __init__(self, db: sqlite3.Connection, term: str) -> None:
         self._db = db
-        self._name = str(bindable(term)).strip()
+        self._name = str(for_sqlite(term)).strip()
         self._term = fold(self._name)
         # A longer term may lie across parts. Its two ends each lie within one.
         self._start = _Probe(db, self._term[:OVERLAP])
@@ -47,7 +47,11 @@ class Search:
         rare = next((probe for probe in (self._start, self._end) if probe and probe.rare), None)
         if rare is None:
             return "1", {}
-        values = {"parts": listed(rare.found), "named": listed(self._named), "term": self._term}
+        values = {
+            "parts": json_list(rare.found),
+            "named": json_list(self._named),
+            "term": self._term,
+        }
         return f"g.seq IN ({_CANDIDATES})", values
 
     def narrow(self) -> bool:
@@ -63,7 +67,7 @@ class Search:
         writer, parts, in_details = self._db.execute(_ROW, [self._term, seq]).fetchone()
         if in_details:
             return True
-        ids, texts = parse_layout(parts).all() if parts else [], []  # A damaged row has none.
+        ids, texts = parse_part_ids(parts).all() if parts else [], []  # A damaged row has none.
         if self._start.first_in(ids) is not None:
             if self._end is None:
                 return True
@@ -99,7 +103,7 @@ class Search:
         if self._end or not self._db.execute(query, [summary.seq]).fetchone()[0]:
             generation = load(self._db, summary.seq)
             return generation.answer_text, generation.prompt_text
-        layout = read_layout(self._db, summary.seq)
+        layout = read_part_ids(self._db, summary.seq)
         prompt = self._around(layout.text, False) or self._around(layout.pieces, True)
         return self._around(layout.answer, False), prompt
 
@@ -152,7 +156,7 @@ class _Probe:
                 " WHERE part IN (SELECT value FROM json_each(?)) AND instr(text, ?)"
             )
             self.found.update(
-                part for (part,) in self._db.execute(query, [listed(unknown), self._term])
+                part for (part,) in self._db.execute(query, [json_list(unknown), self._term])
             )
             self._checked |= unknown
         return next((at for at, id in enumerate(ids) if id in self.found), None)

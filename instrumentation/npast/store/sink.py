@@ -17,9 +17,9 @@ from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
 from npast.store.database import StoreError
+from npast.store.encoding import PendingWrite, Written, encode
 from npast.store.lease import is_being_erased
 from npast.store.parts import Cutter
-from npast.store.rows import Entry, Progress, encode
 from npast.store.writer import Writer
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class StoreSink(Sink):
 
     def _reset(self) -> None:
         self._live: dict[str, Generation] = {}  # Until its end is written or dropped.
-        self._stored: dict[str, Progress] = {}  # Those that have a row, or are about to.
+        self._stored: dict[str, Written] = {}  # Those that have a row, or are about to.
         # Ends that could not be written. Without them, their rows would pass for interrupted.
         self._owed: dict[str, Generation] = {}
         self._cutter_for = lru_cache(_MODELS)(lambda model: Cutter())
@@ -160,7 +160,7 @@ class StoreSink(Sink):
         busy = False
         try:
             if self._patiently(self._writer.open):
-                self._stored = dict.fromkeys(self._stored, Progress())
+                self._stored = dict.fromkeys(self._stored, Written())
             for batch in self._batches(self._entries(finished, nudged)):
                 self._write(batch)
                 unwritten.difference_update(entry.summary.id for entry in batch)
@@ -198,26 +198,26 @@ class StoreSink(Sink):
                 )
         return not self._closing.is_set() and self._patiently(self._writer.upgrade_some)
 
-    def _entries(self, finished: dict[str, Generation], nudged: bool) -> Iterator[Entry]:
+    def _entries(self, finished: dict[str, Generation], nudged: bool) -> Iterator[PendingWrite]:
         with self._claiming:
             # All that have no row get one now, so that rows are in the order of arrival.
             due = {id: g for id, g in self._live.copy().items() if nudged or id not in self._stored}
-            self._stored = dict.fromkeys(due, Progress()) | self._stored
+            self._stored = dict.fromkeys(due, Written()) | self._stored
         for id, generation in (due | finished).items():
             if entry := self._encode(generation, ended=id in finished):
                 yield entry
         if time.monotonic() > self._recovered_at + _RECOVERY_SECONDS:
             self._recovered_at = time.monotonic()
             for orphan in self._patiently(lambda: self._writer.orphans(self._live | finished)):
-                if entry := encode(replace(orphan, outcome="interrupted"), Progress(), Cutter()):
+                if entry := encode(replace(orphan, outcome="interrupted"), Written(), Cutter()):
                     yield entry
 
-    def _encode(self, generation: Generation, ended: bool) -> Entry | None:
+    def _encode(self, generation: Generation, ended: bool) -> PendingWrite | None:
         """`None` if there is nothing to write. One bad record does not cost its batch."""
         if ended and generation.outcome == "running":  # Imported, and nobody will ever finish it.
             generation = replace(generation, outcome="interrupted")
         with health.guard(self.name):
-            stored = self._stored.get(generation.id, Progress())
+            stored = self._stored.get(generation.id, Written())
             entry = encode(generation, stored, self._cutter_for(generation.model))
             if entry is None or entry.progress.size <= self._writer.limits.room_bytes / 2:
                 return entry
@@ -229,8 +229,8 @@ class StoreSink(Sink):
                 )
         return None
 
-    def _batches(self, entries: Iterator[Entry]) -> Iterator[list[Entry]]:
-        batch: list[Entry] = []
+    def _batches(self, entries: Iterator[PendingWrite]) -> Iterator[list[PendingWrite]]:
+        batch: list[PendingWrite] = []
         size = 0
         for entry in entries:
             batch.append(entry)
@@ -241,7 +241,7 @@ class StoreSink(Sink):
         if batch:
             yield batch
 
-    def _write(self, batch: list[Entry]) -> None:
+    def _write(self, batch: list[PendingWrite]) -> None:
         self._patiently(lambda: self._writer.write(batch))
         self._locked_since = None
         self._stored |= {entry.summary.id: entry.progress for entry in batch if entry.running}

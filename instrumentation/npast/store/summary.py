@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.record import Capture, Derived, FinishReason, Generation, Outcome, Role, SegmentKind
-from npast.store.database import LARGEST, bindable
+from npast.store.database import LARGEST, for_sqlite
 from npast.store.previews import answer_preview
 
 _MOST_CALLS = 16
@@ -120,7 +120,7 @@ def summarise(generation: Generation, preview: str | None) -> Summary:
 
 def columns(summary: Summary) -> dict[str, object]:
     times = (summary.start_ns, summary.end_ns)
-    return {name: bindable(getattr(summary, name)) for name in COLUMNS} | {
+    return {name: for_sqlite(getattr(summary, name)) for name in COLUMNS} | {
         "token_count": summary.token_count or 0,
         "time_ns": next((time for time in times if time and 0 < time <= LARGEST), None),
         "summary": msgspec.json.encode(summary),

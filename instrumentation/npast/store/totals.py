@@ -78,8 +78,8 @@ def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> lis
     return list(groups.values())
 
 
-def _spread(listed: str | None) -> Spread | None:
-    if not listed:
+def _spread(numbers: str | None) -> Spread | None:
+    if not numbers:
         return None
-    median, p95 = np.percentile(np.array(listed.split(","), float), [50, 95]).tolist()
+    median, p95 = np.percentile(np.array(numbers.split(","), float), [50, 95]).tolist()
     return Spread(round(median, 2), round(p95, 2))

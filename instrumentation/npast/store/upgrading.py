@@ -11,14 +11,13 @@ from pathlib import Path
 import msgspec
 
 from npast.record import Generation, Piece, Pieces
-from npast.store.database import DAMAGE, explained, listed, number, open_for_writing
-from npast.store.loading import load_head, load_tokens
+from npast.store.database import DAMAGE, as_store_errors, json_list, open_for_writing, query_int
+from npast.store.encoding import PendingWrite, Written, encode
 from npast.store.packing import unpack
 from npast.store.parts import Cutter
-from npast.store.rows import Entry, Progress, encode
 from npast.store.schema import MIGRATIONS
-from npast.store.tables import write_rows
-from npast.store.text import folded_details
+from npast.store.search_text import folded_details
+from npast.store.tables import load_head, load_tokens, write_rows
 
 _STEP_SECONDS = 0.05
 _WAIT_SECONDS = 30
@@ -29,7 +28,7 @@ _CHOSEN = "FROM generations WHERE format < 3 AND seq IN (SELECT value FROM json_
 def upgrade(path: Path) -> None:
     """Do all that is left of the upgrade. A missing store stays missing."""
     if path.exists():
-        with explained(path), closing(open_for_writing(path, _WAIT_SECONDS)) as db:
+        with as_store_errors(path), closing(open_for_writing(path, _WAIT_SECONDS)) as db:
             cutter = Cutter()
             while upgrade_some(db, cutter):
                 pass
@@ -49,8 +48,8 @@ def upgrade_some(db: sqlite3.Connection, cutter: Cutter) -> bool:
     with db:
         db.execute("BEGIN IMMEDIATE")
         # Some may have been deleted meanwhile, or upgraded by another process.
-        for (seq,) in db.execute(f"SELECT seq {_CHOSEN}", [listed(changes)]).fetchall():
-            if isinstance(change := changes[seq], Entry):
+        for (seq,) in db.execute(f"SELECT seq {_CHOSEN}", [json_list(changes)]).fetchall():
+            if isinstance(change := changes[seq], PendingWrite):
                 db.execute("DELETE FROM generations WHERE seq = ?", [seq])
                 write_rows(db, [(seq, change)], writer="")
                 continue
@@ -62,13 +61,13 @@ def upgrade_some(db: sqlite3.Connection, cutter: Cutter) -> bool:
 
 def has_format_1(db: sqlite3.Connection, version: int) -> bool:
     """Format 2 can be read as it is, so that an older server may go on writing to it."""
-    return version == 1 or bool(number(db, "SELECT 1 FROM generations WHERE format = 1 LIMIT 1"))
+    return version == 1 or bool(query_int(db, "SELECT 1 FROM generations WHERE format = 1 LIMIT 1"))
 
 
-def _read_some(db: sqlite3.Connection, cutter: Cutter) -> dict[int, Entry | str | None]:
+def _read_some(db: sqlite3.Connection, cutter: Cutter) -> dict[int, PendingWrite | str | None]:
     """The costly half of a step, which needs no lock. A row of format 1 is written anew, one of
     format 2 gains its text for search, and a damaged one keeps what it has."""
-    changes: dict[int, Entry | str | None] = {}
+    changes: dict[int, PendingWrite | str | None] = {}
     deadline = time.monotonic() + _STEP_SECONDS
     with db:
         db.execute("BEGIN")
@@ -78,7 +77,7 @@ def _read_some(db: sqlite3.Connection, cutter: Cutter) -> dict[int, Entry | str 
                 if format == 1 or generation.text:
                     generation.tokens = load_tokens(db, seq)
                 if format == 1:
-                    changes[seq] = encode(_with_prompt(db, seq, generation), Progress(), cutter)
+                    changes[seq] = encode(_with_prompt(db, seq, generation), Written(), cutter)
                 else:
                     changes[seq] = folded_details(generation)
             except DAMAGE:

@@ -13,18 +13,17 @@ from npast.record import Generation
 from npast.store.database import (
     PAGE_BYTES,
     StoreError,
-    explained,
+    as_store_errors,
     format_of,
-    number,
     open_for_writing,
+    query_int,
 )
-from npast.store.lease import Lease, dead_writers, sweep
+from npast.store.encoding import PendingWrite
+from npast.store.lease import Lease, dead_writers, remove_dead_leases
 from npast.store.limits import Limits, change_limits, read_limits, trim_by_age, trim_by_size
-from npast.store.loading import load
 from npast.store.parts import Cutter
-from npast.store.rows import Entry
 from npast.store.schema import MIGRATIONS
-from npast.store.tables import write_rows
+from npast.store.tables import load, write_rows
 from npast.store.upgrading import upgrade_some
 
 _WAIT_SECONDS = 0.25
@@ -62,7 +61,7 @@ class Writer:
         was_new, self._is_new = self._is_new, False
         return was_new
 
-    def write(self, entries: Sequence[Entry]) -> None:
+    def write(self, entries: Sequence[PendingWrite]) -> None:
         """All or nothing. An entry whose id is stored and not ours to finish is skipped, and so
         is one whose row a user has deleted meanwhile."""
         with self._transaction(any(entry.running for entry in entries)) as db:
@@ -88,7 +87,7 @@ class Writer:
             self._log_has_trimmed = True
         elif self._log_has_trimmed:
             with self._connection() as db:  # This fails while a reader still needs the log.
-                self._log_has_trimmed = bool(number(db, "PRAGMA wal_checkpoint(TRUNCATE)"))
+                self._log_has_trimmed = bool(query_int(db, "PRAGMA wal_checkpoint(TRUNCATE)"))
         return bool(trimmed)
 
     def upgrade_some(self) -> bool:
@@ -110,7 +109,7 @@ class Writer:
         """Generations that will never get their end: their process died, or it was dropped."""
         with self._connection() as db, db:
             dead = dead_writers(db, self.path)
-            sweep(self.path)
+            remove_dead_leases(self.path)
             db.execute("BEGIN")
             rows = db.execute(  # The upgrade ends those of format 1.
                 "SELECT seq, id, writer FROM generations WHERE writer IS NOT NULL AND format > 1"
@@ -137,7 +136,7 @@ class Writer:
             if leased:
                 self.lease.hold()
             db.execute("BEGIN IMMEDIATE")
-            if number(db, "PRAGMA user_version") != len(MIGRATIONS):
+            if query_int(db, "PRAGMA user_version") != len(MIGRATIONS):
                 format_of(db, self.path)  # A newer npast has upgraded it meanwhile.
             self._follow_limits(db)
             yield db
@@ -147,7 +146,7 @@ class Writer:
         if self._refusal is not None:
             raise self._refusal.with_traceback(None)
         try:
-            with _using_sqlite, explained(self.path):
+            with _using_sqlite, as_store_errors(self.path):
                 yield self._db or self._connect()
         except StoreError as error:
             if error.fault != "locked":
@@ -176,7 +175,9 @@ class Writer:
             return status.st_dev, status.st_ino
         return None
 
-    def _place(self, db: sqlite3.Connection, entries: Sequence[Entry]) -> list[tuple[int, Entry]]:
+    def _place(
+        self, db: sqlite3.Connection, entries: Sequence[PendingWrite]
+    ) -> list[tuple[int, PendingWrite]]:
         """Give each entry its row, and clear those that are now written whole."""
         marks = ",".join("?" * len(entries))
         query = f"SELECT id, seq, writer FROM generations WHERE id IN ({marks})"
@@ -192,13 +193,13 @@ class Writer:
                     if not entry.follows:
                         db.execute("DELETE FROM generations WHERE seq = ?", [seq])
             elif not entry.follows:
-                last = 1 + (last or number(db, _LAST_SEQ))
+                last = 1 + (last or query_int(db, _LAST_SEQ))
                 placed.append((last, entry))
         return placed
 
 
 def _has_old_index(db: sqlite3.Connection) -> bool:
-    return bool(number(db, "SELECT count(*) FROM shards"))
+    return bool(query_int(db, "SELECT count(*) FROM shards"))
 
 
 # A connection must not cross a fork. The child's SQLite would believe that it held the parent's

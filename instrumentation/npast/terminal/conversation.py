@@ -5,11 +5,11 @@ from itertools import accumulate, pairwise
 
 from npast.analysis.changes import Change, Changes
 from npast.record import Generation
-from npast.store import Conversation, Summary, Turns
+from npast.store import Conversation, ConversationTurns, Summary
 from npast.terminal import verdict, words
 from npast.terminal.listing import generation_row
 from npast.terminal.screen import Screen
-from npast.terminal.table import Entry, table
+from npast.terminal.table import TableCell, table
 
 _BAR_COLUMNS = 16
 _PHASES = {"load or queue": "░", "prompt": "█", "answer": "▒"}
@@ -18,7 +18,7 @@ _SHOWN = ("id", "in", "cached", "out", "first-token", "duration")
 _PASSAGES = {"same": ("{}", "dim"), "removed": ("[-{}-]", "red"), "added": ("{{+{}+}}", "green")}
 
 
-def conversation_page(screen: Screen, found: Turns) -> Iterator[str]:
+def conversation_page(screen: Screen, found: ConversationTurns) -> Iterator[str]:
     totals = found.totals
     title = (words.short_id(totals.conversation), totals.client, totals.model)
     yield screen.rule(words.escape(" · ".join(filter(None, title))))
@@ -75,12 +75,12 @@ def _figures(totals: Conversation) -> Iterator[str]:
         yield f"{words.count(totals.output_tokens, 'token')} out"
 
 
-def _row(screen: Screen, turn: Summary, longest: float) -> dict[str, Entry]:
+def _row(screen: Screen, turn: Summary, longest: float) -> dict[str, TableCell]:
     row = generation_row(screen, turn)
     return {
-        "turn": Entry(f"{'↻' * bool(turn.retries)}{turn.turn or ''}", number=True),
+        "turn": TableCell(f"{'↻' * bool(turn.retries)}{turn.turn or ''}", number=True),
         **{name: row[name] for name in _SHOWN},
-        "time spent": Entry(_bar(turn, longest)),
+        "time spent": TableCell(_bar(turn, longest)),
         **{name: row[name] for name in ("outcome", "findings", "prompt")},
     }
 

@@ -8,7 +8,7 @@ from npast.terminal.screen import Screen
 from npast.terminal.sink import summary_lines
 
 
-class Follower:
+class StoreFollower:
     """Starts with what is running, and the `earlier` newest others."""
 
     def __init__(self, store: Store, screen: Screen, earlier: int, tokens: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from npast.store import Conversation, Summary
 from npast.terminal import words
 from npast.terminal.screen import OUTCOME_STYLES, WARNING, Screen, clip
-from npast.terminal.table import Entry, table
+from npast.terminal.table import TableCell, table
 
 _NAME_COLUMNS = 20
 
@@ -23,10 +23,10 @@ def conversation_listing(screen: Screen, conversations: Sequence[Conversation]) 
     return table(screen, rows, ["model", "out", "duration"], ["context", "client", "time"])
 
 
-def generation_row(screen: Screen, summary: Summary) -> dict[str, Entry]:
+def generation_row(screen: Screen, summary: Summary) -> dict[str, TableCell]:
     speed = summary.tokens_per_second
     return {
-        "id": Entry(words.short_id(summary.id), "bold"),
+        "id": TableCell(words.short_id(summary.id), "bold"),
         "time": _time(screen, summary.start_ns),
         "model": _name(screen, summary.model),
         "client": _name(screen, summary.client),
@@ -35,28 +35,28 @@ def generation_row(screen: Screen, summary: Summary) -> dict[str, Entry]:
         "out": _number(summary.token_count),
         "first-token": _duration(summary.first_token_ms),
         "duration": _duration(summary.duration_ms),
-        "tokens/s": Entry(f"{speed:.1f}" if speed else "", number=True),
-        "outcome": Entry(summary.outcome, OUTCOME_STYLES.get(summary.outcome, "yellow")),
+        "tokens/s": TableCell(f"{speed:.1f}" if speed else "", number=True),
+        "outcome": TableCell(summary.outcome, OUTCOME_STYLES.get(summary.outcome, "yellow")),
         "findings": _findings(screen, summary.findings),
         "prompt": _exchange(summary),
     }
 
 
-def _conversation_row(screen: Screen, found: Conversation) -> dict[str, Entry]:
+def _conversation_row(screen: Screen, found: Conversation) -> dict[str, TableCell]:
     codes = (f"{code}×{n}" if n > 1 else code for code, n in found.findings.items())
     return {
-        "conversation": Entry(words.short_id(found.conversation), "bold"),
+        "conversation": TableCell(words.short_id(found.conversation), "bold"),
         "time": _time(screen, found.latest_ns),
         "model": _name(screen, found.model),
         "client": _name(screen, found.client),
         "turns": _number(found.turns),
         "context": _number(found.longest_prompt),
-        "cached": Entry(words.percent(found.cache_reuse), number=True),
+        "cached": TableCell(words.percent(found.cache_reuse), number=True),
         "out": _number(found.output_tokens),
         "slowest": _duration(found.longest_duration_ms),
         "duration": _duration(found.duration_ms),
         "findings": _findings(screen, codes),
-        "prompt": Entry(words.escape(_matched(found.listed_by) or found.preview or "")),
+        "prompt": TableCell(words.escape(_matched(found.listed_by) or found.preview or "")),
     }
 
 
@@ -66,32 +66,32 @@ def _matched(summary: Summary) -> str | None:
     return None
 
 
-def _exchange(summary: Summary) -> Entry:
+def _exchange(summary: Summary) -> TableCell:
     """In a tool loop, it is often the answer that tells turns apart."""
     if matched := _matched(summary):
-        return Entry(words.escape(matched))
+        return TableCell(words.escape(matched))
     answer = summary.conversation and summary.preview and summary.answer
     sequel = f" ⇒ {answer}" if answer else ""
-    return Entry(words.escape(summary.preview or ""), sequel=words.escape(sequel))
+    return TableCell(words.escape(summary.preview or ""), sequel=words.escape(sequel))
 
 
-def _time(screen: Screen, time_ns: int | None) -> Entry:
+def _time(screen: Screen, time_ns: int | None) -> TableCell:
     pattern = "%m-%d %H:%M" if screen.is_terminal else "%Y-%m-%d %H:%M:%S"
-    return Entry(words.moment(time_ns, pattern), "dim")
+    return TableCell(words.moment(time_ns, pattern), "dim")
 
 
-def _name(screen: Screen, name: str | None) -> Entry:
+def _name(screen: Screen, name: str | None) -> TableCell:
     text = words.escape(name or "")
-    return Entry(clip(text, _NAME_COLUMNS) if screen.is_terminal else text)
+    return TableCell(clip(text, _NAME_COLUMNS) if screen.is_terminal else text)
 
 
-def _findings(screen: Screen, codes: Iterable[str]) -> Entry:
-    return Entry(words.escape((", " if screen.is_terminal else ",").join(codes)), WARNING)
+def _findings(screen: Screen, codes: Iterable[str]) -> TableCell:
+    return TableCell(words.escape((", " if screen.is_terminal else ",").join(codes)), WARNING)
 
 
-def _number(value: int | None) -> Entry:
-    return Entry("" if value is None else str(value), number=True)
+def _number(value: int | None) -> TableCell:
+    return TableCell("" if value is None else str(value), number=True)
 
 
-def _duration(milliseconds: float | None) -> Entry:
-    return Entry("" if milliseconds is None else words.duration(milliseconds), number=True)
+def _duration(milliseconds: float | None) -> TableCell:
+    return TableCell("" if milliseconds is None else words.duration(milliseconds), number=True)

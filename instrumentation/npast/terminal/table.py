@@ -11,7 +11,7 @@ _PIPED_BEFORE_SEQUEL = 60
 _BELOW = "findings"
 
 
-class Entry(NamedTuple):
+class TableCell(NamedTuple):
     text: str
     style: str = ""
     number: bool = False  # It is set to the right.
@@ -19,7 +19,7 @@ class Entry(NamedTuple):
 
 
 def table(
-    screen: Screen, rows: Sequence[dict[str, Entry]], minor: Sequence[str], spare: Sequence[str]
+    screen: Screen, rows: Sequence[dict[str, TableCell]], minor: Sequence[str], spare: Sequence[str]
 ) -> Iterator[str]:
     """Each row maps headings to escaped text, and the last column takes the room that is left.
 
@@ -40,7 +40,7 @@ def table(
         for name in (*minor, *spare):
             if room() < (_LEAST_SHARED if name in minor else _LEAST_LAST):
                 widths.pop(name, None)
-    headings = {name: Entry(name, "dim", entry.number) for name, entry in rows[0].items()}
+    headings = {name: TableCell(name, "dim", entry.number) for name, entry in rows[0].items()}
     for row in (headings, *rows):
         cells = []
         for name, width in widths.items():
@@ -53,7 +53,7 @@ def table(
             yield from screen.paragraph(below.text, below.style, "      ! ", " " * 8)
 
 
-def _fitted(entry: Entry, room: int | None) -> str:
+def _fitted(entry: TableCell, room: int | None) -> str:
     text, sequel = entry.text, entry.sequel
     if room is None:
         return clip(text, _PIPED_BEFORE_SEQUEL) + sequel if sequel else text

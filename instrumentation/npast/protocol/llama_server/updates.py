@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from npast.protocol.calls import CallPart, anthropic_calls, openai_calls, responses_calls
+from npast.protocol.calls import CallFragment, anthropic_calls, openai_calls, responses_calls
 from npast.protocol.json_access import (
     Json,
     each_mapping,
@@ -43,7 +43,7 @@ _DELTA_EVENTS = {
 class Update(Struct, kw_only=True):
     index: int | None = 0  # Of the answer. `None` where a chunk does not say.
     texts: dict[str, str] = {}  # New "reasoning", "content" and tool "arguments".
-    calls: list[CallPart] | None = None
+    calls: list[CallFragment] | None = None
     entries: list[Entry] = []
     count: int | None = None  # Tokens sampled so far.
     final: bool = False

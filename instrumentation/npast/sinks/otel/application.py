@@ -18,8 +18,8 @@ from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, sdk_spans
 from npast.sinks.otel.flushing import SETTLE_SECONDS, Flushing
-from npast.sinks.otel.layout import CHILD_NAME, Budget, SpanEvents, SpanLayout
 from npast.sinks.otel.own_export import QUEUE_TOKENS, SCOPE
+from npast.sinks.otel.span_tree import CHILD_NAME, Budget, EventGroup, SpanTree
 
 _SPAN_BYTES = 4096  # A span without its events.
 _SHORT_TOKENS = 256
@@ -88,55 +88,53 @@ class ApplicationExport:
         deadline = time.monotonic() + timeout
         return self._drain(timeout) and self._worker.flush(max(deadline - time.monotonic(), 0))
 
-    def _layout(
-        self, generation: Generation, span: Span, chat: attributes.Attributes
-    ) -> SpanLayout:
+    def _tree(self, generation: Generation, span: Span, chat: attributes.Attributes) -> SpanTree:
         budget = dataclasses.replace(self._budget, max_events=sdk_spans.most_events(span))
-        return SpanLayout(generation, self._extent, budget, chat)
+        return SpanTree(generation, self._extent, budget, chat)
 
     def _export_now(self, generation: Generation, span: Span, chat: attributes.Attributes) -> bool:
         """False if the provider's batch has no room."""
-        layout = self._layout(generation, span, chat)
-        size = sum(map(_size, [layout.main, *(child.part for child in layout.children)]))
+        tree = self._tree(generation, span, chat)
+        size = sum(map(_size, [tree.main, *(child.group for child in tree.children)]))
         with self._lock:  # Held to the end, so that no flush is thought to cover these spans.
             if self._unflushed + size > self._budget.max_bytes:
                 return False
             self._unflushed += size
-            for one, part, end_ns in self._spans(generation, span, layout):
-                sdk_spans.add_events(one, layout.events(part))
+            for one, group, end_ns in self._spans(generation, span, tree):
+                sdk_spans.add_events(one, tree.events(group))
                 one.end(end_ns)
         return True
 
     def _export_later(
         self, generation: Generation, span: Span, chat: attributes.Attributes
     ) -> None:
-        layout = self._layout(generation, span, chat)
-        for one, part, end_ns in self._spans(generation, span, layout):
-            sdk_spans.add_events(one, layout.events(part))
+        tree = self._tree(generation, span, chat)
+        for one, group, end_ns in self._spans(generation, span, tree):
+            sdk_spans.add_events(one, tree.events(group))
             with self._lock:
                 before = self._unflushed
-                self._unflushed += _size(part)
-            if before + _size(part) > self._budget.max_bytes:
+                self._unflushed += _size(group)
+            if before + _size(group) > self._budget.max_bytes:
                 self._flush(before)
             one.end(end_ns)
         if self._is_filling():
             self._flush()
 
     def _spans(
-        self, generation: Generation, span: Span, layout: SpanLayout
-    ) -> list[tuple[Span, SpanEvents, int]]:
+        self, generation: Generation, span: Span, tree: SpanTree
+    ) -> list[tuple[Span, EventGroup, int]]:
         """Each with its events and its end. A tail sampler decides on the first."""
-        spans = [(span, layout.main, layout.end_ns)]
+        spans = [(span, tree.main, tree.end_ns)]
         under = trace.set_span_in_context(span, Context())
-        for child in layout.children:
+        for child in tree.children:
             opened = self.tracer.start_span(
                 CHILD_NAME, under, attributes=child.attributes, start_time=child.start_ns
             )
-            spans.append((opened, child.part, child.end_ns))
+            spans.append((opened, child.group, child.end_ns))
             if not opened.is_recording():  # The sampler does not follow the parent.
-                layout.lose(child)
+                tree.lose(child)
         span.update_name(attributes.span_name(generation))
-        span.set_attributes(layout.attributes())
+        span.set_attributes(tree.attributes())
         span.set_status(attributes.span_status(generation))
         return spans
 
@@ -153,8 +151,8 @@ class ApplicationExport:
             self._unflushed -= covered
 
 
-def _size(part: SpanEvents) -> int:
-    return part.size + _SPAN_BYTES
+def _size(group: EventGroup) -> int:
+    return group.size + _SPAN_BYTES
 
 
 def _run(jobs: list[Callable[[], None]]) -> None:

@@ -18,7 +18,7 @@ from npast.pipeline.options import SpanPrompt
 from npast.pipeline.worker import Worker
 from npast.record import Generation
 from npast.sinks.otel import attributes, transport, wire
-from npast.sinks.otel.layout import CHILD_NAME, Budget, SpanLayout
+from npast.sinks.otel.span_tree import CHILD_NAME, Budget, SpanTree
 
 SCOPE = InstrumentationScope("npast", version("npast"))
 # How many tokens may wait for a slow endpoint: about 70 MB of records.
@@ -108,7 +108,7 @@ class OwnExport:
         self, generation: Generation, state: TraceState | None, chat: attributes.Attributes
     ) -> Iterator[bytes]:
         """One for each span. The request's own is first, since a tail sampler decides on it."""
-        layout = SpanLayout(generation, self._extent, self._budget, chat)
+        layout = SpanTree(generation, self._extent, self._budget, chat)
         context = _context(generation, generation.span_id, state)
         span = ReadableSpan(
             attributes.span_name(generation),

@@ -16,7 +16,7 @@ _PIECES_AN_EVENT = 1024
 _LARGEST_ARRAY = 10_000
 
 
-class PromptPart(NamedTuple):
+class PromptEvent(NamedTuple):
     """An event whose pieces are still an array. Only the SDK needs them spelled out."""
 
     head: Event
@@ -27,7 +27,7 @@ class PromptPart(NamedTuple):
         return self.head._replace(attributes=self.head.attributes | arrays)
 
 
-_Encoded = tuple[PromptPart, bytes, int]  # A part, its event, and how many attributes that has.
+_Encoded = tuple[PromptEvent, bytes, int]  # A part, its event, and how many attributes that has.
 
 
 def encode_prompt(generation: Generation, start_ns: int, extent: SpanPrompt) -> Iterator[_Encoded]:
@@ -86,4 +86,4 @@ def _encoded(head: Event, pieces: Pieces, arrays: dict[str, bytes]) -> _Encoded:
     attributes = [wire.encode_attribute(key, value) for key, value in head.attributes.items()]
     attributes += [wire.array_prefix(key, len(array)) + array for key, array in arrays.items()]
     encoded = wire.frame_event(wire.event_name(head.name), head.time_ns, attributes)
-    return PromptPart(head, pieces), encoded, len(attributes)
+    return PromptEvent(head, pieces), encoded, len(attributes)

@@ -14,8 +14,8 @@ from npast.record import Generation
 from npast.sinks.otel import attributes
 from npast.sinks.otel.application import ApplicationExport, is_short
 from npast.sinks.otel.chats import chat_attributes
-from npast.sinks.otel.layout import Budget
 from npast.sinks.otel.own_export import OwnExport
+from npast.sinks.otel.span_tree import Budget
 
 
 class SpanSink(Sink):

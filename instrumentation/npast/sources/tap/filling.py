@@ -25,7 +25,7 @@ _MEDIA = (
 )
 
 
-def describe(generation: Generation, model: frames.Model | None) -> None:
+def describe(generation: Generation, model: frames.ModelInfo | None) -> None:
     placement = Placement(*model.placement) if model else Placement()
     runtime = generation.runtime = placed(generation.runtime, placement)
     if model is not None:

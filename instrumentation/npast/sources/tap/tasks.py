@@ -41,7 +41,7 @@ class EngineTask:
 
 class TaskTracker:
     def __init__(self) -> None:
-        self.model: frames.Model | None = None
+        self.model: frames.ModelInfo | None = None
         self.vocabulary = frames.Vocabulary()
         self.prefills = Prefills()
         self._by_chain: dict[int, EngineTask] = {}
@@ -67,7 +67,7 @@ class TaskTracker:
                 self._shifted[frame.seq] = frame
             case frames.Freed(chain):
                 self._by_chain.pop(chain, None)
-            case frames.Model():
+            case frames.ModelInfo():
                 self.model = frame
             case frames.Vocabulary():
                 self.vocabulary = frame

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from npast.record import NO_PIECES, Generation, Prompt, Token, spell, to_json
 from npast.store.packing import pack
-from npast.store.parts import Cutter, Part, cut_text
+from npast.store.parts import Cutter, Part, PartLists, cut_text
 from npast.store.previews import prompt_preview
-from npast.store.sharing import Layout
+from npast.store.search_text import folded_details
 from npast.store.summary import Summary, summarise
-from npast.store.text import folded_details
 
 CHUNK_TOKENS = 256
 # A last chunk with fewer compresses badly, so it is written again along with the next tokens.
@@ -20,12 +19,12 @@ _ROW_BYTES = 500
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class Written:
     """How much of a running generation is in the store."""
 
     head: bytes = b""  # Empty until it has a row.
     prompt: Prompt | None = None
-    layout: Layout[Part] = field(default_factory=lambda: Layout([], [], []))
+    layout: PartLists[Part] = field(default_factory=lambda: PartLists([], [], []))
     parts_size: int = 0
     preview: str | None = None
     tokens: Sequence[Token] = ()
@@ -38,7 +37,7 @@ class Progress:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class PendingWrite:
     """What to write for one generation. `head` and `layout` are `None` if they stay as they are."""
 
     summary: Summary
@@ -46,10 +45,10 @@ class Entry:
     quotes_another: bool
     head: bytes | None
     details: str  # For search. It is written along with the head.
-    layout: Layout[Part] | None
+    layout: PartLists[Part] | None
     chunks: list[tuple[int, bytes]]
     stale_from: int | None  # The stored chunks from this token on are replaced.
-    progress: Progress
+    progress: Written
 
     @property
     def running(self) -> bool:
@@ -61,7 +60,7 @@ class Entry:
         return _ROW_BYTES + sum(len(data) for _, data in self.chunks) + parts
 
 
-def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | None:
+def encode(generation: Generation, stored: Written, cutter: Cutter) -> PendingWrite | None:
     """The rows for all that `stored` does not cover; `None` if that is nothing."""
     prompt, tokens = generation.prompt, generation.tokens
     head = encode_head(generation)
@@ -72,7 +71,7 @@ def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | 
 
     layout, preview = stored.layout, stored.preview
     if not same_prompt:
-        layout = Layout(cutter.cut(prompt.tokens), cut_text(prompt.text or ""), [])
+        layout = PartLists(cutter.cut(prompt.tokens), cut_text(prompt.text or ""), [])
         preview = generation.new_text or prompt_preview(layout.text or layout.pieces)
     if generation.outcome != "running":
         answer = generation.text or spell(tokens)
@@ -84,7 +83,7 @@ def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | 
         for first in range(start, len(tokens), CHUNK_TOKENS)
     ]
 
-    return Entry(
+    return PendingWrite(
         summary=summarise(generation, generation.new_text or preview),
         follows=bool(stored.head),
         quotes_another=bool(prompt.divergence and prompt.divergence.previous_text),
@@ -94,7 +93,7 @@ def encode(generation: Generation, stored: Progress, cutter: Cutter) -> Entry | 
         layout=None if layout is stored.layout else layout,
         chunks=chunks,
         stale_from=start if start < len(stored.tokens) else None,
-        progress=Progress(
+        progress=Written(
             head=head,
             prompt=prompt,
             layout=layout,
@@ -113,7 +112,7 @@ def encode_head(generation: Generation) -> bytes:
     return to_json(replace(generation, tokens=[], prompt=bare))
 
 
-def _chunks_to_keep(generation: Generation, stored: Progress) -> tuple[int, int]:
+def _chunks_to_keep(generation: Generation, stored: Written) -> tuple[int, int]:
     """How many of the stored chunks stay, and how many tokens those hold."""
     tokens, count = generation.tokens, len(stored.tokens)
     bounds = [first for first, _ in stored.chunks] + [count]
@@ -128,6 +127,6 @@ def _chunks_to_keep(generation: Generation, stored: Progress) -> tuple[int, int]
     return kept, bounds[kept]
 
 
-def _parts_size(layout: Layout[Part]) -> int:
+def _parts_size(layout: PartLists[Part]) -> int:
     # Text is there twice: as it came, and folded.
     return sum(2 * len(part.spelled) + 8 * len(part.pieces or ()) for part in layout.all())

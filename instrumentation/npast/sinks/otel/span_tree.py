@@ -18,7 +18,7 @@ from npast.record import Generation, Token
 from npast.sinks.otel import attributes, events
 from npast.sinks.otel.attributes import Attributes
 from npast.sinks.otel.events import Event
-from npast.sinks.otel.prompts import PromptPart, encode_prompt
+from npast.sinks.otel.prompts import PromptEvent, encode_prompt
 from npast.sinks.otel.token_wire import encode_token
 from npast.sinks.otel.wire import encode_event
 
@@ -26,7 +26,7 @@ CHILD_NAME = "tokens"
 _RESERVE = 64 * 1024  # For the span's own attributes and its resource.
 _LARGEST_TOKEN = 60_000  # Bytes. Past this, its alternatives would cost Badger the whole span.
 
-_Source = Token | PromptPart | Event
+_Source = Token | PromptEvent | Event
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Budget:
 
 
 @dataclass
-class SpanEvents:
+class EventGroup:
     """The events of one span, each both as what it is made from and as protobuf."""
 
     sources: list[_Source] = field(default_factory=list)
@@ -58,14 +58,14 @@ class SpanEvents:
     fields: int = 0
 
 
-class Child(NamedTuple):
-    part: SpanEvents
+class ChildSpan(NamedTuple):
+    group: EventGroup
     start_ns: int
     end_ns: int
     attributes: Attributes
 
 
-class SpanLayout:
+class SpanTree:
     """The spans of a generation."""
 
     def __init__(
@@ -78,23 +78,23 @@ class SpanLayout:
         self._chat = chat or {}
         self._generation = generation
         self._budget = budget
-        self._parts = [
-            SpanEvents(size=sum(len(str(value).encode()) for value in self._chat.values()))
+        self._groups = [
+            EventGroup(size=sum(len(str(value).encode()) for value in self._chat.values()))
         ]
         self._shed: dict[str, int] = {}
         self.start_ns, self.end_ns = attributes.span_times(generation)
-        self.main = self._parts[0]
+        self.main = self._groups[0]
 
         for event in events.marker_events(generation, self.start_ns):
             self._add(event, encode_event(event), len(event.attributes))
         markers = len(self.main.sources)
-        for prompt_part, encoded, count in encode_prompt(generation, self.start_ns, extent):
-            self._add(prompt_part, encoded, count)
+        for prompt_event, encoded, count in encode_prompt(generation, self.start_ns, extent):
+            self._add(prompt_event, encoded, count)
         self._add_tokens(generation.tokens)
         # They got their room first, and are read last.
         self.main.sources = self.main.sources[markers:] + self.main.sources[:markers]
         self.main.encoded = self.main.encoded[markers:] + self.main.encoded[:markers]
-        self.children = [self._child(part) for part in self._parts[1:]]
+        self.children = [self._child(group) for group in self._groups[1:]]
 
     def attributes(self) -> Attributes:
         """Those of the request's span."""
@@ -105,16 +105,16 @@ class SpanLayout:
             values |= {"npast.shed": True, f"npast.shed.{kind}": count}
         return values
 
-    def events(self, part: SpanEvents) -> Iterator[Event]:
-        return map(self._event, part.sources)
+    def events(self, group: EventGroup) -> Iterator[Event]:
+        return map(self._event, group.sources)
 
-    def lose(self, child: Child) -> None:
+    def lose(self, child: ChildSpan) -> None:
         """This child will not be sent."""
-        for source in child.part.sources:
+        for source in child.group.sources:
             if isinstance(source, Token):
                 self._count_shed("tokens")
             else:
-                self._count_shed("prompt_events" if isinstance(source, PromptPart) else "markers")
+                self._count_shed("prompt_events" if isinstance(source, PromptEvent) else "markers")
 
     def _add_tokens(self, tokens: list[Token]) -> None:
         for token in tokens:
@@ -126,32 +126,32 @@ class SpanLayout:
             self._add(token, encoded, count)
 
     def _add(self, source: _Source, encoded: bytes, attribute_count: int) -> None:
-        part, budget = self._parts[-1], self._budget
+        group, budget = self._groups[-1], self._budget
         fields = attribute_count + 1  # Jaeger turns an event's name into one more.
-        if part.sources and (
-            part.size + len(encoded) > budget.max_bytes - _RESERVE
-            or part.fields + fields > budget.max_fields
-            or len(part.sources) >= budget.max_events
+        if group.sources and (
+            group.size + len(encoded) > budget.max_bytes - _RESERVE
+            or group.fields + fields > budget.max_fields
+            or len(group.sources) >= budget.max_events
         ):
-            self._parts.append(part := SpanEvents())
-        part.sources.append(source)
-        part.encoded.append(encoded)
-        part.size += len(encoded)
-        part.fields += fields
+            self._groups.append(group := EventGroup())
+        group.sources.append(source)
+        group.encoded.append(encoded)
+        group.size += len(encoded)
+        group.fields += fields
 
-    def _child(self, part: SpanEvents) -> Child:
+    def _child(self, group: EventGroup) -> ChildSpan:
         # No `gen_ai.*`, or a back end would count it as one more call of the model.
         values: Attributes = {"npast.id": self._generation.id}
-        if tokens := [source for source in part.sources if isinstance(source, Token)]:
+        if tokens := [source for source in group.sources if isinstance(source, Token)]:
             values["npast.tokens.first"] = tokens[0].index
             values["npast.tokens.last"] = tokens[-1].index
-        start_ns, end_ns = sorted(self._event(part.sources[at]).time_ns for at in (0, -1))
-        return Child(part, start_ns, end_ns, values)
+        start_ns, end_ns = sorted(self._event(group.sources[at]).time_ns for at in (0, -1))
+        return ChildSpan(group, start_ns, end_ns, values)
 
     def _event(self, source: _Source) -> Event:
         if isinstance(source, Token):
             return events.token_event(source, self.start_ns)
-        return source.event() if isinstance(source, PromptPart) else source
+        return source.event() if isinstance(source, PromptEvent) else source
 
     def _count_shed(self, kind: str) -> None:
         self._shed[kind] = self._shed.get(kind, 0) + 1
