@@ -134,7 +134,7 @@ class OwnExport:
                 end_time=child.end_ns,
                 instrumentation_scope=SCOPE,
             )
-            yield wire.encode_request(span, child.part.encoded)
+            yield wire.encode_request(span, child.group.encoded)
 
 
 def _child_id(generation: Generation, number: int) -> str:
