@@ -12,16 +12,15 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class LastPrompts:
-    """The prompt that each slot of each model had last."""
+    """Remembers the last prompt of each slot of each model."""
 
     def __init__(self) -> None:
         self._last: dict[tuple[str | None, int | None], tuple[str, Pieces]] = {}
 
     def follow(self, generation: Generation) -> Divergence | None:
-        """Take the next generation, and say where its prompt parts from the one before."""
+        """Take the next generation, and say where its prompt differs from the one before."""
         prompt = generation.prompt
-        reached_cache = generation.tokens or prompt.processed
-        if not reached_cache or not prompt.tokens or prompt.tokens[0].id is None:
+        if not reached_cache(generation) or not prompt.tokens or prompt.tokens[0].id is None:
             return None
         key = generation.model, generation.slot
         previous = self._last.get(key)
@@ -29,15 +28,24 @@ class LastPrompts:
         return diverge(*previous, prompt.tokens) if previous else None
 
 
+def reached_cache(generation: Generation) -> bool:
+    """Whether the engine began on it, and so changed what is cached."""
+    return bool(generation.tokens or generation.prompt.processed)
+
+
+def read_whole_prompt(generation: Generation) -> bool:
+    return bool(generation.tokens) or generation.outcome == "ok"
+
+
 def comparable(prompt: Prompt) -> Pieces:
-    """Its tokens, if they can be held against another's. A log may lack some, or their ids."""
+    """Give a prompt's tokens if all of them and their ids are known, and else none."""
     tokens = prompt.tokens
     whole = tokens and tokens[0].id is not None and (prompt.count or 0) <= len(tokens)
     return tokens if whole else NO_PIECES
 
 
 def diverge(previous_id: str, previous: Pieces, current: Pieces) -> Divergence | None:
-    """Where `current` parts from `previous`; `None` if one only extends the other."""
+    """Find where `current` differs from `previous`; `None` if one only extends the other."""
     old, new = np.asarray(previous.codes), np.asarray(current.codes)
     index = common_start(previous.codes, current.codes)
     if index == min(len(old), len(new)):
@@ -57,7 +65,7 @@ def common_start(old: "array[int]", new: "array[int]") -> int:
 
 
 def shared_runs(old: NDArray[np.int32], new: NDArray[np.int32]) -> int:
-    """How many of the new tokens lie in a run that the old ones have too."""
+    """Count the new tokens that lie in a run that the old ones have too."""
     if min(len(old), len(new)) < _RUN:
         return 0
     # Several times as fast as `np.isin`.
@@ -69,7 +77,7 @@ def shared_runs(old: NDArray[np.int32], new: NDArray[np.int32]) -> int:
 
 
 def _runs(codes: NDArray[np.int32]) -> NDArray[np.uint64]:
-    """A hash of the run that starts at each place."""
+    """Hash the run of tokens that starts at each index."""
     wide, count = codes.astype(np.uint64), len(codes) - _RUN + 1
     hashes = np.zeros(count, np.uint64)
     for offset in range(_RUN):

@@ -4,10 +4,13 @@ from msgspec.structs import replace
 
 from npast.analysis.conversations.linker import Linker
 from npast.analysis.conversations.memory import Archive
+from npast.analysis.conversations.turn import Request, Turn
 from npast.analysis.divergence import LastPrompts
 from npast.analysis.findings import examine
-from npast.analysis.findings.aborted import may_be_retried
 from npast.analysis.findings.case import Case
+from npast.analysis.findings.recent.retries import may_be_retried
+from npast.analysis.findings.recent.window import Window
+from npast.analysis.text import AnswerText
 from npast.pipeline import health
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.json_access import Json
@@ -15,52 +18,60 @@ from npast.record import VECTOR_OPERATIONS, Generation
 
 
 class Analyst:
+    """Takes each generation through `start`, `read`, `running`, `ended` and `conclude`.
+
+    It remembers earlier generations, and is not thread-safe.
+    """
+
     def __init__(self, archive: Archive | None = None) -> None:
         self._prompts = LastPrompts()
         self._linker = Linker(archive)
+        self._window = Window()
 
     def whole(self, generation: Generation) -> Generation:
-        """All the steps below, for a generation that was over before npast saw it."""
+        """Run every step on a generation that was over before npast saw it."""
         self.start(generation, None)
         return self.conclude(self.ended(generation, NO_REPLY))
 
     def start(self, generation: Generation, conversation: str | None) -> None:
         self._linker.start(generation, conversation)
+        self._window.add(generation)
 
     def read(self, generation: Generation, body: Json) -> None:
         with health.guard("conversations"):
             self._linker.read(generation, body)
+        self.running(generation)
 
     def running(self, generation: Generation) -> Generation:
-        with health.guard("conversations"):
-            generation = self._linker.running(generation)
+        generation = self._linker.running(generation)
+        self._window.update(generation)
         return generation
 
     def ended(self, generation: Generation, reply: Reply) -> Case:
         with health.guard("findings"):
             divergence = generation.prompt.divergence or self._prompts.follow(generation)
-            generation = replace(
-                generation, prompt=replace(generation.prompt, divergence=divergence)
-            )
-        case = Case(generation)
-        case.setting.reply = reply
+            prompt = replace(generation.prompt, divergence=divergence)
+            generation = replace(generation, prompt=prompt)
+        answer, request = AnswerText(generation, reply.reasoning), Request(Turn(generation.id))
         with health.guard("conversations"):
-            self._linker.ended(case)
-        return case
+            generation, request = self._linker.ended(generation, reply, answer)
+        self._window.update(generation)
+        return Case(generation, request, answer)
 
     def awaits_retry(self, case: Case) -> bool:
-        """Whether to wait a moment before `conclude`."""
-        return may_be_retried(case) and not self._linker.retry_of(case.generation.id)
+        """Whether its client gave up and has not retried yet, so that `conclude` should wait."""
+        return may_be_retried(case, self._window) and not self._linker.retry_of(case.request.turn)
 
-    def conclude(self, case: Case) -> Generation:
-        """With its findings."""
-        generation = case.generation
-        if not generation.findings and generation.operation not in VECTOR_OPERATIONS:
-            with health.guard("findings"):
-                if may_be_retried(case):
-                    case.setting.retried_by = self._linker.retry_of(generation.id)
-                generation = replace(
-                    generation, findings=examine(case, lambda: health.guard("findings"))
-                )
-                self._linker.examined(generation)
+    def conclude(self, case: Case, awaited_seconds: float = 0) -> Generation:
+        """Add the findings. `awaited_seconds` is how long a retry was waited for."""
+        generation, request = case.generation, case.request
+        if generation.findings or generation.operation in VECTOR_OPERATIONS:
+            return generation
+        with health.guard("findings"):
+            if may_be_retried(case, self._window):
+                request.retried_by = self._linker.retry_of(request.turn)
+            request.awaited_seconds = awaited_seconds
+            findings = examine(case, self._window, lambda: health.guard("findings"))
+            request.turn.passed_checks = not any("in_prompt" in one.evidence for one in findings)
+            generation = replace(generation, findings=findings)
         return generation

@@ -66,8 +66,7 @@ class Delivery:
             case Finished(generation, reply):
                 self._end(self._analyst.ended(generation, reply), sinks)
             case Due(generation) if case := self._held.pop(generation.id, None):
-                case.setting.awaited_seconds = RETRY_SECONDS
-                self._conclude(case, sinks)
+                self._conclude(case, sinks, RETRY_SECONDS)
             case Replayed(generation, analysed, only):
                 sinks = tuple(sink for sink in self._sinks if only in (None, sink.name))
                 generation = shareable(generation)
@@ -90,12 +89,12 @@ class Delivery:
         else:
             self._conclude(case, sinks)
 
-    def _conclude(self, case: Case, sinks: Sequence[Sink]) -> None:
-        generation, chat = self._analyst.conclude(case), case.setting.chat
+    def _conclude(self, case: Case, sinks: Sequence[Sink], awaited_seconds: float = 0) -> None:
+        generation, chat = self._analyst.conclude(case, awaited_seconds), case.request.chat
         if chat and self._content and not generation.redacted:
             for sink in sinks:
                 with health.guard(sink.name):
-                    sink.chatted(generation, chat, case.setting.reply)
+                    sink.chatted(generation, chat, case.request.reply)
         self._finish(generation, sinks)
 
     def _start(self, generation: Generation, sinks: Sequence[Sink]) -> None:

@@ -1,7 +1,7 @@
-"""Part an answer into its reasoning, its content and its tool calls."""
+"""Split an answer into its reasoning, its content and its tool calls."""
 
-from npast.analysis.findings.case import Case
-from npast.record import Segment, SegmentKind
+from npast.analysis.text import AnswerText
+from npast.record import Generation, Segment, SegmentKind
 from npast.record.markers import TOOL_CALLS, any_of
 
 _CALL = any_of(*(start for start, _ in TOOL_CALLS))
@@ -9,20 +9,22 @@ _CALL_ENDS = dict(TOOL_CALLS)
 _MOST_CALLS = 256
 
 
-def answer_segments(case: Case) -> tuple[Segment, ...]:
-    """None if the tokens do not show where a part that the client received begins."""
-    generation, answer = case.generation, case.answer
+def answer_segments(
+    generation: Generation, answer: AnswerText, reasoning: str
+) -> tuple[Segment, ...]:
+    """The result is empty if the tokens do not show a part that the client received, such as
+    its `reasoning`."""
     if not generation.tokens or answer.token_at(0) is None:
         return ()
-    thought = case.reasoning_end
-    calls = _calls(case, thought)
-    if (case.setting.reply.reasoning and not thought) or (generation.tool_calls and not calls):
+    reasoning_end = answer.reasoning_end
+    calls = _calls(generation, answer.text, reasoning_end)
+    if (reasoning and not reasoning_end) or (generation.tool_calls and not calls):
         return ()
     tokens = generation.tokens
     # The end token, and white space, belong to the part before them.
     length = len(answer.text) - (len(tokens[-1].text or "") if tokens[-1].special else 0)
-    starts: list[tuple[SegmentKind, int]] = [("reasoning", 0)] if thought else []
-    position = thought
+    starts: list[tuple[SegmentKind, int]] = [("reasoning", 0)] if reasoning_end else []
+    position = reasoning_end
     for start, end in [*calls, (length, length)]:
         if answer.text[position:start].strip():
             starts.append(("content", position))
@@ -40,10 +42,10 @@ def answer_segments(case: Case) -> tuple[Segment, ...]:
     )
 
 
-def _calls(case: Case, position: int) -> list[tuple[int, int]]:
-    text, received = case.answer.text, case.generation.tool_calls
+def _calls(generation: Generation, text: str, position: int) -> list[tuple[int, int]]:
+    received = generation.tool_calls
     spans: list[tuple[int, int]] = []
-    if not (received or case.generation.settings.tools):
+    if not (received or generation.settings.tools):
         return spans
     while len(spans) < _MOST_CALLS and (found := _CALL.search(text, position)):
         closing = _CALL_ENDS[found[0]]

@@ -4,9 +4,7 @@ A client may send its next request before the last one's record is complete, so 
 made without that turn's answer, and the second with it.
 """
 
-from dataclasses import dataclass
-from dataclasses import replace as replace_fields
-from itertools import islice
+from os.path import commonprefix
 
 from msgspec.structs import replace
 
@@ -15,262 +13,210 @@ from npast.analysis.conversations.answer_segments import answer_segments
 from npast.analysis.conversations.digests import ChatDigests, digest_message
 from npast.analysis.conversations.memory import Archive, Memory
 from npast.analysis.conversations.previews import what_is_new
-from npast.analysis.conversations.prompt_segments import MessageIndices, prompt_segments
+from npast.analysis.conversations.prompt_segments import prompt_segments
 from npast.analysis.conversations.transcripts import by_transcript, transcript_of
-from npast.analysis.conversations.turn import Detail, Link, Turn
+from npast.analysis.conversations.turn import Detail, Link, Request, Turn
 from npast.analysis.divergence import common_start, comparable, diverge
-from npast.analysis.findings.case import Case
+from npast.analysis.text import AnswerText
 from npast.protocol.callers import named_in_body
-from npast.protocol.chat import Chat, Message, read_chat
+from npast.protocol.chat import Message, Reply, read_chat
 from npast.protocol.json_access import Json
-from npast.record import VECTOR_OPERATIONS, Generation, Role
+from npast.record import VECTOR_OPERATIONS, Generation, Prompt
 
 _STORED_TRANSCRIPTS = 8
-_MOST_BETWEEN = 256
-
-
-@dataclass(slots=True)
-class _Pending:
-    """A generation that has not ended."""
-
-    turn: Turn
-    named: str | None
-    cache_off: bool = False
-    chat: Chat | None = None
-    digests: ChatDigests | None = None
-    new: tuple[Role | None, str | None] = None, None
 
 
 class Linker:
     def __init__(self, archive: Archive | None) -> None:
         self._memory = Memory(archive)
-        self._pending: dict[str, _Pending] = {}
+        self._running: dict[str, Request] = {}
 
     def start(self, generation: Generation, conversation: str | None) -> None:
         if generation.operation in VECTOR_OPERATIONS:
             return
         turn = Turn(generation.id, generation.client, generation.start_ns)
-        self._pending[generation.id] = _Pending(turn, None if generation.derived else conversation)
+        self._running[generation.id] = Request(turn, None if generation.derived else conversation)
         self._memory.add(turn)
 
     def running(self, generation: Generation) -> Generation:
-        """With what can be said of it so far."""
-        if (pending := self._pending.get(generation.id)) is None:
+        """Add its place in a conversation, as far as that is known yet."""
+        if (request := self._running.get(generation.id)) is None:
             return generation
-        pending.turn.update(generation)
-        return self._placed(pending, generation)
+        request.turn.update(generation)
+        return _with_place(generation, request)
 
-    def ended(self, case: Case) -> None:
-        """Complete `case.generation`, and give the case its `setting`."""
-        generation = case.generation
-        if (pending := self._pending.pop(generation.id, None)) is None:
-            return
-        turn = pending.turn
-        turn.update(generation)
+    def ended(
+        self, generation: Generation, reply: Reply, answer: AnswerText
+    ) -> tuple[Generation, Request]:
+        """Add its final place and its segments, and remember it for the turns that follow."""
+        request = self._running.pop(generation.id, None)
+        if request is None:
+            return generation, Request(Turn(generation.id), reply=reply)
+        request.reply = reply
+        request.turn.update(generation)
         # An export that has its place already keeps it.
         if generation.derived or generation.conversation:
-            return
-        if not (pending.digests or pending.named or case.prompt.text):
-            return
-        link = self._by_request(pending) if pending.digests else self._by_text(pending, case)
+            return generation, request
+        text = "" if request.chat else generation.prompt_text
+        if not (request.chat or request.named or text):
+            return generation, request
+        # An editor's next request holds the completion that was accepted, but is no turn.
+        plain = not request.chat and generation.route != "/infill"
+        link = (self._by_text(request, text) if plain else None) or self._by_request(request)
         earlier = self._memory.detail_of(link.earlier) if link else None
-        message_indices = self._segment(pending, case, earlier)
+        prompt = _segmented(request, generation, earlier)
         sure = link and link.related and not link.weak
-        if not sure and (by_sizes := self._by_sizes(pending, case.generation)):
-            link, case.generation = by_sizes, generation
-            message_indices = self._segment(pending, case, None)
-        self._place(pending, link)
+        if not sure and (by_sizes := self._by_sizes(request, prompt)):
+            link, prompt = by_sizes, _segmented(request, generation, None)
+        segments = answer_segments(generation, answer, reply.reasoning)
+        if not request.chat and [segment.kind for segment in segments] == ["content"]:
+            segments = ()
+        generation = replace(generation, prompt=prompt, segments=segments)
+        self._place(request, link)
         if link:
             link.earlier.continued = True
             # A retry or an edit goes back one turn, and seldom more.
             if older := self._memory.turns.get(link.earlier.continues or ""):
                 self._memory.forget_detail(older)
-        self._remember(pending, case, message_indices)
-        case.generation = self._placed(pending, case.generation)
-        case.setting = replace_fields(
-            case.setting,
-            chat=pending.chat,
-            digests=pending.digests,
-            message_indices=message_indices,
-            cache_off=pending.cache_off,
-            link=link if link and link.related else None,
-            sound=_checked_tokens(link.earlier, case.generation) if link else 0,
-            between=self._between(link.earlier, turn) if link else [],
-            attempt=turn.attempt,
-        )
+            request.link = link if link.related else None
+            request.checked_tokens = _checked_tokens(link.earlier, prompt)
+        self._remember(request, generation, text)
+        return _with_place(generation, request), request
 
-    def examined(self, generation: Generation) -> None:
-        if turn := self._memory.turns.get(generation.id):
-            turn.sound = not any("in_prompt" in found.evidence for found in generation.findings)
-
-    def retry_of(self, id: str) -> Turn | None:
-        """The request that repeats this one, which has ended, if it has arrived."""
-        turn = self._memory.turns.get(id)
-        for pending in self._pending.values() if turn and turn.digests else ():
-            if (
-                pending.digests and pending.turn.retries is None
-            ):  # It may have come before that end.
-                self._place(pending, self._by_request(pending))
-        later = self._memory.since(turn) if turn else ()
-        return next((other for other in later if other.retries == id), None)
+    def retry_of(self, turn: Turn) -> str | None:
+        """Find the id of a generation that repeats this turn, which has ended."""
+        # A retry that arrived before the turn ended was not yet known for one.
+        for request in self._running.values():
+            if request.digests and request.turn.retries is None:
+                self._place(request, self._by_request(request))
+        alike = self._memory.having(turn.digests.history if turn.digests else None)
+        return next((other.id for other in reversed(alike) if other.retries == turn.id), None)
 
     def read(self, generation: Generation, body: Json) -> None:
-        if (pending := self._pending.get(generation.id)) is None or generation.derived:
+        """Take the request's body, and make a first guess at its place."""
+        if (request := self._running.get(generation.id)) is None or generation.derived:
             return
-        pending.turn.update(generation)
-        pending.named = pending.named or named_in_body(body)
-        pending.cache_off = body.get("cache_prompt") is False
+        request.turn.update(generation)
+        request.named = request.named or named_in_body(body)
+        request.cache_off = body.get("cache_prompt") is False
         if generation.operation == "chat":
-            pending.chat = read_chat(generation.route or "", body)
-        if pending.chat:
-            pending.digests = digests = ChatDigests(pending.chat)
-            pending.new = what_is_new(pending.chat)
-            pending.turn.digests = digests.of_turn(len(digests.non_system), None)
-            pending.turn.system = digests.system
-        if pending.digests or pending.named:
-            self._place(pending, self._by_request(pending))
+            request.chat = read_chat(generation.route or "", body)
+        if request.chat:
+            request.digests = digests = ChatDigests(request.chat)
+            request.preview = what_is_new(request.chat)
+            request.turn.digests = digests.of_turn(len(digests.non_system), None)
+            request.turn.system = digests.system
+        if request.digests or request.named:
+            self._place(request, self._by_request(request))
 
-    def _by_request(self, pending: _Pending) -> Link | None:
-        memory, turn, digests, named = self._memory, pending.turn, pending.digests, pending.named
+    def _by_request(self, request: Request) -> Link | None:
+        memory, turn, digests, named = self._memory, request.turn, request.digests, request.named
         link = None
         if named:
-            memory.of_conversation(named)
-        if digests and pending.chat:
+            memory.of_conversation(named)  # This reads its turns from the store.
+        if digests and request.chat:
             if digests.answers:
                 self._read_store()
             link = matching.by_messages(memory, turn, digests, named)
-            link = link or matching.by_summary(memory, turn, pending.chat, digests)
+            link = link or matching.by_summary(memory, turn, request.chat, digests)
         if named and not (link and link.earlier.conversation == named):
             repeated = matching.repeated_turn(memory, turn, None, named)
             first = repeated and repeated.continues is None
             link = None if first else matching.by_name(memory, turn, digests, named)
         return link
 
-    def _by_text(self, pending: _Pending, case: Case) -> Link | None:
-        # An editor's next request holds the completion that was accepted, but is no turn.
-        if case.generation.route == "/infill":
-            return self._by_request(pending)
+    def _by_text(self, request: Request, prompt: str) -> Link | None:
         self._read_store()
         turns = [*self._memory.from_store, *self._memory.detailed.values()]
-        turns = [
-            turn for turn in turns if turn.transcript and pending.named in (None, turn.conversation)
-        ]
-        return by_transcript(case.prompt.text, turns) or self._by_request(pending)
+        return by_transcript(prompt, (t for t in turns if request.named in (None, t.conversation)))
 
-    def _by_sizes(self, pending: _Pending, generation: Generation) -> Link | None:
-        wanted = sizes.history_sizes(generation.prompt.segments)
+    def _by_sizes(self, request: Request, prompt: Prompt) -> Link | None:
+        wanted = sizes.history_sizes(prompt.segments)
         fitting = [
             turn
             for turn in self._memory.from_store
-            if turn.client == generation.client
-            and pending.named in (None, turn.conversation)
+            if turn.client == request.turn.client
+            and request.named in (None, turn.conversation)
             and sizes.fits(turn.sizes, wanted)
         ]
-        # Tries of one turn are alike. Between conversations, a guess would be a toss.
+        # Retries of one turn are interchangeable, but two conversations cannot be told apart.
         return Link(fitting[-1]) if len({turn.conversation for turn in fitting}) == 1 else None
 
     def _read_store(self) -> None:
         memory = self._memory
-        plain = [
-            found for found in memory.read_store() if not (found.fingerprint or found.redacted)
-        ]
+        plain = [one for one in memory.read_store() if not (one.fingerprint or one.redacted)]
         for found in plain[-_STORED_TRANSCRIPTS:]:
             if memory.archive and (whole := memory.archive.whole(found.id)):
                 memory.turns[found.id].transcript = transcript_of(whole, whole.prompt_text)
 
-    def _place(self, pending: _Pending, link: Link | None) -> None:
-        turn = pending.turn
-        repeated = matching.repeated_turn(self._memory, turn, link, pending.named)
+    def _place(self, request: Request, link: Link | None) -> None:
+        turn = request.turn
+        repeated = matching.repeated_turn(self._memory, turn, link, request.named)
         relative = link.earlier if link else repeated
-        turn.conversation = pending.named or (relative.conversation if relative else turn.id)
+        turn.conversation = request.named or (relative.conversation if relative else turn.id)
         turn.number = link.earlier.number + 1 if link else repeated.number if repeated else 1
         turn.continues = link.earlier.id if link else repeated.continues if repeated else None
         turn.retries, turn.attempt = (repeated.id, repeated.attempt + 1) if repeated else (None, 1)
         self._memory.add(turn)
 
-    def _placed(self, pending: _Pending, generation: Generation) -> Generation:
-        if (turn := pending.turn).conversation is None:
-            return generation
-        return replace(
-            generation,
-            conversation=turn.conversation,
-            turn=turn.number,
-            continues=turn.continues,
-            retries=turn.retries,
-            fingerprint=turn.digests,
-            new_role=pending.new[0],
-            new_text=pending.new[1],
-        )
-
-    def _segment(self, pending: _Pending, case: Case, earlier: Detail | None) -> MessageIndices:
-        generation, message_indices = case.generation, MessageIndices()
-        prompt, shared = replace(generation.prompt), 0
-        if earlier and earlier.prompt and comparable(prompt):
-            prompt.shared = shared = common_start(earlier.prompt.codes, prompt.tokens.codes)
-            if shared < min(len(earlier.prompt), len(prompt.tokens)):
-                prompt.divergence = diverge(earlier.id, earlier.prompt, prompt.tokens)
-        if (
-            pending.chat
-            and pending.digests
-            and prompt.tokens
-            and prompt.count == len(prompt.tokens)
-        ):
-            kept = _unchanged_segments(earlier, pending.digests, shared) if earlier else 0
-            known = (
-                (earlier.segments[:kept], earlier.message_indices[:kept]) if earlier else ((), [])
-            )
-            prompt.segments, message_indices = prompt_segments(pending.chat, prompt.tokens, *known)
-        segments = answer_segments(case)
-        if not pending.chat and [segment.kind for segment in segments] == ["content"]:
-            segments = ()
-        case.generation = replace(generation, prompt=prompt, segments=segments)
-        return message_indices
-
-    def _remember(self, pending: _Pending, case: Case, message_indices: MessageIndices) -> None:
-        turn, generation = pending.turn, case.generation
-        if pending.chat and pending.digests:
-            content = case.setting.reply.content
+    def _remember(self, request: Request, generation: Generation, prompt: str) -> None:
+        turn, digests, content = request.turn, request.digests, request.reply.content
+        if request.chat and digests:
             answer = digest_message(Message("assistant", (content,), calls=generation.tool_calls))
-            turn.digests = pending.digests.of_turn(len(pending.digests.non_system), answer)
-            turn.quote(pending.chat.messages[-1].text, content)
+            turn.digests = digests.of_turn(len(digests.non_system), answer)
+            turn.quote(request.chat.messages[-1].text, content)
         else:
-            turn.transcript = transcript_of(generation, case.prompt.text)
+            turn.transcript = transcript_of(generation, prompt)
         self._memory.add(turn)
         detail = Detail.of(generation)
-        detail.digests, detail.message_indices = pending.digests, message_indices
+        detail.digests, detail.message_indices = digests, request.message_indices
         self._memory.keep_detail(turn, detail)
 
-    def _between(self, earlier: Turn, turn: Turn) -> list[Turn]:
-        """A log's times may be coarse or absent, and then the order of arrival decides."""
-        since, until = earlier.admitted_ns or 0, turn.admitted_ns or 2**63
-        return [
-            other
-            for other in islice(self._memory.since(earlier), _MOST_BETWEEN)
-            if other.ran and other is not turn and since <= (other.admitted_ns or since) <= until
-        ]
+
+def _with_place(generation: Generation, request: Request) -> Generation:
+    if (turn := request.turn).conversation is None:
+        return generation
+    return replace(
+        generation,
+        conversation=turn.conversation,
+        turn=turn.number,
+        continues=turn.continues,
+        retries=turn.retries,
+        fingerprint=turn.digests,
+        new_role=request.preview[0],
+        new_text=request.preview[1],
+    )
 
 
-def _checked_tokens(earlier: Turn, generation: Generation) -> int:
-    """The start of a message, up to which the two prompts are the same."""
-    segments = earlier.detail.segments[:-1] if earlier.sound and earlier.detail else ()
-    shared = generation.prompt.shared or 0
-    # An answer is checked once a message follows it.
+def _segmented(request: Request, generation: Generation, earlier: Detail | None) -> Prompt:
+    """Copy the prompt, adding its segments and what it shares with the earlier turn's."""
+    prompt, chat, digests = replace(generation.prompt), request.chat, request.digests
+    if earlier and earlier.prompt and comparable(prompt):
+        prompt.shared = common_start(earlier.prompt.codes, prompt.tokens.codes)
+        prompt.divergence = diverge(earlier.id, earlier.prompt, prompt.tokens) or prompt.divergence
+    if chat and digests and prompt.tokens and prompt.count == len(prompt.tokens):
+        kept = _unchanged_segments(earlier, digests, prompt.shared or 0) if earlier else 0
+        known = (earlier.segments[:kept], earlier.message_indices[:kept]) if earlier else ((), [])
+        prompt.segments, request.message_indices = prompt_segments(chat, prompt.tokens, *known)
+    return prompt
+
+
+def _checked_tokens(earlier: Turn, prompt: Prompt) -> int:
+    """Count the tokens at the prompt's start that passed the checks in the earlier turn."""
+    segments = earlier.detail.segments[:-1] if earlier.passed_checks and earlier.detail else ()
+    # An answer is checked only once a message follows it.
     asked = (part for part in reversed(segments) if part.kind != "assistant")
-    return next((part.start for part in asked if part.end <= shared), 0)
+    return next((part.start for part in asked if part.end <= (prompt.shared or 0)), 0)
 
 
 def _unchanged_segments(earlier: Detail, digests: ChatDigests, shared: int) -> int:
-    """How many of the earlier prompt's segments are the same in this one, up to a message's end."""
+    """Count the earlier prompt's segments that this one repeats, up to a message's end."""
     theirs, count = earlier.digests.all if earlier.digests else [], 0
-    same = next(
-        (at for at, (old, new) in enumerate(zip(theirs, digests.all, strict=False)) if old != new),
-        min(len(theirs), len(digests.all) - 1),
-    )
-    for at, (segment, message_index) in enumerate(
-        zip(earlier.segments, earlier.message_indices, strict=False)
-    ):
-        if segment.end >= shared or (message_index or 0) >= min(same, len(digests.all) - 1):
+    same_messages = len(commonprefix([theirs, digests.all[:-1]]))  # noqa: RUF071
+    for at, message in enumerate(earlier.message_indices):
+        segment = earlier.segments[at]
+        if segment.end >= shared or (message or 0) >= same_messages:
             break
-        if message_index is not None and segment.kind != "system":
+        if message is not None and segment.kind != "system":
             count = at + 1
     return count

@@ -1,6 +1,5 @@
 """The turns that a request may continue: those of this process, and those in the store."""
 
-from collections.abc import Iterator
 from typing import Protocol
 
 from npast.analysis.conversations.sizes import message_sizes
@@ -55,14 +54,6 @@ class Memory:
         if self.archive and not self.having(f"#{name}"):
             self._take(self.archive.latest(name))
         return self.having(f"#{name}")
-
-    def since(self, turn: Turn) -> Iterator[Turn]:
-        """Those that arrived after it, the newest first."""
-        for other in reversed(self.turns.values()):
-            if other is turn:
-                return
-            if not other.from_store:
-                yield other
 
     def keep_detail(self, turn: Turn, detail: Detail) -> None:
         turn.detail = detail

@@ -13,11 +13,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from npast.analysis.conversations.digests import without_reasoning
+from npast.analysis.conversations.turn import MessageIndices
 from npast.protocol.chat import Chat, Message, Tool
 from npast.record import Pieces, Segment, SegmentKind
 from npast.record.markers import END_TEXTS, FAMILIES, GEMMA_4, HARMONY, TOOL_CALLS
-
-MessageIndices = list[int | None]
 
 _MOST_TEMPLATE_BYTES = 8192  # More than any template writes between two messages, its tools aside.
 _SHORT_BYTES = 32

@@ -4,23 +4,26 @@ from array import array
 from dataclasses import dataclass, field
 
 from npast.analysis.conversations.digests import ChatDigests
-from npast.analysis.divergence import comparable
+from npast.analysis.divergence import comparable, reached_cache, read_whole_prompt
 from npast.protocol.chat import NO_REPLY, Chat, Reply
-from npast.record import Generation, Outcome, Pieces, Segment, TurnDigests, spell
+from npast.record import Generation, Outcome, Pieces, Role, Segment, TurnDigests, spell
+
+# For each segment of a prompt, the index of the message that it holds, if it holds one.
+MessageIndices = list[int | None]
 
 _QUOTE_LENGTH = 80
 
 
 @dataclass(slots=True)
 class Detail:
-    """The large part, which only the latest turns keep."""
+    """The tokens of a turn. They are large, so only the newest turns keep them."""
 
     id: str
     prompt: Pieces  # As far as the engine got.
     answer: Pieces  # As far as its ids are known.
     segments: tuple[Segment, ...]
     digests: ChatDigests | None = None
-    message_indices: list[int | None] = field(default_factory=list)  # The message in each segment.
+    message_indices: MessageIndices = field(default_factory=list)
 
     @staticmethod
     def of(generation: Generation) -> "Detail":
@@ -30,22 +33,22 @@ class Detail:
                 break
             ids.append(token.id)
             table[token.id] = token
-        tokens, read = comparable(prompt), generation.tokens or generation.outcome == "ok"
+        tokens = comparable(prompt)
         return Detail(
             generation.id,
-            tokens if read else tokens[: prompt.processed or 0],
+            tokens if read_whole_prompt(generation) else tokens[: prompt.processed or 0],
             Pieces(ids, table),
             prompt.segments,
         )
 
     @property
     def size(self) -> int:
-        """Roughly, in bytes."""
+        """An estimate of its memory, in bytes."""
         messages = len(self.digests.all) if self.digests else 0
         return 4 * len(self.prompt) + 700 * len(self.answer.table) + 200 * messages
 
     def text_from(self, index: int, count: int) -> str:
-        """Of the prompt and the answer as one."""
+        """Spell `count` tokens from `index` on, counting the answer as part of the prompt."""
         within = max(index - len(self.prompt), 0)
         pieces = [*self.prompt[index : index + count], *self.answer[within : within + count]]
         return spell(pieces[:count])
@@ -54,21 +57,20 @@ class Detail:
 @dataclass(slots=True, eq=False)
 class Turn:
     id: str
-    client: str | None
-    start_ns: int | None
+    client: str | None = None
+    start_ns: int | None = None
     conversation: str | None = None
     number: int = 1
     continues: str | None = None
     retries: str | None = None
     attempt: int = 1
     continued: bool = False
-    sound: bool = False  # The checks found no fault in the answers that its prompt held.
+    passed_checks: bool = False  # No fault was found in the answers that its prompt held.
     digests: TurnDigests | None = None
     system: str | None = None  # A digest of its system prompt.
     outcome: Outcome = "running"
     model: str | None = None
     slot: int | None = None
-    ran: bool = False  # It changed what the engine has cached.
     admitted_ns: int | None = None
     end_ns: int | None = None
     from_store: bool = False  # An earlier process recorded it.
@@ -81,11 +83,11 @@ class Turn:
     def update(self, generation: Generation) -> None:
         self.outcome, self.end_ns = generation.outcome, generation.end_ns
         self.model, self.slot = generation.model, generation.slot
-        if generation.tokens or generation.prompt.processed:
-            self.ran, self.admitted_ns = True, generation.admitted_ns or generation.start_ns
+        if reached_cache(generation):
+            self.admitted_ns = generation.admitted_ns or generation.start_ns
 
     def quote(self, question: str, answer: str) -> None:
-        """Clients cut a summary's start and end, so these come from within."""
+        """Keep two quotes from within the answer: a client may cut a summary's start and end."""
         if len(answer) >= 2 * _QUOTE_LENGTH:
             self.question = question.strip()[:_QUOTE_LENGTH]
             starts = ((len(answer) - _QUOTE_LENGTH) * share // 8 for share in (4, 7))
@@ -94,25 +96,29 @@ class Turn:
 
 @dataclass(slots=True)
 class Link:
+    """The turn that a request continues, and how well the two fit."""
+
     earlier: Turn
-    # How many spoken messages come before that turn's answer. `None` where that is not known.
+    # How many non-system messages come before that turn's answer, if that is known.
     position: int | None = None
     related: bool = True  # If not, only a name joins the two, and they are not compared.
     weak: bool = False  # It rests on one or two messages.
 
 
-@dataclass(slots=True, kw_only=True)
-class Setting:
-    """What findings know of a generation beyond its record."""
+@dataclass(slots=True)
+class Request:
+    """What the linker learns about a generation that its record does not hold."""
 
+    turn: Turn
+    named: str | None = None  # The name that the client gave the conversation.
+    cache_off: bool = False  # It had `cache_prompt: false`.
     chat: Chat | None = None
     digests: ChatDigests | None = None
-    message_indices: list[int | None] = field(default_factory=list)
+    preview: tuple[Role | None, str | None] = None, None  # Its last message's role and start.
+    # The rest is known only once it has ended.
     reply: Reply = NO_REPLY
-    cache_off: bool = False  # The request said so.
     link: Link | None = None
-    sound: int = 0  # The prompt's tokens before this one passed the checks in that turn.
-    between: list[Turn] = field(default_factory=list)  # What the engine ran since that turn.
-    attempt: int = 1
-    retried_by: Turn | None = None
-    awaited_seconds: float = 0  # How long a retry was waited for.
+    message_indices: MessageIndices = field(default_factory=list)
+    checked_tokens: int = 0  # So much of the prompt's start passed the checks in the turn before.
+    retried_by: str | None = None  # The id of a later generation with the same messages.
+    awaited_seconds: float = 0  # How long npast waited for such a retry.

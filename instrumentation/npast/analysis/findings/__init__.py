@@ -1,14 +1,16 @@
 """Say why a generation went wrong.
 
-A check is a pure function of the record, linear in its tokens, and silent without its evidence.
+A check is a pure function, linear in the tokens, that returns `None` if it lacks its evidence.
+Those in `_CHECKS` read one generation. Those in `_RECENT_CHECKS` compare it with others.
 Only a finding's `excerpt` may quote the request: the rest is shown even when content is off.
 """
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
+from npast.analysis.conversations.turn import Request, Turn
 from npast.analysis.findings import (
-    aborted,
     collapse,
     context,
     ending,
@@ -21,16 +23,18 @@ from npast.analysis.findings import (
 )
 from npast.analysis.findings.case import Case
 from npast.analysis.findings.causes import link_causes
-from npast.analysis.findings.recent import cache, history
+from npast.analysis.findings.recent import cache, history, retries
+from npast.analysis.findings.recent.window import Window
+from npast.analysis.text import AnswerText
 from npast.record import Finding, Generation
 
 # Likely causes come before their symptoms, since the first finding is read first.
 _CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     engine.non_finite_logits,
-    history.history_dropped,
+    context.history_dropped,
     context.prompt_truncated,
     context.context_shift,
-    aborted.context_exhausted,
+    context.context_exhausted,
     prompts.bos_mismatch,
     sampling.sampler_override,
     sampling.unlikely_draws,
@@ -39,28 +43,29 @@ _CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     loops.repetition_loop,
     tools.tool_call_unparsed,
     tools.tool_call_invalid,
-    history.tool_loop,
+    tools.tool_loop,
     ending.empty_reply,
     ending.length_cutoff,
-    cache.cache_miss,
     engine.cpu_fallback,
-    aborted.client_gave_up,
 )
-CODES = tuple(check.__name__ for check in _CHECKS)
+_RECENT_CHECKS = (history.history_dropped, cache.cache_miss, retries.client_gave_up)
+CODES = tuple(dict.fromkeys(check.__name__ for check in (*_CHECKS, *_RECENT_CHECKS)))
 
 
 def diagnose(generation: Generation) -> list[Finding]:
-    """What went wrong, with at most one finding for each of `CODES`."""
-    return examine(Case(generation))
+    """Say what went wrong in a generation, from its record alone."""
+    return examine(Case(generation, Request(Turn(generation.id)), AnswerText(generation)), Window())
 
 
 def examine(
-    case: Case, guard: Callable[[], AbstractContextManager[None]] = nullcontext
+    case: Case, window: Window, guard: Callable[[], AbstractContextManager[None]] = nullcontext
 ) -> list[Finding]:
-    """The same for a case that may know its conversation."""
-    findings = []
-    for check in _CHECKS:
+    """Run each check under `guard`. Of two findings with one code, the first is kept."""
+    findings: dict[str, Finding] = {}
+    checks = [partial(check, case) for check in _CHECKS]
+    checks += [partial(check, case, window) for check in _RECENT_CHECKS]
+    for check in checks:
         with guard():
-            if finding := check(case):
-                findings.append(finding)
+            if finding := check():
+                findings.setdefault(finding.code, finding)
     return link_causes(findings)

@@ -16,9 +16,10 @@ _CAUSES = {
 }
 
 
-def link_causes(findings: list[Finding]) -> list[Finding]:
+def link_causes(findings: dict[str, Finding]) -> list[Finding]:
+    """Set each symptom's `cause`, and list the findings with causes before their symptoms."""
     # What happened in an earlier answer has no place in this one's chain of events.
-    found = {finding.code: finding for finding in findings if "in_prompt" not in finding.evidence}
+    found = {code: one for code, one in findings.items() if "in_prompt" not in one.evidence}
     for code, causes in _CAUSES.items():
         if symptom := found.get(code):
             candidates = (found[cause] for cause in causes if cause in found)
@@ -28,8 +29,8 @@ def link_causes(findings: list[Finding]) -> list[Finding]:
     return _causes_first(findings)
 
 
-def _causes_first(findings: list[Finding]) -> list[Finding]:
-    waiting, ordered = {finding.code: finding for finding in findings}, []
+def _causes_first(findings: dict[str, Finding]) -> list[Finding]:
+    waiting, ordered = dict(findings), []
 
     def add(code: str | None) -> None:
         if code in waiting:
@@ -37,8 +38,8 @@ def _causes_first(findings: list[Finding]) -> list[Finding]:
             add(finding.cause)
             ordered.append(finding)
 
-    for finding in findings:
-        add(finding.code)
+    for code in findings:
+        add(code)
     return ordered
 
 

@@ -7,8 +7,9 @@ enough.
 import re
 from collections.abc import Iterator
 
-from npast.analysis.findings.case import Case, TokenText, known
+from npast.analysis.findings.case import Case, known
 from npast.analysis.findings.remedies import context_size, more_context
+from npast.analysis.text import TokenText
 from npast.record import Finding
 
 BLANK_LINES = 16

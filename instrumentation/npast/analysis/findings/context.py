@@ -1,9 +1,11 @@
 """Findings about a context that was too small."""
 
 from npast.analysis.findings.case import Case, counted, known
-from npast.analysis.findings.ollama import tokens_sent
 from npast.analysis.findings.remedies import context_size, more_context
 from npast.record import Finding, Generation
+
+# llama-server gives this failure no type of its own. The second is how builds up to 2025 put it.
+_NO_ROOM = ("Context size has been exceeded", "Input prompt is too big compared to KV size")
 
 
 def context_shift(case: Case) -> Finding | None:
@@ -64,10 +66,73 @@ def prompt_truncated(case: Case) -> Finding | None:
     return Finding(
         code="prompt_truncated",
         message=message + context_size(generation.runtime),
-        remedy=more_context(generation.runtime, case.controls, sent or tokens_sent(generation)),
+        remedy=more_context(generation.runtime, case.controls, sent or _tokens_sent(generation)),
         evidence=known(sent=sent, used=used, cut_characters=loss.cut_characters if loss else None)
         | _sizes(generation),
     )
+
+
+def context_exhausted(case: Case) -> Finding | None:
+    generation, runtime = case.generation, case.generation.runtime
+    if not (generation.error and (generation.error.message or "").startswith(_NO_ROOM)):
+        return None
+    count = len(generation.tokens)
+    after = f" after {counted(count, 'token')}" if count else ""
+    if runtime.n_slots == 1:
+        message = f"The engine found no room in its cache, and aborted the answer{after}."
+        remedy = more_context(runtime, case.controls)
+    else:
+        message = (
+            "The running requests filled the cache that their slots share, and the engine "
+            f"aborted them all, this one{after or ' too'}."
+        )
+        size = runtime.n_ctx * runtime.n_slots if runtime.n_ctx and runtime.n_slots else "N"
+        remedy = (
+            f"Make room for all at once with {case.controls.context.format(size)}, or let them "
+            f"take turns with {case.controls.one_slot}."
+        )
+    return Finding(
+        code="context_exhausted",
+        token_index=count - 1 if count else None,
+        message=message + context_size(runtime),
+        remedy=remedy,
+        evidence=known(
+            tokens=count or None,
+            prompt_tokens=generation.prompt.count,
+            n_ctx=runtime.n_ctx,
+            n_slots=runtime.n_slots,
+        ),
+    )
+
+
+def history_dropped(case: Case) -> Finding | None:
+    """Report messages that Ollama left out. `recent/history.py` finds those that a client did."""
+    generation, loss = case.generation, case.generation.prompt.loss
+    if not (loss and loss.messages):
+        return None
+    return Finding(
+        code="history_dropped",
+        reason="server",
+        message=f"The conversation did not fit, so Ollama left out its oldest "
+        f"{counted(loss.messages, 'message')} and told nobody: {loss.message_characters} of "
+        f"{loss.sent_characters} characters.{context_size(generation.runtime)}",
+        remedy=more_context(generation.runtime, case.controls, _tokens_sent(generation)),
+        evidence=known(
+            messages=loss.messages,
+            characters=loss.message_characters,
+            sent_characters=loss.sent_characters,
+            n_ctx=generation.runtime.n_ctx,
+        ),
+    )
+
+
+def _tokens_sent(generation: Generation) -> int:
+    """Estimate the uncut prompt's length, from the characters a token in the part that was read."""
+    loss, count = generation.prompt.loss, generation.prompt.count
+    if not (loss and count):
+        return 0
+    read = loss.sent_characters - loss.message_characters - (loss.cut_characters or 0)
+    return count * loss.sent_characters // max(read, 1)
 
 
 def _sizes(generation: Generation) -> dict[str, int | float]:

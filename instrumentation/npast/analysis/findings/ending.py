@@ -59,9 +59,7 @@ def length_cutoff(case: Case) -> Finding | None:
 
 
 def _in_reasoning(case: Case) -> bool:
-    # Some templates open the reasoning themselves, as the prompt's last words.
-    opened = next((start for start, _ in REASONING if case.prompt_end.endswith(start)), "")
-    text = opened + case.answer.text
+    text = case.answer.opened_by_prompt + case.answer.text
     return bool(case.answer.text) and any(_is_open(text, *pair) for pair in REASONING)
 
 

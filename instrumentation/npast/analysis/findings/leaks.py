@@ -105,7 +105,7 @@ def _in_earlier_answer(case: Case) -> Finding | None:
         for start, end in case.earlier_answers
         for match in _unquoted(_IN_PROMPT, prompt.text, start, end)
     ]
-    if leaks and (chat := case.setting.chat):  # The messages show which are the template's own.
+    if leaks and (chat := case.request.chat):  # The messages show which are the template's own.
         said = "\n".join(message.text for message in chat.messages if message.role == "assistant")
         sent = {marker for marker in {match[0] for match in leaks} if marker in said}
         leaks = [match for match in leaks if match[0] in sent]

@@ -1,11 +1,13 @@
-"""Findings about the tool calls in an answer."""
+"""Findings about tool calls."""
 
 import json
 import re
 from itertools import islice
 
+from npast.analysis.conversations.digests import canonical_call
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.schemas import find_violation
+from npast.protocol.chat import Message
 from npast.record import Finding, ToolCall
 from npast.record.markers import TOOL_CALLS, any_of
 
@@ -14,10 +16,11 @@ _BARE_CALL = re.compile(r'\s*(?:```\w*\s*)?(?:\[\s*)?(\{)\s*"(?:name|function)"\
 _JSON_FOLLOWS = re.compile(r"\s*(\{|\[(?=\s*\{))")  # Some models write [name(key="value")].
 _NAME_REACH = 120
 _MOST_CALLS = 32
+_LOOP_TURNS = 3
 
 
 def tool_call_unparsed(case: Case) -> Finding | None:
-    generation, chat = case.generation, case.setting.chat
+    generation, chat = case.generation, case.request.chat
     if not (chat and chat.tools) or generation.settings.tool_choice == "none":
         return None
     # A call that was cut off is `length_cutoff`'s. A server whose parser fails may answer 500.
@@ -62,9 +65,9 @@ def _unparsed(case: Case, reason: str, got: str, offset: int | None) -> Finding:
 
 def _written_call(case: Case) -> tuple[int, int] | None:
     """Where a call starts in the answer, and where its marker ends."""
-    text, chat = case.answer.text, case.setting.chat
+    text, chat = case.answer.text, case.request.chat
     names = [tool.name for tool in chat.tools] if chat else []
-    start = case.reasoning_end
+    start = case.answer.reasoning_end
     if (bare := _BARE_CALL.match(text, start)) and bare[2] in names:
         return bare.start(1), bare.start(1)
     # Reasoning may draft a call. It was meant only if nothing came after it.
@@ -100,7 +103,7 @@ def _json_fault(text: str, whole: bool) -> int | None:
 
 
 def tool_call_invalid(case: Case) -> Finding | None:
-    generation, chat = case.generation, case.setting.chat
+    generation, chat = case.generation, case.request.chat
     if not (chat and chat.tools) or case.cut_off or generation.outcome != "ok":
         return None
     schemas = {tool.name: tool.schema for tool in chat.tools}
@@ -124,7 +127,7 @@ def _invalid(
     case: Case, call: ToolCall, reason: str, said: str, key: str | None, excerpt: str
 ) -> Finding:
     text, count = case.answer.text, len(case.generation.tokens)
-    offset = text.find(call.name or "", case.reasoning_end)
+    offset = text.find(call.name or "", case.answer.reasoning_end)
     if key and (at := text.find(key, max(offset, 0) + len(call.name or "") * (offset >= 0))) >= 0:
         offset = at
     return Finding(
@@ -136,4 +139,40 @@ def _invalid(
         + case.controls.tool_calls,
         evidence=known(tokens=count or None, predict_ms=case.generation.timings.predict_ms),
         excerpt=excerpt[:200].encode(errors="backslashreplace").decode() or None,
+    )
+
+
+def tool_loop(case: Case) -> Finding | None:
+    chat, prompt = case.request.chat, case.generation.prompt
+    if chat is None:
+        return None
+    turns, first, repeated = 0, 0, None
+    results: list[Message] = []
+    for at in reversed(range(len(chat.messages))):
+        message = chat.messages[at]
+        if message.role == "tool":
+            results.append(message)
+        elif message.role == "assistant":
+            step = (
+                sorted(map(canonical_call, message.calls)),
+                sorted(r.parts for r in results),
+            )
+            if not (message.calls and results) or repeated not in (None, step):
+                break
+            turns, first, repeated, results = turns + 1, at, step, []
+    if turns < _LOOP_TURNS:
+        return None
+    pairs = zip(prompt.segments, case.request.message_indices, strict=False)
+    tokens = (
+        sum(part.end - part.start for part, message in pairs if (message or 0) >= first) or None
+    )
+    call = chat.messages[first].calls[0]
+    return Finding(
+        code="tool_loop",
+        message=f"The same tool call got the same result in {turns} turns running"
+        + (f", which fill {tokens} tokens of the prompt." if tokens else "."),
+        remedy="Have the tool say what is wrong and what to try instead, and have the client stop "
+        "or warn the model after a repeat. Greedy sampling repeats a call most readily.",
+        evidence=known(turns=turns, first_message=first, tokens=tokens),
+        excerpt=f"{call.name} {call.arguments}"[:120],
     )

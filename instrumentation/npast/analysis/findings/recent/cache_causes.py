@@ -1,21 +1,16 @@
-"""Why the engine did not reuse what a conversation's last turn left in its cache."""
+"""Explain a cache miss: why the engine did not reuse what the last turn left, and the remedy."""
 
 import re
 from typing import NamedTuple
 
-import numpy as np
-
 from npast.analysis.conversations.turn import Detail, Turn
-from npast.analysis.divergence import common_start, shared_runs
-from npast.analysis.findings.case import Case, counted, known
+from npast.analysis.findings.case import Case, counted
 from npast.analysis.findings.recent.history import dropped_messages
-from npast.record import Finding, Segment, spell
+from npast.analysis.findings.recent.window import Outline, Window
+from npast.record import Segment, spell
 from npast.record.markers import REASONING
 
-# A miss counts from so many tokens, or from fewer that took this long.
-MANY_TOKENS = 256
-_FEW_TOKENS, _LONG_MS = 64, 1000
-_EXCERPT_TOKENS = 12
+EXCERPT_TOKENS = 12
 _CLOCK = re.compile(r"\d:\d\d|\d{4}-\d\d-\d\d")
 _SEGMENT_NAMES = {
     "system": "the system prompt",
@@ -26,114 +21,61 @@ _SEGMENT_NAMES = {
 }
 
 
-class _Cause(NamedTuple):
+class Cause(NamedTuple):
     reason: str
-    said: str
+    message: str
     remedy: str
-    other: str
+    other: str | None = None
     excerpt: str | None = None
 
 
-def missed_turn(case: Case, earlier: Turn, detail: Detail) -> Finding | None:
-    generation, prompt = case.generation, case.generation.prompt
-    count, cached = prompt.count, prompt.cached
-    if count is None or cached is None or earlier.model != generation.model:
-        return None
-    reached = count if generation.tokens or generation.outcome == "ok" else prompt.processed or 0
-    old = detail.prompt.codes + detail.answer.codes
-    index = common_start(old, prompt.tokens.codes)
-    unreused = max(min(index, reached) - cached, 0)
-    if earlier.from_store:  # The engine may have been restarted too.
-        unreused = 0
-    first, changed = max(index, cached), 0
-    if len(old) - index >= _FEW_TOKENS and not _only_split_otherwise(case, detail, index):
-        new = np.asarray(prompt.tokens.codes)[first : min(reached, _old_end(case))]
-        changed = min(shared_runs(np.asarray(old)[index:], new), len(old) - index)
-    wasted, processed, prompt_ms = (
-        unreused + changed,
-        reached - cached,
-        generation.timings.prompt_ms,
-    )
-    wasted_ms = prompt_ms * wasted / processed if prompt_ms and wasted else None
-    if wasted < (_FEW_TOKENS if (wasted_ms or 0) >= _LONG_MS else MANY_TOKENS):
-        return None
-    if case.setting.cache_off or unreused > changed:
-        cause = _not_reused(case, earlier, rewound=index < len(old) - 1)
-    else:
-        cause = _changed(case, earlier, detail, index)
-    took = f", which took about {wasted_ms / 1000:.2g} s" if wasted_ms else ""
-    if wasted_ms and wasted_ms >= 10_000:
-        took = f", which took about {wasted_ms / 1000:.0f} s"
-    return Finding(
-        code="cache_miss",
-        reason=cause.reason,
-        other=cause.other,
-        message=f"{cause.said} So {wasted} of {count} tokens were processed again{took}.",
-        remedy=cause.remedy,
-        evidence=known(
-            prompt_index=index if cause.excerpt else None,
-            prompt_tokens=count,
-            cached=cached,
-            unchanged=wasted,
-            prompt_ms=prompt_ms,
-            wasted_ms=wasted_ms,
-        ),
-        excerpt=cause.excerpt,
-    )
-
-
-def _old_end(case: Case) -> int:
-    """Where the new messages begin. They may repeat old text, but no cache had them."""
-    link, digests, prompt = case.setting.link, case.setting.digests, case.generation.prompt
-    if link and link.position and digests:
-        for segment, message in zip(prompt.segments, case.setting.message_indices, strict=False):
-            if message is not None and message > digests.indices[link.position]:
-                return segment.start
-    return len(prompt.tokens)
-
-
-def _only_split_otherwise(case: Case, detail: Detail, index: int) -> bool:
-    """A model may spell a word in other tokens than the tokenizer does. No client can help that."""
-    old, new = detail.text_from(index, 8), spell(case.generation.prompt.tokens[index : index + 8])
-    return index >= len(detail.prompt) - 1 and (old.startswith(new) or new.startswith(old))
-
-
-def _not_reused(case: Case, earlier: Turn, rewound: bool) -> _Cause:
+def why_not_reused(case: Case, window: Window, earlier: Turn, rewound: bool) -> Cause:
+    """Explain a miss in the part of the prompt that is the same as in the earlier turn."""
     generation, names = case.generation, case.controls
     same = f"The prompt starts as turn {earlier.number} left it"
-    if case.setting.cache_off:
+    if case.request.cache_off:
         said = "The request turned the prompt cache off, with cache_prompt false."
-        return _Cause("cache_off", said, "Leave cache_prompt out, or set it to true.", earlier.id)
-    between = [other for other in case.setting.between if other.model == earlier.model]
-    on_other_models = [other for other in case.setting.between if other.model != earlier.model]
+        return Cause("cache_off", said, "Leave cache_prompt out, or set it to true.", earlier.id)
+    ran = _ran_between(window, earlier, case.request.turn)
+    between = [other for other in ran if other.model == earlier.model]
+    on_other_models = [other for other in ran if other.model != earlier.model]
     if generation.timings.load_ms and not on_other_models:
         said = f"{same}, but the model had been unloaded since, and its cache with it."
-        return _Cause("cache_off", said, names.keep_cache, earlier.id)
+        return Cause("cache_off", said, names.keep_cache, earlier.id)
     # Under `proxy` no load is seen, so another model is blamed only for a cache that is all gone.
     if on_other_models and (
         generation.timings.load_ms or not (between or generation.prompt.cached)
     ):
-        other = on_other_models[-1]
+        other = on_other_models[0]
         said = f"{same}, but generation {other.id} ran on another model, and the cache was lost."
-        return _Cause("evicted", said, names.more_models, other.id)
+        return Cause("evicted", said, names.more_models, other.id)
     # Another try of this turn only added to what the last turn left.
     tries = [other for other in between if other.continues == earlier.id]
     others = [other for other in between if other not in tries]
     took = [other for other in others if other.slot == earlier.slot]
     if others and not generation.prompt.rewind_failed:
         certain = bool(took) and (earlier.slot is not None or len(others) == 1)
-        other = (took or others)[-1]
+        other = (took or others)[0]
         did = "took its place in the cache" if certain else "ran in between, and the cache was lost"
         said = f"{same}, but generation {other.id} {did}."
-        return _Cause("evicted", said, names.more_slots, other.id)
+        return Cause("evicted", said, names.more_slots, other.id)
     if rewound or tries or generation.prompt.rewind_failed:
         said = (
             f"{same}, but the engine did not go back to where the two part. The cache of a "
             "sliding-window or recurrent model cannot."
         )
-        return _Cause("cannot_rewind", said, rewind_remedy(case), earlier.id)
+        return Cause("cannot_rewind", said, rewind_remedy(case), earlier.id)
     said = f"{same}, and npast saw this model run nothing since, but the engine did not reuse it."
-    return _Cause("cache_off", said, names.keep_cache, earlier.id)
+    return Cause("cache_off", said, names.keep_cache, earlier.id)
+
+
+def _ran_between(window: Window, earlier: Turn, turn: Turn) -> list[Outline]:
+    """Where a log's times are coarse or absent, the order of arrival decides."""
+    since, until = earlier.admitted_ns or 0, turn.admitted_ns or 2**63
+    ran = (
+        other for other in window.after(earlier.id) if other.reached_cache and other.id != turn.id
+    )
+    return [one for one in ran if since <= (one.admitted_ns or one.start_ns or since) <= until]
 
 
 def rewind_remedy(case: Case) -> str:
@@ -148,10 +90,11 @@ def steady_start_remedy(case: Case) -> str:
     return remedy
 
 
-def _changed(case: Case, earlier: Turn, detail: Detail, index: int) -> _Cause:
+def what_changed(case: Case, earlier: Turn, detail: Detail, index: int) -> Cause:
+    """Explain a miss after token `index`, where the prompt differs from the earlier turn."""
     prompt, since = case.generation.prompt, f"since turn {earlier.number}, at token {index}"
     # Only this prompt's words: the link is a guess, and the other may be someone else's.
-    excerpt = spell(prompt.tokens[max(index - _EXCERPT_TOKENS, 0) : index + _EXCERPT_TOKENS])
+    excerpt = spell(prompt.tokens[max(index - EXCERPT_TOKENS, 0) : index + EXCERPT_TOKENS])
     kinds = _kind_at(prompt.segments, index), _kind_at(detail.segments, index)
     kind = next((k for k in ("tools", "system") if k in kinds), kinds[1] or kinds[0])
     if index >= len(detail.prompt):
@@ -163,10 +106,10 @@ def _changed(case: Case, earlier: Turn, detail: Detail, index: int) -> _Cause:
         remedy = steady_start_remedy(case)
         if kind == "tools":
             remedy = "Offer the same tools, in the same order, in every turn of a conversation."
-        return _Cause("prompt_changed", said, remedy, earlier.id, excerpt)
+        return Cause("prompt_changed", said, remedy, earlier.id, excerpt)
     remedy = "Have the client send earlier messages back exactly as they were."
     around = detail.text_from(max(index - 4, 0), 12)
-    if dropped := dropped_messages(case.setting):
+    if dropped := dropped_messages(case.request):
         said = f"The client dropped {counted(len(dropped), 'message')} {since}."
         remedy = "Drop old messages seldom, and many at once."
         if reuse := case.controls.cache_reuse:
@@ -176,7 +119,7 @@ def _changed(case: Case, earlier: Turn, detail: Detail, index: int) -> _Cause:
         remedy = "Send reasoning back with each answer, and use a chat template that keeps it."
     else:
         said = f"The client or the template altered {_SEGMENT_NAMES[kind]} {since}."
-    return _Cause("history_rewritten", said, remedy, earlier.id, excerpt)
+    return Cause("history_rewritten", said, remedy, earlier.id, excerpt)
 
 
 def _kind_at(segments: tuple[Segment, ...], index: int) -> str | None:
@@ -184,11 +127,9 @@ def _kind_at(segments: tuple[Segment, ...], index: int) -> str | None:
 
 
 def _tools_change(case: Case, detail: Detail) -> str:
-    if not (detail.digests and case.setting.digests):
+    if not (detail.digests and case.request.digests):
         return ""
-    old, new = detail.digests.tools, case.setting.digests.tools
+    old, new = detail.digests.tools, case.request.digests.tools
     if set(old) == set(new):
-        return (
-            ": their order is another" if old != new else ": a description or a schema is another"
-        )
+        return ": their order differs" if old != new else ": a description or a schema differs"
     return f": {len(set(new) - set(old))} added, {len(set(old) - set(new))} removed"
