@@ -1,16 +1,16 @@
 """Why did the answer change? What differs between two generations, and where they first part."""
 
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from os.path import commonprefix
-from typing import Literal, get_type_hints
+from typing import Literal
 
 from msgspec import Struct, structs
 
 from npast.analysis.branches import aligned
+from npast.analysis.edits import Edit, edits_by_line
 from npast.record import Generation, Piece, Runtime, Settings, Token, spell
 from npast.record.markers import REASONING, TOOL_CALLS, any_of
-from npast.record.safe import SAFE
+from npast.record.safe import safe_fields
 
 _HEAD_FIELDS = ("model", "engine", "capture", "operation", "prob_kind")
 # What can change an answer, the likeliest first. "sampling" stands for the other settings.
@@ -25,13 +25,11 @@ _OF_A_FULL_CONTEXT = ("runtime.n_ctx", "settings.n_keep", "settings.n_discard")
 _OF_THE_ROUTE = ("operation", "settings.stream")
 _DEFAULT_BREAKERS = ("\n", ":", '"', "*")
 _MARKUP = any_of(*(marker for pair in (*REASONING, *TOOL_CALLS) for marker in pair if marker))
-_MOST_EDITS, _EDIT_CHARACTERS, _MOST_LINES = 20, 80, 20_000
 # What is absent with content off, and so is no difference.
 _CONTENT = {
     f"{group}.{name}"
     for group, kind in (("settings", Settings), ("runtime", Runtime))
-    for name, hint in get_type_hints(kind, include_extras=True).items()
-    if SAFE not in getattr(hint, "__metadata__", ())
+    for name in {*kind.__struct_fields__} - {*safe_fields(kind)}
 }
 
 
@@ -51,14 +49,6 @@ class FirstDifference(Struct, kw_only=True, omit_defaults=True):
     last_index: int | None = None  # If only their joined text is known: it is one of these.
     character: int | None = None  # In place of `index`, where only the text is known.
     unchecked: int = 0  # Tokens before that point which one side does not reveal.
-
-
-class Edit(Struct, kw_only=True):
-    """The start of one stretch in which two prompts differ."""
-
-    line: int  # In the first, from 1.
-    a: str
-    b: str
 
 
 class Comparison(Struct, kw_only=True):
@@ -82,12 +72,13 @@ def compare(a: Generation, b: Generation) -> Comparison:
         output = _compare_texts(_comparable_answer(a, b), _comparable_answer(b, a))
     elif output.status == "same" and a.text and b.text and a.text != b.text:
         output = _compare_texts(a.text, b.text)
+    edits = edits_by_line(a.prompt_text, b.prompt_text) if prompt.status == "differs" else []
     return Comparison(
         differences=_differences(a, b),
         doubts=list(_doubts(a, b)),
         prompt=prompt,
         output=output,
-        prompt_edits=_edits(a.prompt_text, b.prompt_text) if prompt.status == "differs" else [],
+        prompt_edits=edits,
     )
 
 
@@ -136,18 +127,6 @@ def _rank_as_cause(difference: Difference, a: Generation, b: Generation) -> int:
     if name.startswith("settings.") and name not in (*_CAUSES, *_NOT_SAMPLING):
         name = "sampling"
     return _CAUSES.index(name) if name in _CAUSES else len(_CAUSES)
-
-
-def _edits(a: str, b: str) -> list[Edit]:
-    first, second = (text.splitlines(keepends=True)[:_MOST_LINES] for text in (a, b))
-    changed = [op for op in SequenceMatcher(None, first, second).get_opcodes() if op[0] != "equal"]
-    edits = []
-    for _, a_start, a_end, b_start, b_end in changed[:_MOST_EDITS]:
-        old, new = "".join(first[a_start:a_end]), "".join(second[b_start:b_end])
-        start = max(len(commonprefix([old, new])) - _EDIT_CHARACTERS // 4, 0)  # noqa: RUF071
-        shown = slice(start, start + _EDIT_CHARACTERS)
-        edits.append(Edit(line=a_start + 1, a=old[shown], b=new[shown]))
-    return edits
 
 
 def _values(generation: Generation) -> dict[str, object]:

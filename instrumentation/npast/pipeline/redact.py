@@ -1,14 +1,13 @@
 """Take out of a record what its reader must not see."""
 
-import functools
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.pipeline.options import default_content
 from npast.record import Generation
-from npast.record.safe import SAFE
+from npast.record.safe import safe_fields
 
 T = TypeVar("T")
 
@@ -28,7 +27,7 @@ def safe_part(value: T) -> T:
     """The same for any part of a record."""
     part: Any = value
     if isinstance(value, Struct):
-        kept = {name: safe_part(getattr(value, name)) for name in _safe_fields(type(value))}
+        kept = {name: safe_part(getattr(value, name)) for name in safe_fields(type(value))}
         part = type(value)(**kept)
     elif isinstance(value, list | tuple):
         part = type(value)(map(safe_part, value))
@@ -67,9 +66,3 @@ def shareable(generation: Generation) -> Generation:
             for finding in generation.findings
         ],
     )
-
-
-@functools.cache
-def _safe_fields(kind: type) -> tuple[str, ...]:
-    hints = get_type_hints(kind, include_extras=True)
-    return tuple(name for name, hint in hints.items() if SAFE in getattr(hint, "__metadata__", ()))

@@ -1,10 +1,16 @@
 """The mark of a field that reveals nothing of a prompt or an answer."""
 
-from typing import Annotated, TypeVar
+from functools import cache
+from typing import Annotated, TypeVar, get_type_hints
 
 T = TypeVar("T")
-SAFE = "safe"
 
 # With content off, only such fields are kept, so a new field is private until it says otherwise.
 # On a field that holds structs, the mark leaves the choice to their own fields.
-Safe = Annotated[T, SAFE]
+Safe = Annotated[T, "safe"]
+
+
+@cache
+def safe_fields(kind: type) -> tuple[str, ...]:
+    hints = get_type_hints(kind, include_extras=True).items()
+    return tuple(name for name, hint in hints if "safe" in getattr(hint, "__metadata__", ()))
