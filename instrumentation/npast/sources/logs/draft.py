@@ -1,7 +1,7 @@
 """A generation while a log is still telling of it, and what all formats do to finish one."""
 
 import re
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from npast.protocol.json_access import Json, natural
 from npast.protocol.settings import read_settings
@@ -9,9 +9,6 @@ from npast.record import Generation, Piece, Settings, Token, limit_reached, piec
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line, exact_bytes
 from npast.sources.logs.start_up import StartUp
-
-if TYPE_CHECKING:
-    from npast.sources.logs.program import LogFormat
 
 _PAIR = re.compile(r"([a-z][\w.]{0,40}) = +(-?\d{1,10}(?:\.\d{1,9})?)\b", re.ASCII)
 _TIMING = re.compile(
@@ -21,8 +18,15 @@ _NO_TOKENS = "The log has none of this request's tokens."
 _UNKNOWN_CACHE = "{:,} tokens of the prompt were processed. The log does not say what was cached."
 
 
+class Source(NamedTuple):
+    """The format that a draft was read from, as the log's report names it."""
+
+    name: str
+    advice: str
+
+
 class Draft:
-    source: "type[LogFormat]"
+    source: Source
 
     def __init__(self, generation: Generation, line: Line) -> None:
         generation.outcome = "interrupted"

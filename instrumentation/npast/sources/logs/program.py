@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from npast.record import Engine, Generation, Settings
-from npast.sources.logs.draft import Draft
+from npast.sources.logs.draft import Draft, Source
 from npast.sources.logs.lines import Line
 from npast.sources.logs.start_up import StartUp
 
@@ -27,6 +27,7 @@ class LogFormat:
 
     def __init__(self, program: "Program") -> None:
         self.program = program
+        self.source = Source(self.name, self.advice)
 
     def read(self, line: Line) -> bool:
         """Whether it took the line."""
@@ -42,7 +43,7 @@ class LogFormat:
     def new(self, line: Line, kind: Callable[[Generation, Line], D]) -> D:
         """A draft of this format's own."""
         draft = kind(Generation(capture="log", engine=self.engine), line)
-        draft.source = type(self)
+        draft.source = self.source
         return draft
 
     def begin(self, line: Line, kind: Callable[[Generation, Line], D]) -> D:
@@ -53,7 +54,7 @@ class LogFormat:
 
     def adopt(self, draft: Draft) -> None:
         """Take over a request that the engine inside this front end has told of."""
-        draft.source, draft.generation.engine = type(self), self.engine
+        draft.source, draft.generation.engine = self.source, self.engine
 
 
 class Program:
@@ -81,8 +82,8 @@ class Program:
     def describe(self, draft: Draft) -> None:
         """Add what the start-up lines said, unless another program's log was pasted after them."""
         start_up, generation = self.start_up, draft.generation
-        start_up.used_by = start_up.used_by or draft.source
-        if start_up.used_by is draft.source:
+        start_up.used_by = start_up.used_by or draft.source.name
+        if start_up.used_by == draft.source.name:
             draft.start_up = start_up
             n_ctx, generation.runtime = generation.runtime.n_ctx, start_up.runtime
             generation.runtime.n_ctx = n_ctx or generation.runtime.n_ctx

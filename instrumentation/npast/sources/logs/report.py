@@ -6,8 +6,8 @@ from npast.analysis.findings import diagnose
 from npast.analysis.findings.case import counted
 from npast.analysis.findings.remedies import context_size, controls, more_context
 from npast.record import Generation
+from npast.sources.logs.draft import Source
 from npast.sources.logs.formats import FORMATS
-from npast.sources.logs.program import LogFormat
 from npast.sources.logs.start_up import StartUp
 
 _EXPORT = "npast's export"
@@ -29,8 +29,6 @@ _QUESTIONS: dict[str, Callable[[Generation], object]] = {
 _SMALL_CONTEXT = 4096  # A chat outgrows it in a few turns, and an agent's first prompt at once.
 _MOST_REASONS = 20
 _MOST_START_UPS = 5
-
-Source = type[LogFormat]
 
 
 class Report:

@@ -28,7 +28,7 @@ class StartUp:
         self.gpus: dict[str, str] = {}  # By their number.
         self.special: dict[int, str] = {}  # The texts of control tokens, by id.
         self.loading_draft = False  # The lines now describe another model than the one served.
-        self.used_by: type | None = None  # The format whose requests it describes.
+        self.used_by: str | None = None  # The name of the format whose requests it describes.
         self.analyst = Analyst()  # It knows what the cache held.
 
     def restarted(self, version: str | None, engine: Engine | None) -> "StartUp":
