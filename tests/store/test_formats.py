@@ -86,13 +86,13 @@ def test_every_format_has_a_sample():
 
 
 @pytest.mark.parametrize("name", HOLDS)
-def test_a_store_opens_whole_before_and_after_a_writer_has_had_it(db, name):
+def test_a_store_opens_whole_and_is_upgraded_once(db, name):
     store = unpack(name, db)
-    untouched = db.read_bytes()
     assert old(store) == [from_json(line) for line in HOLDS[name]]
+    assert (ask(db, "PRAGMA user_version"), unconverted(db)) == (len(MIGRATIONS), 0)
+    upgraded = db.read_bytes()
     assert len(store.summaries()) == len(HOLDS[name])
-    # The npast that wrote a store of format 2 may still be running, and would have to stop storing.
-    assert (db.read_bytes() == untouched) == (not name.startswith("store-1"))
+    assert db.read_bytes() == upgraded
     convert(db)
     assert [json.loads(to_json(g)) for g in old(store)] == [json.loads(x) for x in HOLDS[name]]
     assert ask(db, "SELECT (SELECT count(*) FROM prompts) + (SELECT count(*) FROM shards)") == 0

@@ -8,7 +8,7 @@ import click
 from npast.cli.flags import db_flag
 from npast.cli.output import print_lines
 from npast.cli.selection import until_flag
-from npast.store import Store, Summary, erase, upgrade
+from npast.store import Store, Summary, erase
 from npast.terminal import words
 from npast.terminal.listing import listing
 from npast.terminal.screen import Screen
@@ -31,7 +31,6 @@ def command(
     if bool(names) == (search is not None or until is not None):
         raise click.UsageError("give either ids, or --search and/or --until")
     store = Store(db)
-    upgrade(store.path)  # Only then does search see all of an older row's text.
     shown: list[Summary]
     if names:
         shown = list({summary.id: summary for summary in map(store.summary, names)}.values())

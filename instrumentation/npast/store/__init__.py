@@ -7,7 +7,6 @@ from npast.store.reader import NotFound, Store
 from npast.store.sink import StoreSink
 from npast.store.summary import Summary
 from npast.store.totals import Totals
-from npast.store.upgrading import upgrade
 
 __all__ = [
     "Conversation",
@@ -19,5 +18,4 @@ __all__ = [
     "Summary",
     "Totals",
     "erase",
-    "upgrade",
 ]

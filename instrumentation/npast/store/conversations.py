@@ -1,4 +1,4 @@
-"""Generations by conversation. All of it comes from their summaries, so no prompt is read."""
+"""Sum up conversations from the summaries of their turns, without reading any prompt."""
 
 import sqlite3
 
@@ -21,7 +21,7 @@ class Conversation(Struct, kw_only=True, omit_defaults=True):
     conversation: str
     client: str | None = None
     model: str | None = None
-    preview: str | None = None  # Of its first turn.
+    preview: str | None = None  # Taken from its first turn.
     turns: int  # Each retry counts.
     start_ns: int | None = None
     latest_ns: int | None = None  # When its newest turn began.
@@ -30,7 +30,7 @@ class Conversation(Struct, kw_only=True, omit_defaults=True):
     cached_tokens: int | None = None
     cache_reuse: float | None = None
     output_tokens: int | None = None
-    duration_ms: float | None = None  # The sum, so without the client's own time.
+    duration_ms: float | None = None  # The sum over its turns.
     longest_duration_ms: float | None = None
     longest_first_token_ms: float | None = None
     findings: dict[str, int]  # How many turns have each code.
@@ -38,7 +38,7 @@ class Conversation(Struct, kw_only=True, omit_defaults=True):
 
 
 class ConversationTurns(Struct, kw_only=True):
-    """One conversation in full."""
+    """A conversation's totals, with a summary of each turn."""
 
     totals: Conversation
     turns: list[Summary]  # In the order of their arrival.
@@ -46,7 +46,7 @@ class ConversationTurns(Struct, kw_only=True):
 
 
 def sum_up(db: sqlite3.Connection, turn: Summary) -> Conversation:
-    """The conversation that `turn` is part of."""
+    """Return the totals of the conversation that `turn` belongs to."""
     name = [for_sqlite(turn.conversation)]
     row = db.execute(_TOTALS, name).fetchone()
     count, first, start, latest, longest, prompt, cached, could_be_cached, output, *times = row
@@ -75,7 +75,7 @@ def sum_up(db: sqlite3.Connection, turn: Summary) -> Conversation:
 def gather(
     db: sqlite3.Connection, newest_first: list[Summary], named: str | None
 ) -> ConversationTurns:
-    """The focus is on the turn that was `named`, or else on the one that hurt most."""
+    """The focus is on the turn that was `named`, or else on the slowest of those with trouble."""
     turns = newest_first[::-1]
     # The first turn is slow for a good reason: nothing of it can be cached.
     worst = max(turns, key=lambda turn: (_troubled(turn), bool(turn.continues), _wait(turn)))
@@ -83,11 +83,14 @@ def gather(
 
 
 def conversation_named(db: sqlite3.Connection, name: str) -> str | None:
-    """By its id, or a unique start of that. A client may choose the id, so a generation's own
-    name comes first, unless the conversation is named after that generation."""
+    """Return the conversation whose id is, or uniquely starts with, `name`.
+
+    A client may choose that id. So if `name` is also a generation's id, it means the generation,
+    unless the conversation is named after it.
+    """
     given = [for_sqlite(name)]
-    own = db.execute("SELECT conversation FROM generations WHERE id = ?", given).fetchone()
-    if name.strip().lower() in ("", "last") or (own and own[0] != name):
+    row = db.execute("SELECT conversation FROM generations WHERE id = ?", given).fetchone()
+    if name.strip().lower() in ("", "last") or (row and row[0] != name):
         return None
     query = """SELECT DISTINCT conversation FROM generations
         WHERE conversation >= ?1 AND conversation < ?1 || char(1114111) ORDER BY 1 LIMIT 2"""

@@ -13,7 +13,7 @@ import zstandard
 
 from npast.errors import UserError
 from npast.pipeline.options import DEFAULT_STORE_MB
-from npast.store.schema import MIGRATIONS
+from npast.store.schema import FORMAT, MIGRATIONS
 
 APPLICATION_ID = 0x6E707374  # "npst"
 PAGE_BYTES = 4096
@@ -77,13 +77,13 @@ def connect(path: Path, wait_seconds: float) -> sqlite3.Connection:
 
 
 def query_int(db: sqlite3.Connection, query: str, *values: object) -> int:
-    """The one integer that a query gives; 0 for no row or NULL."""
+    """Return the one integer that a query gives, or 0 for no row or NULL."""
     row = db.execute(query, values).fetchone()
     return int((row and row[0]) or 0)
 
 
 def json_list(values: Iterable[object]) -> str:
-    """Any number of values as one, for `IN (SELECT value FROM json_each(?))`."""
+    """Pack any number of values into one parameter, for `IN (SELECT value FROM json_each(?))`."""
     return json.dumps(list(values))
 
 
@@ -95,15 +95,15 @@ def for_sqlite(value: object) -> object:
 
 
 def insert(db: sqlite3.Connection, into: str, rows: Sequence[Sequence[object]]) -> None:
-    """Insert or replace. Unlike `executemany`, this need not win back the GIL after each row."""
+    """Insert or replace rows. `executemany` would wait for the GIL after each one."""
     for start in range(0, len(rows), 256):
         some = rows[start : start + 256]
-        marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
-        db.execute(f"REPLACE INTO {into} VALUES {marks}", [value for row in some for value in row])
+        slots = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        db.execute(f"REPLACE INTO {into} VALUES {slots}", [value for row in some for value in row])
 
 
 def format_of(db: sqlite3.Connection, path: Path) -> int:
-    """The file's format, 0 if it is blank. Raises unless this version may touch it."""
+    """Return the file's format, or 0 if it is blank. Raise if this version must not touch it."""
     application, version, objects = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
@@ -112,8 +112,8 @@ def format_of(db: sqlite3.Connection, path: Path) -> int:
     blank = not (application or version or objects) and path.stat().st_size != 1
     if application != APPLICATION_ID and not blank:
         raise StoreError(path, "foreign")
-    if version > len(MIGRATIONS):
-        raise StoreError(path, "newer", f"format {version}; this one knows {len(MIGRATIONS)}")
+    if version > FORMAT:
+        raise StoreError(path, "newer", f"format {version}; this one knows {FORMAT}")
     return int(version)
 
 
@@ -128,7 +128,7 @@ def migrate(db: sqlite3.Connection, path: Path) -> None:
         if version == 0:
             db.execute("UPDATE limits SET max_mb = ?", [DEFAULT_STORE_MB])
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def open_for_writing(path: Path, wait_seconds: float) -> sqlite3.Connection:
@@ -149,7 +149,7 @@ def open_for_writing(path: Path, wait_seconds: float) -> sqlite3.Connection:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
-        if version < len(MIGRATIONS):
+        if version < FORMAT:
             migrate(db, path)
     except BaseException:
         db.close()

@@ -20,11 +20,11 @@ _ROW_BYTES = 500
 
 @dataclass(frozen=True, kw_only=True)
 class Written:
-    """How much of a running generation is in the store."""
+    """What the store already holds of a running generation."""
 
     head: bytes = b""  # Empty until it has a row.
     prompt: Prompt | None = None
-    layout: PartLists[Part] = field(default_factory=lambda: PartLists([], [], []))
+    parts: PartLists[Part] = field(default_factory=lambda: PartLists([], [], []))
     parts_size: int = 0
     preview: str | None = None
     tokens: Sequence[Token] = ()
@@ -32,23 +32,23 @@ class Written:
 
     @property
     def size(self) -> int:
-        """Roughly its bytes in the file, if it shared nothing."""
+        """Roughly its bytes in the file, if it shared no part with another."""
         return _ROW_BYTES + sum(size for _, size in self.chunks) + self.parts_size
 
 
 @dataclass(frozen=True, kw_only=True)
 class PendingWrite:
-    """What to write for one generation. `head` and `layout` are `None` if they stay as they are."""
+    """What to write for one generation. `head` and `parts` are `None` if they stay as they are."""
 
     summary: Summary
-    follows: bool  # It adds to a row that this writer has written.
+    has_row: bool  # It adds to a row that this writer has written.
     quotes_another: bool
     head: bytes | None
     details: str  # For search. It is written along with the head.
-    layout: PartLists[Part] | None
+    parts: PartLists[Part] | None
     chunks: list[tuple[int, bytes]]
     stale_from: int | None  # The stored chunks from this token on are replaced.
-    progress: Written
+    written: Written
 
     @property
     def running(self) -> bool:
@@ -56,12 +56,12 @@ class PendingWrite:
 
     @property
     def size(self) -> int:
-        parts = self.progress.parts_size if self.layout else 0
+        parts = self.written.parts_size if self.parts else 0
         return _ROW_BYTES + sum(len(data) for _, data in self.chunks) + parts
 
 
 def encode(generation: Generation, stored: Written, cutter: Cutter) -> PendingWrite | None:
-    """The rows for all that `stored` does not cover; `None` if that is nothing."""
+    """Return what has to be written beyond `stored`, or `None` if that is nothing."""
     prompt, tokens = generation.prompt, generation.tokens
     head = encode_head(generation)
     known = stored.prompt
@@ -69,13 +69,13 @@ def encode(generation: Generation, stored: Written, cutter: Cutter) -> PendingWr
     if same_prompt and head == stored.head and len(tokens) == len(stored.tokens):
         return None
 
-    layout, preview = stored.layout, stored.preview
+    parts, preview = stored.parts, stored.preview
     if not same_prompt:
-        layout = PartLists(cutter.cut(prompt.tokens), cut_text(prompt.text or ""), [])
-        preview = generation.new_text or prompt_preview(layout.text or layout.pieces)
+        parts = PartLists(cutter.cut(prompt.tokens), cut_text(prompt.text or ""), [])
+        preview = generation.new_text or prompt_preview(parts.text or parts.pieces)
     if generation.outcome != "running":
         answer = generation.text or spell(tokens)
-        layout = layout._replace(answer=cut_text(answer))
+        parts = parts._replace(answer=cut_text(answer))
 
     kept, start = _chunks_to_keep(generation, stored)
     chunks = [
@@ -85,19 +85,19 @@ def encode(generation: Generation, stored: Written, cutter: Cutter) -> PendingWr
 
     return PendingWrite(
         summary=summarise(generation, generation.new_text or preview),
-        follows=bool(stored.head),
+        has_row=bool(stored.head),
         quotes_another=bool(prompt.divergence and prompt.divergence.previous_text),
         # The first token brings a column with it, and columns are written along with the head.
         head=None if head == stored.head and stored.tokens else pack(head),
         details=folded_details(generation),
-        layout=None if layout is stored.layout else layout,
+        parts=None if parts is stored.parts else parts,
         chunks=chunks,
         stale_from=start if start < len(stored.tokens) else None,
-        progress=Written(
+        written=Written(
             head=head,
             prompt=prompt,
-            layout=layout,
-            parts_size=stored.parts_size if layout is stored.layout else _parts_size(layout),
+            parts=parts,
+            parts_size=stored.parts_size if parts is stored.parts else _parts_size(parts),
             preview=preview,
             tokens=tokens,
             chunks=stored.chunks[:kept] + tuple((first, len(data)) for first, data in chunks),
@@ -106,14 +106,14 @@ def encode(generation: Generation, stored: Written, cutter: Cutter) -> PendingWr
 
 
 def encode_head(generation: Generation) -> bytes:
-    """All but what the chunks and the parts hold."""
+    """The head is the record without its tokens and its prompt, which chunks and parts hold."""
     prompt = generation.prompt
     bare = replace(prompt, tokens=NO_PIECES, text=None if prompt.text else prompt.text)
     return to_json(replace(generation, tokens=[], prompt=bare))
 
 
 def _chunks_to_keep(generation: Generation, stored: Written) -> tuple[int, int]:
-    """How many of the stored chunks stay, and how many tokens those hold."""
+    """Return how many of the stored chunks stay, and how many tokens those hold."""
     tokens, count = generation.tokens, len(stored.tokens)
     bounds = [first for first, _ in stored.chunks] + [count]
     kept = len(stored.chunks)
@@ -127,6 +127,6 @@ def _chunks_to_keep(generation: Generation, stored: Written) -> tuple[int, int]:
     return kept, bounds[kept]
 
 
-def _parts_size(layout: PartLists[Part]) -> int:
+def _parts_size(parts: PartLists[Part]) -> int:
     # Text is there twice: as it came, and folded.
-    return sum(2 * len(part.spelled) + 8 * len(part.pieces or ()) for part in layout.all())
+    return sum(2 * len(part.spelled) + 8 * len(part.pieces or ()) for part in parts.all())

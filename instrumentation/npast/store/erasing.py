@@ -51,7 +51,7 @@ def delete_rows(db: sqlite3.Connection, ids: list[str]) -> int:
 
 
 def experiments_from(db: sqlite3.Connection, ids: list[str]) -> set[str]:
-    """The other generations that were made from these, or from one that was."""
+    """Return the ids of the experiments made from these generations, directly or not."""
     made_from = defaultdict(list)
     origin = "json_extract(CAST(summary AS TEXT), '$.derived.from')"
     for id, source in db.execute(f"SELECT id, {origin} FROM generations WHERE {IS_EXPERIMENT}"):

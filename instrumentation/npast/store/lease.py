@@ -26,34 +26,36 @@ class Lease:
     def hold(self) -> None:
         if self._lock is not None and self._path.exists():
             return
-        self.disown()
+        self.close_handle()
         self._path.touch(mode=0o600)
         lock = connect(self._path, wait_seconds=1)
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
         self._lock = lock
 
-    def disown(self) -> None:
+    def close_handle(self) -> None:
         """Close this process's handle. In a forked child, that leaves the parent's lock alone."""
         if self._lock is not None:
             self._lock.close()
             self._lock = None
 
     def release(self) -> None:
-        self.disown()
+        self.close_handle()
         with suppress(OSError):
             self._path.unlink()
 
 
 def dead_writers(db: sqlite3.Connection, store: Path) -> list[str]:
-    """Writers that left rows unfinished. Ask before taking a snapshot: one that is gone by then
-    cannot have finished a row which the snapshot shows as running."""
+    """Return the writers that died and left rows unfinished.
+
+    Ask before taking a snapshot, or a writer that ends in between would pass for dead.
+    """
     names = db.execute("SELECT DISTINCT writer FROM generations WHERE writer IS NOT NULL")
     return [name for (name,) in names.fetchall() if not _held(_file(store, name))]
 
 
 def is_being_erased(store: Path) -> bool:
-    """Whether `npast delete` is at work, which locks a large store for a good while."""
+    """Return whether `npast delete` is at work, which locks a large store for a long time."""
     return any(map(_held, _files(store, "eraser")))
 
 

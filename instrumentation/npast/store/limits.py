@@ -12,19 +12,19 @@ _TRIMMED_AT_ONCE = 200
 
 
 class Limits(NamedTuple):
-    """`None` is no limit."""
+    """A limit of `None` means that there is none."""
 
     max_mb: int | None = None
     keep_seconds: float | None = None
 
     @property
     def batch_bytes(self) -> int:
-        """The most to write in one transaction."""
+        """The most bytes that one transaction may write."""
         return int(min(self._max_bytes / 16, 2_000_000))
 
     @property
     def room_bytes(self) -> float:
-        """For the file itself. The write-ahead log holds two batches, and counts too."""
+        """How large the main file may grow, once the write-ahead log has its share."""
         return self._max_bytes - 4 * self.batch_bytes
 
     @property
@@ -37,7 +37,7 @@ def read_limits(db: sqlite3.Connection) -> Limits:
 
 
 def change_limits(db: sqlite3.Connection, max_mb: int | None, keep_seconds: float | None) -> None:
-    """`None` leaves a limit as it is, and an infinite age lifts that one."""
+    """`None` leaves a limit as it is, and an infinite age removes the age limit."""
     if max_mb is not None:
         db.execute("UPDATE limits SET max_mb = ?", [min(max_mb, 2**40)])
     if keep_seconds is not None:

@@ -36,7 +36,7 @@ _CONDITIONS = {
 
 
 class Filters(TypedDict, total=False):
-    """`None` and "" choose all. A generation with no time is in no range of times."""
+    """A filter of `None` or "" passes everything. A generation with no time is in no range."""
 
     search: str | None
     model: str | None
@@ -51,7 +51,7 @@ class Filters(TypedDict, total=False):
 
 
 class Listing:
-    """The rows `g` that pass some filters, in one snapshot."""
+    """The rows of `generations g` that pass some filters, in one snapshot."""
 
     def __init__(self, db: sqlite3.Connection, dead: list[str], filters: Filters) -> None:
         self._db = db
@@ -65,18 +65,18 @@ class Listing:
         self.where = " AND ".join(conditions) or "1"
 
     def seqs(self) -> list[int]:
-        """Oldest first."""
+        """Return the rows' numbers, oldest first."""
         return list(self._passing("seq"))
 
     def page(self, order: Order, limit: int | None, grouped: bool = False) -> list[Summary]:
-        """The first of `summaries`, each with what a search found in it."""
+        """Return the first `limit` summaries, each with what the search found in it."""
         found = list(islice(self.summaries(order, grouped), limit and min(limit, LARGEST)))
         if search := self.search:
             return [replace(summary, match=search.match(summary)) for summary in found]
         return found
 
     def summaries(self, order: Order = "newest", grouped: bool = False) -> Iterator[Summary]:
-        """The newest or the slowest first. If `grouped`, only the first of each conversation."""
+        """Yield the newest or slowest first. If `grouped`, yield one for each conversation."""
         key = "" if order == "newest" else f"g.{order}_ms DESC, "
         row = f"SELECT summary, {OUTCOME} FROM generations g WHERE seq = :seq"
         for seq in self._passing(f"{key}seq DESC", grouped):

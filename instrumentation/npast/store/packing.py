@@ -9,7 +9,7 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 class _Codecs(threading.local):
-    """They are costly to make, and not safe to share."""
+    """Each thread has its own pair, since they are costly to make and not safe to share."""
 
     def __init__(self) -> None:
         self.packer = zstandard.ZstdCompressor(level=1, write_checksum=True)

@@ -1,4 +1,4 @@
-"""Keep each part once, however many generations have it."""
+"""Write and read the tables that keep each part once, however many generations have it."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import msgspec
 from npast.store.database import insert, json_list, query_int
 from npast.store.packing import pack, unpack
 from npast.store.parts import Part, PartLists
-from npast.store.search_text import searched_text, sieve
+from npast.store.search_text import bloom_filter, searched_text
 
 _AT_ONCE = 256
 
@@ -26,19 +26,19 @@ def read_part_ids(db: sqlite3.Connection, seq: int) -> PartLists[int]:
 
 
 def read_parts(db: sqlite3.Connection, ids: Sequence[int]) -> Iterator[bytes]:
-    """The `data` of each."""
+    """Return the `data` of each of these parts, in order."""
     query = "SELECT data FROM json_each(?) wanted LEFT JOIN parts ON parts.id = value ORDER BY key"
     return (unpack(data) for (data,) in db.execute(query, [json_list(ids)]).fetchall())
 
 
-def write_part_lists(db: sqlite3.Connection, layouts: dict[int, PartLists[Part]]) -> None:
+def write_part_lists(db: sqlite3.Connection, by_seq: dict[int, PartLists[Part]]) -> None:
     """Give each `seq` these parts, in place of any that it had."""
-    ids = _ids(db, {part.digest: part for layout in layouts.values() for part in layout.all()})
+    ids = _ids(db, {part.digest: part for lists in by_seq.values() for part in lists.all()})
     query = "SELECT seq, parts FROM layouts WHERE seq IN (SELECT value FROM json_each(?))"
-    earlier = dict(db.execute(query, [json_list(layouts)]).fetchall())
+    earlier = dict(db.execute(query, [json_list(by_seq)]).fetchall())
     rows, gained, lost = [], [], []
-    for seq, layout in layouts.items():
-        numbered = PartLists(*([ids[part.digest] for part in parts] for parts in layout))
+    for seq, lists in by_seq.items():
+        numbered = PartLists(*([ids[part.digest] for part in parts] for parts in lists))
         rows.append((seq, msgspec.json.encode(numbered).decode()))
         has = set(numbered.all())
         had = set(parse_part_ids(earlier[seq]).all() if seq in earlier else ())
@@ -51,12 +51,12 @@ def write_part_lists(db: sqlite3.Connection, layouts: dict[int, PartLists[Part]]
 
 
 def _ids(db: sqlite3.Connection, parts: dict[bytes, Part]) -> dict[bytes, int]:
-    """The id for each digest. Only the parts that are new are compressed and indexed."""
+    """Return the id for each digest, and store the parts that are new."""
     ids: dict[bytes, int] = {}
     digests = list(parts)
     for start in range(0, len(digests), _AT_ONCE):
         some = digests[start : start + _AT_ONCE]
-        # As one row, since each row would have to win back the GIL.
+        # As one row, since SQLite gives up the GIL for each row that it returns.
         query = (
             "SELECT json_group_object(hex(digest), id) FROM parts"
             f" WHERE digest IN ({','.join('?' * len(some))})"
@@ -64,14 +64,14 @@ def _ids(db: sqlite3.Connection, parts: dict[bytes, Part]) -> dict[bytes, int]:
         found = msgspec.json.decode(db.execute(query, some).fetchone()[0])
         ids |= {bytes.fromhex(digest): id for digest, id in found.items()}
     new = [part for digest, part in parts.items() if digest not in ids]
-    datas, texts, sieves = [], [], []
+    datas, texts, filters = [], [], []
     for id, part in enumerate(new, 1 + query_int(db, "SELECT max(id) FROM parts")):
         ids[part.digest] = id
         text = searched_text(part.previous, part.spelled)
         datas.append((id, part.digest, pack(part.data)))
         texts.append((id, text))
-        sieves.append((id, sieve(text)))
+        filters.append((id, bloom_filter(text)))
     insert(db, "parts", datas)
     insert(db, "part_texts", texts)
-    insert(db, "sieves", sieves)
+    insert(db, "sieves", filters)
     return ids

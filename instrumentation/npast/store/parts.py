@@ -5,7 +5,6 @@ same parts where they have the same text: in a shared start, and also after a li
 """
 
 import hashlib
-import sys
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,9 +26,9 @@ _PIECES = msgspec.json.Decoder(list[Piece])
 
 
 class Part(NamedTuple):
-    """Whole in itself: it needs no other part, and no table, to be read."""
+    """A stretch of a prompt or an answer. It can be read without any other part."""
 
-    digest: bytes  # Of it and the part before, whose end is searched along with it.
+    digest: bytes  # It covers the part before too, whose end is searched along with this one.
     pieces: Pieces | None  # `None` for plain text.
     spelled: bytes
     previous: bytes  # What the part before spells.
@@ -40,7 +39,7 @@ class Part(NamedTuple):
 
 
 class PartLists(NamedTuple, Generic[T]):
-    """A generation's parts in order, or their ids."""
+    """The parts of one generation in order, or their ids."""
 
     pieces: list[T]  # The prompt's tokens.
     text: list[T]  # The prompt's text, where a source gave that.
@@ -63,11 +62,11 @@ class _Known(NamedTuple):
 
 
 class Cutter:
-    """Cuts the prompts of one model. It remembers recent parts by their codes, so that a turn
-    does not pay for its history. For one thread."""
+    """Cuts the prompts of one model. It remembers recent parts by their codes, so that a turn does
+    not pay for its history. It is not thread-safe."""
 
     def __init__(self) -> None:
-        self._table: Mapping[int, Piece] | None = None  # Of the last prompt.
+        self._table: Mapping[int, Piece] | None = None  # The last prompt's.
         self._tables = 0
         self._forget()
 
@@ -84,11 +83,11 @@ class Cutter:
         meant = list(map(pieces.table.__getitem__, codes))
         if list(map(self._meanings.get, codes, meant)) != meant:
             self._forget()
-        return _chained(self._identified(key, own) for key, own in keyed)
+        return _chained(self._identified(key, stretch) for key, stretch in keyed)
 
     def _forget(self) -> None:
         self._known: dict[bytes, _Known] = {}  # Oldest first.
-        self._meanings: dict[int, Piece] = {}  # Of the codes in those.
+        self._meanings: dict[int, Piece] = {}  # For each code in a known part.
         self._spellings: dict[int, bytes] = {}
 
     def _is_checked(self, key: bytes) -> bool:
@@ -130,28 +129,21 @@ def _distinct(codes: NDArray[Any]) -> list[int]:
 
 
 def join_pieces(parts: Iterable[bytes]) -> Pieces:
-    """The prompt whose parts have this `data`."""
+    """Put a prompt together again from the `data` of its parts."""
     codes = array("i")
     table: dict[int, Piece] = {}
     for data in parts:
         pieces, _, numbers = data.partition(b"\n")
-        own = _little_endian(array("i", numbers))
-        table.update(zip(dict.fromkeys(own), _PIECES.decode(pieces), strict=True))
-        codes += own
+        more = np.frombuffer(numbers, "<i4").tolist()
+        table.update(zip(dict.fromkeys(more), _PIECES.decode(pieces), strict=True))
+        codes.fromlist(more)
     return Pieces(codes, table) if codes else NO_PIECES
 
 
 def _encode(pieces: Pieces) -> bytes:
-    """A line of JSON with each piece once, in the order of their first use; then the codes."""
+    """Return a line of JSON with each distinct piece, in order of first use, and then the codes."""
     used = list(map(pieces.table.__getitem__, dict.fromkeys(pieces.codes)))
-    return to_json(used) + b"\n" + _little_endian(pieces.codes).tobytes()
-
-
-def _little_endian(codes: "array[int]") -> "array[int]":
-    if sys.byteorder == "big":
-        codes = codes[:]
-        codes.byteswap()
-    return codes
+    return to_json(used) + b"\n" + np.asarray(pieces.codes, "<i4").tobytes()
 
 
 def _ranges(values: NDArray[Any], fewest: int) -> Iterator[tuple[int, int]]:
@@ -166,7 +158,7 @@ def _ranges(values: NDArray[Any], fewest: int) -> Iterator[tuple[int, int]]:
 
 
 def _cuts(values: NDArray[Any], spacing: int) -> NDArray[np.intp]:
-    """The places, one in `spacing`, where the hash of the window before them is small."""
+    """Return the places, about one in `spacing`, where the window before has a small hash."""
     numbers = values.astype(np.uint32)
     hashes = np.ones(len(numbers) - _WINDOW, np.uint32)
     for offset in range(_WINDOW):

@@ -1,4 +1,4 @@
-"""The lines by which a list tells generations apart."""
+"""The short lines by which a list tells generations apart."""
 
 from npast.record import Generation, spell
 from npast.record.markers import last_question
@@ -9,7 +9,7 @@ _TOKENS = 64
 
 
 def answer_preview(generation: Generation) -> str | None:
-    """Its first call, or the start of what it said."""
+    """Return the first tool call, or else the start of the answer."""
     if calls := generation.tool_calls:
         return _line(f"{calls[0].name or ''} {calls[0].arguments or ''}")
     if generation.text:
@@ -22,8 +22,8 @@ def answer_preview(generation: Generation) -> str | None:
 
 
 def prompt_preview(parts: list[Part]) -> str | None:
-    """For a record without messages, such as a log's. It may be a chat all the same, and chats
-    begin with the same system prompt, so their last question tells them apart."""
+    """Preview a record that has no messages, such as a log's. If its prompt is a chat, use the last
+    question, since chats begin with the same system prompt."""
     return _line(_last_question(parts) or _text(parts[:2]))
 
 
@@ -33,7 +33,7 @@ def _line(text: str) -> str | None:
 
 
 def _last_question(parts: list[Part]) -> str | None:
-    """From the end, in growing steps: the question is seldom far from there."""
+    """Look from the end in growing steps, since the question is seldom far from there."""
     count = 4
     while not (question := last_question(_text(parts[-count:]))) and count < len(parts):
         count *= 8

@@ -28,11 +28,11 @@ from npast.store.database import (
 from npast.store.erasing import experiments_from
 from npast.store.lease import dead_writers
 from npast.store.listing import Filters, Listing, Order
-from npast.store.schema import MIGRATIONS
+from npast.store.schema import FORMAT, MIGRATIONS
 from npast.store.summary import Summary
 from npast.store.tables import load
 from npast.store.totals import Grouping, Totals, add_up
-from npast.store.upgrading import has_format_1, upgrade
+from npast.store.upgrading import is_outdated, upgrade
 
 _WAIT_SECONDS = 5
 
@@ -42,9 +42,9 @@ class NotFound(UserError):
 
 
 class Store:
-    """Every call sees the file as it is then, and may come from any thread. A missing file reads
-    as empty and is not created; a bad one raises `StoreError`. Reading changes nothing, except
-    that a store of format 1 is upgraded first."""
+    """Every call sees the file as it is then, and may come from any thread. A missing file reads as
+    empty and is not created; a bad one raises `StoreError`. A file of an earlier format is upgraded
+    first. Otherwise reading changes nothing."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser().resolve()
@@ -59,13 +59,13 @@ class Store:
     def conversations(
         self, *, order: Order = "newest", limit: int | None = 50, **filters: Unpack[Filters]
     ) -> list[Conversation]:
-        """Those with a turn that passes, in the order of their newest or slowest such turn."""
+        """Return the conversations with a turn that passes, ordered by the first such turn."""
         with self._snapshot() as (db, dead):
             found = Listing(db, dead, filters).page(order, limit, grouped=True)
             return [sum_up(db, turn) for turn in found]
 
     def turns(self, name: str) -> ConversationTurns:
-        """Of the conversation with this id, or of the one that holds this generation."""
+        """Return the conversation that has this id, or that holds the generation of this name."""
         with self._snapshot() as (db, dead):
             conversation, named = conversation_named(db, name), None
             if conversation is None:
@@ -77,13 +77,11 @@ class Store:
             return gather(db, newest, None if name.strip().lower() == "last" else named)
 
     def summary(self, name: str) -> Summary:
-        """Of the one that `get` would give."""
         with self._snapshot() as (db, dead):
             seq, _ = self._find(db, name)
             return next(Listing(db, dead, Filters(after=seq - 1, before=seq + 1)).summaries())
 
     def ids(self, **filters: Unpack[Filters]) -> list[str]:
-        """Of all that pass, running or not."""
         with self._snapshot() as (db, dead):
             query = "SELECT id FROM generations WHERE seq IN (SELECT value FROM json_each(?))"
             return [
@@ -91,14 +89,14 @@ class Store:
             ]
 
     def experiments_from(self, ids: list[str]) -> set[str]:
-        """The ids of the replays, branches and rescorings that would be deleted with these."""
+        """Return the ids of the experiments that would be deleted with these generations."""
         with self._snapshot() as (db, _):
             return experiments_from(db, ids)
 
     def totals(
         self, by: Grouping | None = None, since_ns: int | None = None, until_ns: int | None = None
     ) -> list[Totals]:
-        """One for each group; without `by`, one for all. None if nothing is in the range."""
+        """Return the totals of each group, or of all without `by`. An empty group has none."""
         with self._snapshot() as (db, dead):
             return add_up(db, Listing(db, dead, Filters(since_ns=since_ns, until_ns=until_ns)), by)
 
@@ -112,7 +110,7 @@ class Store:
         return self._distinct("code", "findings")
 
     def get(self, name: str, *, start: int = 0, prompt: bool = True) -> Generation:
-        """One generation by its id, a unique start of that, its trace id, or "last".
+        """Return one generation by its id, a unique start of that, its trace id, or "last".
 
         To follow one that is running, ask for its tokens from `start` on, and with `prompt=False`
         go without the prompt's tokens. Once `outcome` is not "running", no more will come.
@@ -129,15 +127,15 @@ class Store:
         on_damage: Callable[[StoreError], None] | None = None,
         search: str | None = None,
     ) -> Iterator[Generation]:
-        """Those that are over, oldest first; in a range, those that began from `since_ns` to before
-        `until_ns`. With `on_damage`, one that cannot be read is reported there and passed over."""
+        """Yield the generations that are over, oldest first. With `on_damage`, one that cannot be
+        read is reported there and skipped."""
         with self._snapshot() as (db, dead):
             filters = Filters(since_ns=since_ns, until_ns=until_ns, search=search)
             wanted = Listing(db, dead, filters).seqs()
         # Short snapshots: while one is open, the writers' log cannot be reused and grows.
         wanted.reverse()
         while wanted:
-            yield from self._take(wanted, on_damage)
+            yield from self._read_some(wanted, on_damage)
 
     def __contains__(self, id: str) -> bool:
         with self._snapshot() as (db, _):
@@ -155,10 +153,10 @@ class Store:
         if verdict != "ok":
             raise StoreError(self.path, "damaged", verdict.splitlines()[-1])
 
-    def _take(
+    def _read_some(
         self, wanted: list[int], on_damage: Callable[[StoreError], None] | None
     ) -> list[Generation]:
-        """Read a bounded number of tokens' worth from the end of `wanted`."""
+        """Take rows from the end of `wanted` and read them, up to a bounded number of tokens."""
         taken: list[Generation] = []
         weight = 0
         with self._snapshot() as (db, dead):
@@ -215,7 +213,7 @@ class Store:
             try:
                 db.execute("PRAGMA temp_store = MEMORY")
                 version = format_of(db, self.path)
-                if version and has_format_1(db, version):
+                if version and (version < FORMAT or is_outdated(db)):
                     upgrade(self.path)
             except BaseException:
                 db.close()

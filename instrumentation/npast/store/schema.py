@@ -55,7 +55,9 @@ MIGRATIONS: list[tuple[str, ...]] = [
         # A part is a stretch of a prompt or an answer. It goes with the last row that uses it.
         "CREATE TABLE parts (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, data BLOB)",
         "CREATE TABLE part_texts (part INTEGER PRIMARY KEY, text TEXT NOT NULL)",
+        # Each part's Bloom filter.
         "CREATE TABLE sieves (part INTEGER PRIMARY KEY, bits BLOB NOT NULL)",
+        # Each generation's `PartLists`, as JSON.
         "CREATE TABLE layouts (seq INTEGER PRIMARY KEY, parts TEXT NOT NULL)",
         "CREATE TABLE uses (part INTEGER, seq INTEGER, PRIMARY KEY (part, seq)) WITHOUT ROWID",
         """CREATE TRIGGER forget_layout AFTER DELETE ON generations BEGIN
@@ -78,3 +80,4 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX outdated ON generations (seq) WHERE format < 3",
     ),
 ]
+FORMAT = len(MIGRATIONS)

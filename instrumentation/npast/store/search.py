@@ -1,6 +1,6 @@
 """Find the generations that hold some text, in any script.
 
-Sieves rule most parts out, and the folded text of the others decides. A part that many turns
+Bloom filters rule most parts out, and the folded text of the others decides. A part that many turns
 share is looked at once.
 """
 
@@ -18,7 +18,7 @@ from npast.store.tables import load, load_tokens
 
 # With more parts than this, a term is so common that a page fills sooner from the newest on.
 COMMON_PARTS = 1000
-_SIEVE_TESTS = 12
+_FILTER_TESTS = 12
 # Shorter terms are words more often than ids.
 _SHORTEST_ID = 6
 # SQLite cannot take a bit from a blob, but it can look for a byte among those that have the bit.
@@ -32,19 +32,20 @@ _ROW = """SELECT writer, parts, instr(text, ?) FROM generations
 
 
 class Search:
-    """One term, in one snapshot. `condition` narrows the rows `g` down, and `holds` decides."""
+    """Searches one snapshot for one term. `condition` is SQL that rules most rows out, and `holds`
+    decides on each of the rest."""
 
     def __init__(self, db: sqlite3.Connection, term: str) -> None:
         self._db = db
         self._name = str(for_sqlite(term)).strip()
         self._term = fold(self._name)
         # A longer term may lie across parts. Its two ends each lie within one.
-        self._start = _Probe(db, self._term[:OVERLAP])
-        self._end = _Probe(db, self._term[-OVERLAP:]) if self._term[OVERLAP:] else None
+        self._start = _PartFinder(db, self._term[:OVERLAP])
+        self._end = _PartFinder(db, self._term[-OVERLAP:]) if self._term[OVERLAP:] else None
         self._named = self._find_named()
 
     def condition(self) -> tuple[str, dict[str, str]]:
-        rare = next((probe for probe in (self._start, self._end) if probe and probe.rare), None)
+        rare = next((finder for finder in (self._start, self._end) if finder and finder.rare), None)
         if rare is None:
             return "1", {}
         values = {
@@ -55,7 +56,7 @@ class Search:
         return f"g.seq IN ({_CANDIDATES})", values
 
     def narrow(self) -> bool:
-        """Find all parts with a common term, for a tighter `condition`. False if it was tight."""
+        """Find every part with a common term, to tighten `condition`. Return whether it changed."""
         if self._start.rare:
             return False
         self._start.scan(LARGEST)
@@ -80,8 +81,8 @@ class Search:
         return any(self._term in fold(text) for text in texts)
 
     def match(self, summary: Summary) -> Match | None:
-        """Where a generation that `holds` the term has it. The answer counts first, since the
-        turns of a conversation have much the same prompt."""
+        """Return where a generation has the term. The answer counts first, since the turns of a
+        conversation have much the same prompt."""
         if summary.seq in self._named:
             return Match("id", "", self._named[summary.seq], "")
         with suppress(*DAMAGE):  # It must still be listed, or it could not be deleted.
@@ -98,14 +99,14 @@ class Search:
             yield "details", text
 
     def _surroundings(self, summary: Summary) -> tuple[str, str]:
-        """Enough of the answer and of the prompt to show the term."""
+        """Return enough of the answer and of the prompt to show the term."""
         query = "SELECT writer IS NULL FROM generations WHERE seq = ?"
         if self._end or not self._db.execute(query, [summary.seq]).fetchone()[0]:
             generation = load(self._db, summary.seq)
             return generation.answer_text, generation.prompt_text
-        layout = read_part_ids(self._db, summary.seq)
-        prompt = self._around(layout.text, False) or self._around(layout.pieces, True)
-        return self._around(layout.answer, False), prompt
+        ids = read_part_ids(self._db, summary.seq)
+        prompt = self._around(ids.text, False) or self._around(ids.pieces, True)
+        return self._around(ids.answer, False), prompt
 
     def _around(self, ids: list[int], are_pieces: bool) -> str:
         if (at := self._start.first_in(ids)) is None:
@@ -114,13 +115,13 @@ class Search:
         return readable(b"".join(join_pieces(parts).parts() if are_pieces else parts))
 
     def _find_named(self) -> dict[int, str]:
-        """Rows by an id or the start of one, or by their client's whole name."""
+        """Find the rows that the term names: by an id, the start of one, or their client."""
         named: dict[int, str] = {}
         after = "|| char(1114111)" if self._name[_SHORTEST_ID - 1 :] else ""
         starts = f"BETWEEN ?1 AND ?1 {after}"
         # A conversation that no client named has the id of its first turn, which means that turn.
-        its_own = "conversation NOT IN (SELECT id FROM generations)"
-        tests = {"client": "= ?1", "conversation": f"{starts} AND {its_own}"}
+        is_named = "conversation NOT IN (SELECT id FROM generations)"
+        tests = {"client": "= ?1", "conversation": f"{starts} AND {is_named}"}
         for column, test in (tests | {"trace_id": starts, "id": starts}).items():
             query = f"SELECT seq, {column} FROM generations WHERE {column} {test}"
             for name in {self._name, self._name.lower()}:
@@ -128,8 +129,8 @@ class Search:
         return named
 
 
-class _Probe:
-    """The parts whose text holds a short term. If it is `rare`, `found` has them all."""
+class _PartFinder:
+    """Finds the parts that hold a short term. If the term is `rare`, `found` has them all."""
 
     def __init__(self, db: sqlite3.Connection, term: str) -> None:
         self._db, self._term = db, term
@@ -142,7 +143,7 @@ class _Probe:
         """Go on through the parts, newest first, until `most` more are found."""
         query = (
             "SELECT part FROM sieves CROSS JOIN part_texts USING (part) WHERE sieves.part < ?"
-            f" AND {_sieve_tests(self._term)} AND instr(text, ?) ORDER BY sieves.part DESC LIMIT ?"
+            f" AND {_filter_tests(self._term)} AND instr(text, ?) ORDER BY sieves.part DESC LIMIT ?"
         )
         more = [part for (part,) in self._db.execute(query, [self._scanned_from, self._term, most])]
         self.found.update(more)
@@ -162,10 +163,10 @@ class _Probe:
         return next((at for at, id in enumerate(ids) if id in self.found), None)
 
 
-def _sieve_tests(term: str) -> str:
-    """Made only of numbers, so nothing of the term becomes SQL."""
+def _filter_tests(term: str) -> str:
+    """Return SQL that tests a Bloom filter. It holds only numbers, so no term can inject SQL."""
     # Sorted by hash, they are a fair sample of the term.
-    hashes = sorted(set(trigram_hashes(term).tolist()))[:_SIEVE_TESTS]
+    hashes = sorted(set(trigram_hashes(term).tolist()))[:_FILTER_TESTS]
     tests = [
         f"instr(x'{_HAVING_BIT[hash % 8]}', substr(bits, {hash // 8} % length(bits) + 1, 1))"
         for hash in hashes

@@ -1,6 +1,6 @@
-"""Text as search sees it: folded, and summed up in a sieve that rules most of it out.
+"""Prepare text for search: fold it, and sum it up in a Bloom filter.
 
-A sieve has a bit set for each three bytes in a row. Unlike a full-text index, it belongs to one
+A filter has a bit set for each three bytes in a row. Unlike a full-text index, it belongs to one
 part: it costs next to nothing to write, and leaves no trace when the part is deleted.
 """
 
@@ -15,12 +15,13 @@ from npast.record import Generation, spell
 
 # A term of up to this many characters lies whole in the searched text of one part.
 OVERLAP = 64
-_BYTES_A_SIEVE_BYTE = 4
+_TRIGRAMS_PER_FILTER_BYTE = 4
 _BEFORE, _AFTER = 30, 80
 
 
 def fold(text: str) -> str:
-    """One form for every case, composition and run of white space. SQLite would stop at a NUL."""
+    """Make case, Unicode composition and white space uniform, and replace NUL, which ends text for
+    SQLite."""
     if text.isascii():
         text = text.lower()
     else:
@@ -31,7 +32,7 @@ def fold(text: str) -> str:
 
 
 def details(generation: Generation) -> list[str]:
-    """All of a record's text besides its prompt and its answer, which may not repeat it."""
+    """Return a record's texts other than its prompt and its answer."""
     settings, error = generation.settings, generation.error
     texts = [
         generation.new_text,
@@ -51,16 +52,16 @@ def folded_details(generation: Generation) -> str:
 
 
 def readable(data: bytes) -> str:
-    """A part may begin or end inside a character."""
+    """Decode a part, which may begin or end inside a character."""
     return data.decode(errors="ignore")
 
 
-def searched_text(previous: bytes, own: bytes) -> str:
-    """A part's folded text, after enough of the part before it to span the border."""
+def searched_text(previous: bytes, spelled: bytes) -> str:
+    """Return a part's folded text, led by enough of the part before to span the border."""
     lead = 2 * OVERLAP
     while lead < len(previous) and len(fold(readable(previous[-lead:]))) <= OVERLAP:
         lead *= 2
-    return fold(readable(previous[-lead:] + own))
+    return fold(readable(previous[-lead:] + spelled))
 
 
 def trigram_hashes(text: str) -> NDArray[np.uint32]:
@@ -69,15 +70,15 @@ def trigram_hashes(text: str) -> NDArray[np.uint32]:
     return (trigrams * np.uint32(0x9E3779B1) >> 12).astype(np.uint32)
 
 
-def sieve(text: str) -> bytes:
+def bloom_filter(text: str) -> bytes:
     hashes = trigram_hashes(text)
-    bits = np.zeros(8 * (1 + len(hashes) // _BYTES_A_SIEVE_BYTE), bool)
+    bits = np.zeros(8 * (1 + len(hashes) // _TRIGRAMS_PER_FILTER_BYTE), bool)
     bits[hashes % len(bits)] = True
     return np.packbits(bits, bitorder="little").tobytes()
 
 
 def excerpt(text: str, term: str) -> tuple[str, str, str] | None:
-    """What comes before a folded term, the term as `text` has it, and what comes after."""
+    """Return the text before a folded term, the term as `text` spells it, and the text after."""
     if (at := fold(text).find(term)) < 0:
         return None
 

@@ -36,6 +36,7 @@ _BATCH_ENTRIES = 512
 _MODELS = 4
 _TICK_SECONDS = 1.0
 _LONGEST_TRIM_SECONDS = 60.0
+_EFFECT = "Requests are not affected; generations that cannot be stored are counted as dropped."
 
 
 class StoreSink(Sink):
@@ -51,7 +52,7 @@ class StoreSink(Sink):
         lossless: bool = False,
         keep_seconds: float | None = None,
     ) -> None:
-        """A limit that is given becomes the store's own, and one that is not stays as it is."""
+        """A limit that is given is saved in the store, and one that is not stays as it is."""
         self._path = Path(path).expanduser().resolve()
         self._lossless = lossless
         self._writer = Writer(self._path, max_mb, keep_seconds)
@@ -70,11 +71,11 @@ class StoreSink(Sink):
         self._live: dict[str, Generation] = {}  # Until its end is written or dropped.
         self._stored: dict[str, Written] = {}  # Those that have a row, or are about to.
         # Ends that could not be written. Without them, their rows would pass for interrupted.
-        self._owed: dict[str, Generation] = {}
+        self._unwritten_ends: dict[str, Generation] = {}
         self._cutter_for = lru_cache(_MODELS)(lambda model: Cutter())
-        self._claiming = threading.Lock()
-        self._nudged = False
-        self._nudged_at = -math.inf
+        self._adding_rows = threading.Lock()
+        self._live_write_due = False
+        self._live_write_at = -math.inf
         self._closing = threading.Event()
         self._locked_since: float | None = None
         self._recovered_at = -math.inf
@@ -82,7 +83,7 @@ class StoreSink(Sink):
         self._timer: threading.Thread | None = None
 
     def after_fork(self) -> None:
-        self._writer.lease.disown()
+        self._writer.lease.close_handle()
         self._writer = Writer(self._path, None, None)  # The parent has set the limits.
         self._reset()
 
@@ -97,45 +98,44 @@ class StoreSink(Sink):
     def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
         if generation.outcome == "running":
             self._live[generation.id] = generation
-            if time.monotonic() > self._nudged_at + LIVE_SECONDS:
-                self._nudge()
+            if time.monotonic() > self._live_write_at + LIVE_SECONDS:
+                self._write_live_soon()
 
     def finish(self, generation: Generation) -> None:
         if self._worker.put(generation, weight(generation)):
             return
-        with self._claiming:
+        with self._adding_rows:
             # A row without its end would pass for interrupted. These few are in memory already,
-            # and a worker that is stuck claims no more, so the queue stays bounded.
+            # and a worker that is stuck adds no rows, so the queue stays bounded.
             if generation.id in self._stored and self._worker.insist(generation, 0):
                 return
             self._live.pop(generation.id, None)
         health.drop(self.name, "generations")
         if self._locked_since is None:
-            health.warn_once("store:slow", f"the store {self._path} cannot keep up. {_LOSS}")
+            health.warn_once("store:slow", f"the store {self._path} cannot keep up. {_EFFECT}")
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait until all that was passed so far is written or counted as dropped."""
         if self._live:
-            self._nudge()
+            self._write_live_soon()
         return self._worker.flush(timeout)
 
     def close(self, timeout: float | None) -> None:
         self._closing.set()
-        if self._owed:
+        if self._unwritten_ends:
             self._worker.insist(None, 0)
         if self._worker.close(timeout):
-            if self._owed:
-                health.drop(self.name, "generations", len(self._owed))
+            if self._unwritten_ends:
+                health.drop(self.name, "generations", len(self._unwritten_ends))
             self._writer.close()
         else:
             health.drop(self.name, "generations", self._worker.pending)
             health.warn_once("store:slow", f"the store {self._path} did not answer in time.")
 
-    def _nudge(self) -> None:
-        """Have the running generations written."""
-        self._nudged_at = time.monotonic()
-        if not self._nudged:
-            self._nudged = True
+    def _write_live_soon(self) -> None:
+        self._live_write_at = time.monotonic()
+        if not self._live_write_due:
+            self._live_write_due = True
             self._worker.insist(None, 0)
 
     def _start_timer(self) -> None:
@@ -146,48 +146,48 @@ class StoreSink(Sink):
     def _tick(self) -> None:
         """Wake the worker for what is due whether or not requests arrive."""
         while not self._closing.wait(_TICK_SECONDS):
-            due = self._owed or (time.monotonic() > self._trim_at and self._path.exists())
+            due = self._unwritten_ends or (time.monotonic() > self._trim_at and self._path.exists())
             if due and not self._worker.pending:
                 self._worker.insist(None, 0)
 
     def _handle(self, items: list[Generation | None]) -> None:
         self._start_timer()  # A forked child has none until it records something.
-        nudged, self._nudged = self._nudged, False
+        live_write_due, self._live_write_due = self._live_write_due, False
         # Reversed and back, so that of two with one id the first is kept.
-        ended = [*self._owed.values(), *(item for item in items if item is not None)]
+        ended = [*self._unwritten_ends.values(), *(item for item in items if item is not None)]
         finished = {g.id: g for g in ended} | {g.id: g for g in reversed(ended)}
-        unwritten, owed = set(finished), {}
+        unwritten, kept = set(finished), {}
         busy = False
         try:
-            if self._patiently(self._writer.open):
+            if self._retrying(self._writer.open):
                 self._stored = dict.fromkeys(self._stored, Written())
-            for batch in self._batches(self._entries(finished, nudged)):
+            for batch in self._batches(self._entries(finished, live_write_due)):
                 self._write(batch)
                 unwritten.difference_update(entry.summary.id for entry in batch)
             for id in unwritten.intersection(self._stored):
-                self._patiently(partial(self._writer.discard, id))
-            if busy := self._keep_house():
+                self._retrying(partial(self._writer.discard, id))
+            if busy := self._trim_or_upgrade():
                 self._worker.insist(None, 0)
         except StoreError as error:
-            health.warn_once(f"store:{error.fault}", f"{error} {_LOSS}")
+            health.warn_once(f"store:{error.fault}", f"{error} {_EFFECT}")
             # No new row is written while these fail, so they cannot pile up.
             with_rows = {id for id, stored in self._stored.items() if stored.head}
-            owed = {id: finished[id] for id in unwritten & with_rows}
+            kept = {id: finished[id] for id in unwritten & with_rows}
         finally:
-            self._owed = owed
-            if lost := len(unwritten) - len(owed):
+            self._unwritten_ends = kept
+            if lost := len(unwritten) - len(kept):
                 health.drop(self.name, "generations", lost)
-            for id in finished.keys() - owed.keys():
+            for id in finished.keys() - kept.keys():
                 self._live.pop(id, None)
                 self._stored.pop(id, None)
-        # One commit for many costs far less, and housekeeping must leave the engine its cores.
+        # One commit for many costs far less, and trimming must leave the engine its cores.
         if (ended or busy) and not self._lossless:
             self._closing.wait(_GATHER_SECONDS)
 
-    def _keep_house(self) -> bool:
-        """A moment's trimming or upgrading. True if there is more to do."""
+    def _trim_or_upgrade(self) -> bool:
+        """Do a short step of trimming or upgrading. Return whether there is more to do."""
         if time.monotonic() > self._trim_at:
-            if self._patiently(self._writer.trim_some):
+            if self._retrying(self._writer.trim_some):
                 return True
             wait = min((self._writer.limits.keep_seconds or math.inf) / 4, _LONGEST_TRIM_SECONDS)
             self._trim_at = time.monotonic() + wait
@@ -196,30 +196,31 @@ class StoreSink(Sink):
                     "store:unbounded",
                     f"the store {self._path} has no size limit. Give it one with --db-max-mb.",
                 )
-        return not self._closing.is_set() and self._patiently(self._writer.upgrade_some)
+        return not self._closing.is_set() and self._retrying(self._writer.upgrade_some)
 
-    def _entries(self, finished: dict[str, Generation], nudged: bool) -> Iterator[PendingWrite]:
-        with self._claiming:
+    def _entries(self, finished: dict[str, Generation], all_live: bool) -> Iterator[PendingWrite]:
+        with self._adding_rows:
             # All that have no row get one now, so that rows are in the order of arrival.
-            due = {id: g for id, g in self._live.copy().items() if nudged or id not in self._stored}
+            live = self._live.copy()
+            due = {id: live[id] for id in live if all_live or id not in self._stored}
             self._stored = dict.fromkeys(due, Written()) | self._stored
         for id, generation in (due | finished).items():
             if entry := self._encode(generation, ended=id in finished):
                 yield entry
         if time.monotonic() > self._recovered_at + _RECOVERY_SECONDS:
             self._recovered_at = time.monotonic()
-            for orphan in self._patiently(lambda: self._writer.orphans(self._live | finished)):
+            for orphan in self._retrying(lambda: self._writer.orphans(self._live | finished)):
                 if entry := encode(replace(orphan, outcome="interrupted"), Written(), Cutter()):
                     yield entry
 
     def _encode(self, generation: Generation, ended: bool) -> PendingWrite | None:
-        """`None` if there is nothing to write. One bad record does not cost its batch."""
+        """Return `None` if there is nothing to write, or if the record is bad or too large."""
         if ended and generation.outcome == "running":  # Imported, and nobody will ever finish it.
             generation = replace(generation, outcome="interrupted")
         with health.guard(self.name):
             stored = self._stored.get(generation.id, Written())
             entry = encode(generation, stored, self._cutter_for(generation.model))
-            if entry is None or entry.progress.size <= self._writer.limits.room_bytes / 2:
+            if entry is None or entry.written.size <= self._writer.limits.room_bytes / 2:
                 return entry
             if ended:
                 health.warn_once(
@@ -242,12 +243,13 @@ class StoreSink(Sink):
             yield batch
 
     def _write(self, batch: list[PendingWrite]) -> None:
-        self._patiently(lambda: self._writer.write(batch))
+        self._retrying(lambda: self._writer.write(batch))
         self._locked_since = None
-        self._stored |= {entry.summary.id: entry.progress for entry in batch if entry.running}
+        self._stored |= {entry.summary.id: entry.written for entry in batch if entry.running}
 
-    def _patiently(self, action: Callable[[], T]) -> T:
-        """Outwait a lock. Once patience has run out, try only once until a write succeeds."""
+    def _retrying(self, action: Callable[[], T]) -> T:
+        """Retry while the store is locked. After a timeout, try only once until a write
+        succeeds."""
         while True:
             try:
                 return action()
@@ -262,8 +264,5 @@ class StoreSink(Sink):
                 if waited > (2 * LOCK_WARNING_SECONDS if hurried else LOCK_PATIENCE_SECONDS):
                     raise
                 if waited > LOCK_WARNING_SECONDS:
-                    health.warn_once("store:locked", f"{error} {_LOSS}")
+                    health.warn_once("store:locked", f"{error} {_EFFECT}")
                 time.sleep(0.005)
-
-
-_LOSS = "Requests are not affected; generations that cannot be stored are counted as dropped."

@@ -25,7 +25,7 @@ class Match(Struct, frozen=True):
 
 
 class Summary(Struct, kw_only=True, omit_defaults=True):
-    """`None` is unknown. A field that `Generation` has too is taken from there."""
+    """One row of a list. `None` is unknown. A field that `Generation` has too is copied from it."""
 
     seq: int = 0  # Its place in the order of arrival, and the cursor for paging.
     id: str
@@ -44,10 +44,10 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     end_ns: int | None = None
     new_role: Role | None = None
     preview: str | None = None  # The start of a chat's last message, or else of the prompt.
-    answer: str | None = None  # Its start, past any reasoning.
+    answer: str | None = None  # The start of the answer, past any reasoning.
     calls: tuple[str | None, ...] = ()  # The names of the first tools that it called.
     n_ctx: int | None = None
-    segment_tokens: dict[SegmentKind, int] = {}  # Of the prompt.
+    segment_tokens: dict[SegmentKind, int] = {}  # How many of the prompt's tokens are of each kind.
     prompt_count: int | None = None
     cached: int | None = None
     processed: int | None = None  # How far the engine has got in the prompt, until it is through.
@@ -78,7 +78,7 @@ COLUMNS = (
     "first_token_ms",
     "tokens_per_second",
 )
-# SQL for it. The released column cannot be null, so there a 0 may stand for unknown.
+# The column `token_count` cannot be null, so where it is 0 the summary says if that is unknown.
 TOKEN_COUNT = "iif(token_count, token_count, json_extract(CAST(summary AS TEXT), '$.token_count'))"
 # No text can hold these bytes, since JSON escapes its quotes.
 IS_EXPERIMENT = """instr(summary, CAST('"derived":{' AS BLOB))"""

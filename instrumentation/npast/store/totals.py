@@ -25,7 +25,7 @@ class Spread(Struct):
 
 
 class Totals(Struct, kw_only=True, omit_defaults=True):
-    """Of one group. Each figure is over the generations that have it, and `None` if none has."""
+    """The figures of one group. Each is over the generations that have it, or else `None`."""
 
     group: str | None = None  # `None` for those with no model, client or time.
     requests: int
@@ -40,7 +40,7 @@ class Totals(Struct, kw_only=True, omit_defaults=True):
 
 
 def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> list[Totals]:
-    """In the order of the groups' names. Experiments are not serving, so they are left out."""
+    """Return the groups in order of name. Experiments are not traffic, so they are left out."""
     db.execute(
         f"""CREATE TEMP TABLE chosen AS SELECT seq, {_GROUPS[by]} AS name, {OUTCOME} AS outcome,
             prompt_count AS prompt, cached, {TOKEN_COUNT} AS output, first_token_ms AS waited,
@@ -49,7 +49,7 @@ def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> lis
         listing.values,
     )
     rows = db.execute(
-        """SELECT name, count(*), total(prompt), count(prompt), total(cached), count(cached),
+        """SELECT name, count(*), sum(1.0 * prompt), sum(1.0 * cached),
             total(cached) FILTER (WHERE prompt) / total(prompt) FILTER (WHERE cached IS NOT NULL),
             sum(output), group_concat(waited), group_concat(speed)
         FROM chosen GROUP BY name ORDER BY name IS NULL, name"""
@@ -59,15 +59,15 @@ def add_up(db: sqlite3.Connection, listing: Listing, by: Grouping | None) -> lis
             group=name,
             requests=count,
             outcomes={},
-            prompt_tokens=int(prompt) if prompts else None,
-            cached_tokens=int(cached) if caches else None,
+            prompt_tokens=None if prompt is None else round(prompt),
+            cached_tokens=None if cached is None else round(cached),
             cache_reuse=reuse and round(reuse, 4),
             output_tokens=output,
             findings={},
             first_token_ms=_spread(waits),
             tokens_per_second=_spread(speeds),
         )
-        for name, count, prompt, prompts, cached, caches, reuse, output, waits, speeds in rows
+        for name, count, prompt, cached, reuse, output, waits, speeds in rows
     }
     counted = "SELECT name, {0}, count(*) FROM {1} GROUP BY name, {0} ORDER BY 3 DESC, 2"
     for name, outcome, count in db.execute(counted.format("outcome", "chosen")):

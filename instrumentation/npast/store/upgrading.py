@@ -1,6 +1,7 @@
-"""Bring the rows of earlier formats up to date, in steps so short that no writer has to wait.
+"""Convert the rows of earlier formats. Nothing else in the store reads such a row.
 
-Each step is one transaction, so a kill loses nothing, and whoever opens the store next goes on.
+The work goes in steps so short that no writer has to wait. Each step is one transaction, so a kill
+loses nothing, and whoever opens the store next goes on.
 """
 
 import sqlite3
@@ -10,86 +11,88 @@ from pathlib import Path
 
 import msgspec
 
-from npast.record import Generation, Piece, Pieces
+from npast.record import Piece, Pieces
 from npast.store.database import DAMAGE, as_store_errors, json_list, open_for_writing, query_int
 from npast.store.encoding import PendingWrite, Written, encode
 from npast.store.packing import unpack
 from npast.store.parts import Cutter
-from npast.store.schema import MIGRATIONS
+from npast.store.schema import FORMAT
 from npast.store.search_text import folded_details
 from npast.store.tables import load_head, load_tokens, write_rows
 
 _STEP_SECONDS = 0.05
 _WAIT_SECONDS = 30
-_OUTDATED = "SELECT seq, format FROM generations WHERE format < 3 ORDER BY seq DESC LIMIT 500"
-_CHOSEN = "FROM generations WHERE format < 3 AND seq IN (SELECT value FROM json_each(?))"
+_OUTDATED = "FROM generations WHERE format < 3"
+
+
+def is_outdated(db: sqlite3.Connection) -> bool:
+    """Return whether any work is left, in a store whose tables are up to date."""
+    query = f"SELECT EXISTS (SELECT 1 {_OUTDATED}) OR EXISTS (SELECT 1 FROM shards)"
+    return bool(query_int(db, query))
 
 
 def upgrade(path: Path) -> None:
-    """Do all that is left of the upgrade. A missing store stays missing."""
-    if path.exists():
-        with as_store_errors(path), closing(open_for_writing(path, _WAIT_SECONDS)) as db:
-            cutter = Cutter()
-            while upgrade_some(db, cutter):
-                pass
+    with as_store_errors(path), closing(open_for_writing(path, _WAIT_SECONDS)) as db:
+        while upgrade_some(db):
+            pass
 
 
-def upgrade_some(db: sqlite3.Connection, cutter: Cutter) -> bool:
-    """One step, newest rows first. False if there was nothing left to do."""
-    # The full-text index of format 1 goes first, which frees the pages that the new rows need.
-    if shard := db.execute("SELECT id FROM shards LIMIT 1").fetchone():
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            db.execute(f"DROP TABLE IF EXISTS shard_{shard[0]:d}")
-            db.execute("DELETE FROM shards WHERE id = ?", shard)
-        return True
-    if not (changes := _read_some(db, cutter)):
+def upgrade_some(db: sqlite3.Connection) -> bool:
+    """Do one step, newest rows first. Return false if there was nothing left to do."""
+    if not is_outdated(db):
         return False
+    # The full-text index of format 1 goes first, which frees the pages that the new rows need.
+    shard = db.execute("SELECT id FROM shards LIMIT 1").fetchone()
+    converted = {} if shard else _convert_some(db)
     with db:
         db.execute("BEGIN IMMEDIATE")
+        if shard:
+            db.execute(f"DROP TABLE IF EXISTS shard_{shard[0]:d}")
+            db.execute("DELETE FROM shards WHERE id = ?", shard)
         # Some may have been deleted meanwhile, or upgraded by another process.
-        for (seq,) in db.execute(f"SELECT seq {_CHOSEN}", [json_list(changes)]).fetchall():
-            if isinstance(change := changes[seq], PendingWrite):
+        query = f"SELECT seq {_OUTDATED} AND seq IN (SELECT value FROM json_each(?))"
+        for (seq,) in db.execute(query, [json_list(converted)]).fetchall():
+            if isinstance(row := converted[seq], PendingWrite):
                 db.execute("DELETE FROM generations WHERE seq = ?", [seq])
-                write_rows(db, [(seq, change)], writer="")
+                write_rows(db, {seq: row}, writer="")
                 continue
-            if change:
-                db.execute("REPLACE INTO texts VALUES (?, ?)", [seq, change])
-            db.execute("UPDATE generations SET format = ? WHERE seq = ?", [len(MIGRATIONS), seq])
+            if row:
+                db.execute("REPLACE INTO texts VALUES (?, ?)", [seq, row])
+            db.execute("UPDATE generations SET format = ? WHERE seq = ?", [FORMAT, seq])
     return True
 
 
-def has_format_1(db: sqlite3.Connection, version: int) -> bool:
-    """Format 2 can be read as it is, so that an older server may go on writing to it."""
-    return version == 1 or bool(query_int(db, "SELECT 1 FROM generations WHERE format = 1 LIMIT 1"))
-
-
-def _read_some(db: sqlite3.Connection, cutter: Cutter) -> dict[int, PendingWrite | str | None]:
-    """The costly half of a step, which needs no lock. A row of format 1 is written anew, one of
-    format 2 gains its text for search, and a damaged one keeps what it has."""
-    changes: dict[int, PendingWrite | str | None] = {}
-    deadline = time.monotonic() + _STEP_SECONDS
+def _convert_some(db: sqlite3.Connection) -> dict[int, PendingWrite | str | None]:
+    """Do the costly half of a step, which needs no lock."""
+    converted: dict[int, PendingWrite | str | None] = {}
+    cutter, deadline = Cutter(), time.monotonic() + _STEP_SECONDS
     with db:
         db.execute("BEGIN")
-        for seq, format in db.execute(_OUTDATED).fetchall():
+        newest = db.execute(f"SELECT seq, format {_OUTDATED} ORDER BY seq DESC LIMIT 500")
+        for seq, format in newest.fetchall():
             try:
-                generation = load_head(db, seq)
-                if format == 1 or generation.text:
-                    generation.tokens = load_tokens(db, seq)
-                if format == 1:
-                    changes[seq] = encode(_with_prompt(db, seq, generation), Written(), cutter)
-                else:
-                    changes[seq] = folded_details(generation)
-            except DAMAGE:
-                changes[seq] = None
+                converted[seq] = _rewritten(db, seq, cutter) if format == 1 else _details(db, seq)
+            except DAMAGE:  # It keeps what it has.
+                converted[seq] = None
             if time.monotonic() > deadline:
                 break
-    return changes
+    return converted
 
 
-def _with_prompt(db: sqlite3.Connection, seq: int, generation: Generation) -> Generation:
+def _rewritten(db: sqlite3.Connection, seq: int, cutter: Cutter) -> PendingWrite | None:
+    """A row of format 1 holds its whole prompt, so it is written anew in parts."""
+    generation = load_head(db, seq)
+    generation.tokens = load_tokens(db, seq)
     (data,) = db.execute("SELECT (SELECT data FROM prompts WHERE seq = ?)", [seq]).fetchone()
     generation.prompt.tokens = Pieces.of(msgspec.json.decode(unpack(data), type=list[Piece]))
     if generation.outcome == "running":  # Its writer cannot add to an upgraded store.
         generation.outcome = "interrupted"
-    return generation
+    return encode(generation, Written(), cutter)
+
+
+def _details(db: sqlite3.Connection, seq: int) -> str:
+    """A row of format 2 lacks only the text by which search finds its details."""
+    generation = load_head(db, seq)
+    if generation.text:
+        generation.tokens = load_tokens(db, seq)
+    return folded_details(generation)

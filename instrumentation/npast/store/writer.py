@@ -1,4 +1,4 @@
-"""Write entries to the store, within its limits."""
+"""The writing connection: its transactions, its lease, and keeping to the store's limits."""
 
 import os
 import sqlite3
@@ -21,20 +21,18 @@ from npast.store.database import (
 from npast.store.encoding import PendingWrite
 from npast.store.lease import Lease, dead_writers, remove_dead_leases
 from npast.store.limits import Limits, change_limits, read_limits, trim_by_age, trim_by_size
-from npast.store.parts import Cutter
-from npast.store.schema import MIGRATIONS
-from npast.store.tables import load, write_rows
-from npast.store.upgrading import upgrade_some
+from npast.store.schema import FORMAT
+from npast.store.tables import assign_rows, load, write_rows
+from npast.store.upgrading import is_outdated, upgrade_some
 
 _WAIT_SECONDS = 0.25
-_LAST_SEQ = "SELECT seq FROM sqlite_sequence WHERE name = 'generations'"
 
 
 class Writer:
-    """One process's way into the file. Its methods raise `StoreError`, and may be tried again."""
+    """Its methods raise `StoreError`, and may then be called again."""
 
     def __init__(self, path: Path, max_mb: int | None, keep_seconds: float | None) -> None:
-        """A limit that is given replaces the store's own."""
+        """A limit that is given replaces the one in the store."""
         self.path = path
         self.lease = Lease(path)
         self.limits = Limits()  # As the file had them at the last transaction.
@@ -42,61 +40,55 @@ class Writer:
         self._asked = max_mb, keep_seconds
         self._db: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
-        self._refusal: StoreError | None = None
+        self._damage: StoreError | None = None
         self._is_new = True  # No call of `open` has yet succeeded for this file.
-        self._log_has_trimmed = False
-        self._upgrade_cutter: Cutter | None = None  # `None` once nothing is left to upgrade.
+        self._log_holds_trimmed = False
         _writers.add(self)
 
     def open(self) -> bool:
-        """Make sure of the file. True if it is another one than before, with none of our rows."""
+        """Connect if need be. Return true if the file is a new one, without this writer's rows."""
         if self._identity() != self._file:
             self.disconnect()
-            self._refusal, self._is_new = None, True
+            self._damage, self._is_new = None, True
         with self._connection() as db:
             if self._is_new:
                 change_limits(db, *self._asked)
-                self._upgrade_cutter = Cutter()
             self._follow_limits(db)
         was_new, self._is_new = self._is_new, False
         return was_new
 
     def write(self, entries: Sequence[PendingWrite]) -> None:
-        """All or nothing. An entry whose id is stored and not ours to finish is skipped, and so
-        is one whose row a user has deleted meanwhile."""
+        """Write all the entries in one transaction."""
         with self._transaction(any(entry.running for entry in entries)) as db:
-            write_rows(db, self._place(db, entries), self.lease.name)
+            write_rows(db, assign_rows(db, entries, self._may_change), self.lease.name)
             # Before the commit, so that the file never holds more than its size. An upgrade frees
             # room, so nothing is given up until that is done.
-            trimmed = 0 if _has_old_index(db) else trim_by_size(db, self.limits)
+            trimmed = 0 if is_outdated(db) else trim_by_size(db, self.limits)
         self.trimmed += trimmed
 
     def discard(self, id: str) -> None:
-        """Take back a running generation whose end cannot be stored."""
+        """Delete the row of a running generation whose end cannot be stored."""
         with self._transaction() as db:
             db.execute("DELETE FROM generations WHERE id = ? AND writer = ?", [id, self.lease.name])
 
     def trim_some(self) -> bool:
-        """Delete some of what is too old, and leave none of it readable. True if not yet done."""
+        """Delete some of what is too old, leaving none of it readable. Return true if not done."""
         if (keep_seconds := self.limits.keep_seconds) is None:
             return False
         with self._transaction() as db:
             trimmed = trim_by_age(db, keep_seconds)
         self.trimmed += trimmed
         if trimmed:
-            self._log_has_trimmed = True
-        elif self._log_has_trimmed:
+            self._log_holds_trimmed = True
+        elif self._log_holds_trimmed:
             with self._connection() as db:  # This fails while a reader still needs the log.
-                self._log_has_trimmed = bool(query_int(db, "PRAGMA wal_checkpoint(TRUNCATE)"))
+                self._log_holds_trimmed = bool(query_int(db, "PRAGMA wal_checkpoint(TRUNCATE)"))
         return bool(trimmed)
 
     def upgrade_some(self) -> bool:
-        """Do a moment's work on what earlier formats wrote. False once there is none left."""
-        if self._upgrade_cutter:
-            with self._connection() as db:
-                if not upgrade_some(db, self._upgrade_cutter):
-                    self._upgrade_cutter = None
-        return self._upgrade_cutter is not None
+        """Convert a few rows of an earlier format. Return false if there were none left."""
+        with self._connection() as db:
+            return upgrade_some(db)
 
     @property
     def is_unbounded(self) -> bool:
@@ -106,7 +98,7 @@ class Writer:
         return False
 
     def orphans(self, live: Container[str]) -> list[Generation]:
-        """Generations that will never get their end: their process died, or it was dropped."""
+        """Return the generations that will never end: their process died, or their end was lost."""
         with self._connection() as db, db:
             dead = dead_writers(db, self.path)
             remove_dead_leases(self.path)
@@ -136,15 +128,15 @@ class Writer:
             if leased:
                 self.lease.hold()
             db.execute("BEGIN IMMEDIATE")
-            if query_int(db, "PRAGMA user_version") != len(MIGRATIONS):
+            if query_int(db, "PRAGMA user_version") != FORMAT:
                 format_of(db, self.path)  # A newer npast has upgraded it meanwhile.
             self._follow_limits(db)
             yield db
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        if self._refusal is not None:
-            raise self._refusal.with_traceback(None)
+        if self._damage is not None:
+            raise self._damage.with_traceback(None)
         try:
             with _using_sqlite, as_store_errors(self.path):
                 yield self._db or self._connect()
@@ -152,7 +144,7 @@ class Writer:
             if error.fault != "locked":
                 self.disconnect()
             if error.fault == "damaged":  # Writing on could spoil what can still be saved.
-                self._refusal, self._file = error, self._identity()
+                self._damage, self._file = error, self._identity()
             raise
 
     def _connect(self) -> sqlite3.Connection:
@@ -169,37 +161,14 @@ class Writer:
             # Zeroing every freed page doubles what a full store writes. An age limit is worth it.
             db.execute(f"PRAGMA secure_delete = {'ON' if limits.keep_seconds else 'FAST'}")
 
+    def _may_change(self, db: sqlite3.Connection, writer: str) -> bool:
+        return writer == self.lease.name or writer in dead_writers(db, self.path)
+
     def _identity(self) -> tuple[int, int] | None:
         with suppress(OSError):
             status = self.path.stat()
             return status.st_dev, status.st_ino
         return None
-
-    def _place(
-        self, db: sqlite3.Connection, entries: Sequence[PendingWrite]
-    ) -> list[tuple[int, PendingWrite]]:
-        """Give each entry its row, and clear those that are now written whole."""
-        marks = ",".join("?" * len(entries))
-        query = f"SELECT id, seq, writer FROM generations WHERE id IN ({marks})"
-        found = db.execute(query, [entry.summary.id for entry in entries])
-        stored = {id: (seq, writer) for id, seq, writer in found}
-        last = 0
-        placed = []
-        for entry in entries:
-            if entry.summary.id in stored:
-                seq, writer = stored[entry.summary.id]
-                if writer == self.lease.name or (writer and writer in dead_writers(db, self.path)):
-                    placed.append((seq, entry))
-                    if not entry.follows:
-                        db.execute("DELETE FROM generations WHERE seq = ?", [seq])
-            elif not entry.follows:
-                last = 1 + (last or query_int(db, _LAST_SEQ))
-                placed.append((last, entry))
-        return placed
-
-
-def _has_old_index(db: sqlite3.Connection) -> bool:
-    return bool(query_int(db, "SELECT count(*) FROM shards"))
 
 
 # A connection must not cross a fork. The child's SQLite would believe that it held the parent's
