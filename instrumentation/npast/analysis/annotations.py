@@ -1,4 +1,4 @@
-"""What a token's place means. The terminal and the viewer both show these."""
+"""Facts about single tokens that the terminal and the viewer both mark."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Withheld(Struct, kw_only=True):
 
 
 class PromptExcerpts(Struct, kw_only=True):
-    """Two prompts around the place where they part."""
+    """Two prompts around their first difference."""
 
     shared: str
     previous: str  # Another request's words: only for the store's owner.
@@ -30,7 +30,7 @@ class PromptExcerpts(Struct, kw_only=True):
 
 
 def place_in_top(token: Token) -> int | None:
-    """Which of its alternatives a token is."""
+    """Find the token's own index among its alternatives."""
     for place, other in enumerate(token.top):
         # A log may name tokens by their text alone, and with content off they have only a rank.
         if token.id is not None and other.id is not None:
@@ -50,7 +50,7 @@ def is_forced(token: Token) -> bool:
 
 
 def discarded(generation: Generation) -> tuple[range, range]:
-    """The tokens of the prompt, and of the answer, that context shifts threw out."""
+    """Give the indices that context shifts discarded, in the prompt and in the answer."""
     shifts, count = generation.shifts, generation.prompt.count
     if not shifts or (kept := shifts[0].kept) is None:
         return range(0), range(0)
@@ -79,7 +79,7 @@ def withheld(generation: Generation) -> Withheld | None:
 def prompts_at_divergence(
     generation: Generation, get: Callable[[str], Generation]
 ) -> PromptExcerpts | None:
-    """For a prompt that missed the cache, if `get` can still find the one before it."""
+    """Quote both prompts where a cache miss began, if `get` can still find the earlier one."""
     divergence, tokens = generation.prompt.divergence, generation.prompt.tokens
     missed = any(finding.code == "cache_miss" for finding in generation.findings)
     if not (divergence and tokens and missed):

@@ -6,7 +6,7 @@ from npast.record import Generation, Token, sampled_token
 
 
 def aligned(a: Generation, b: Generation) -> tuple[Generation, Generation]:
-    """A branch has the start of its origin's answer in its prompt. This moves it to its answer."""
+    """Move the kept start of the origin's answer from a branch's prompt to its answer."""
     return _with_whole_answer(a, b), _with_whole_answer(b, a)
 
 
@@ -18,7 +18,7 @@ def _with_whole_answer(branch: Generation, origin: Generation) -> Generation:
         return branch
     tokens: list[Token] = origin.tokens[: derived.token_index]
     for piece in given[len(tokens) :]:  # The one that was put in.
-        token = replace(sampled_token(piece, len(tokens), count + len(tokens), 0), time_ns=None)
+        token = sampled_token(piece, len(tokens), count + len(tokens))
         token.top = origin.tokens[token.index].top if token.index < len(origin.tokens) else ()
         token.prob = next((other.prob for other in token.top if other.id == piece.id), None)
         tokens.append(token)

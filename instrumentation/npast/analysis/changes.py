@@ -13,7 +13,7 @@ from npast.record import Generation, SegmentKind, spell
 
 What = Literal["kept", "added", "removed", "edited", "unknown"]
 
-_MOST_LISTED = 4  # A longer run of added or removed messages is told as one.
+_MOST_LISTED = 4  # A longer run of added or removed messages is reported as one change.
 _MOST_CHANGES = 60
 
 
@@ -21,7 +21,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     """What became of one segment, or of several in a row."""
 
     what: What  # With content off, "unknown" is all from the first token that differs.
-    kind: SegmentKind | None = None  # If they are all of one.
+    kind: SegmentKind | None = None  # Absent if their kinds differ.
     segments: int
     tokens: int | None = None
     start: int | None = None  # Its first token in the later prompt.
@@ -29,7 +29,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
 
 
 class Changes(Struct, kw_only=True, omit_defaults=True):
-    """It quotes another request, so it is only for the store's owner."""
+    """The changes since the turn before. They quote it, so only the store's owner may see them."""
 
     previous_id: str
     changes: list[Change]
@@ -52,7 +52,7 @@ class _Step(NamedTuple):
 def since_the_turn_before(
     generation: Generation, get: Callable[[str], Generation]
 ) -> Changes | None:
-    """`None` if there is no such turn, `get` cannot find it, or nothing is known of the prompts."""
+    """Return `None` if `get` finds no earlier turn, or nothing is known of the prompts."""
     if not generation.continues:
         return None
     try:
@@ -119,7 +119,7 @@ def _by_text(old: list[_Section], new: list[_Section], previous: Generation) -> 
 
 
 def _paired(old: list[_Section], new: list[_Section], answer: _Section) -> Iterator[_Step]:
-    """Segments that took the place of others. Those of the same kind, in order, were edited."""
+    """Pair old segments with the new ones in their place. Those of one kind count as edited."""
     if old and old[-1] is answer:
         for at, section in enumerate(new):
             if section.text.startswith(answer.text.rstrip()):

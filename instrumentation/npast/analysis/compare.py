@@ -1,4 +1,4 @@
-"""Why did the answer change? What differs between two generations, and where they first part."""
+"""Compare two generations: their settings, and where their prompts and answers first differ."""
 
 from collections.abc import Iterator, Sequence
 from os.path import commonprefix
@@ -20,9 +20,9 @@ _CAUSES = (
     *("runtime.version", "runtime.gpu_layers", "runtime.gpus", "prompt.cached"),
 )
 _NOT_SAMPLING = ("settings.stream", "settings.choices", "settings.n_keep", "settings.n_discard")
-_OF_A_FULL_CONTEXT = ("runtime.n_ctx", "settings.n_keep", "settings.n_discard")
+_MATTER_WHEN_FULL = ("runtime.n_ctx", "settings.n_keep", "settings.n_discard")
 # A replay always goes to /completion, unstreamed.
-_OF_THE_ROUTE = ("operation", "settings.stream")
+_CHANGED_BY_REPLAY = ("operation", "settings.stream")
 _DEFAULT_BREAKERS = ("\n", ":", '"', "*")
 _MARKUP = any_of(*(marker for pair in (*REASONING, *TOOL_CALLS) for marker in pair if marker))
 # What is absent with content off, and so is no difference.
@@ -45,7 +45,7 @@ class FirstDifference(Struct, kw_only=True, omit_defaults=True):
     """Where two sequences first differ."""
 
     status: Literal["same", "differs", "unknown"]
-    index: int | None = None  # Of the token. The shorter one may have just ended there.
+    index: int | None = None  # The token's. The shorter sequence may simply end there.
     last_index: int | None = None  # If only their joined text is known: it is one of these.
     character: int | None = None  # In place of `index`, where only the text is known.
     unchecked: int = 0  # Tokens before that point which one side does not reveal.
@@ -83,7 +83,7 @@ def compare(a: Generation, b: Generation) -> Comparison:
 
 
 def verdict(difference: FirstDifference, a: Generation, b: Generation) -> str:
-    """What is known of two prompts or answers, as the rest of a sentence that names them."""
+    """Describe a comparison, as the rest of a sentence that starts "The prompts"."""
     if difference.status == "unknown":
         why = "content was off" if a.redacted or b.redacted else "they were not both recorded"
         return f"cannot be compared: {why}"
@@ -108,7 +108,7 @@ def _differences(a: Generation, b: Generation) -> list[Difference]:
         for name, value in first.items()
         if value != second[name]
         and not (hidden and name in _CONTENT)
-        and not (replayed and name in _OF_THE_ROUTE)
+        and not (replayed and name in _CHANGED_BY_REPLAY)
         and not (name == "prompt.cached" and None in (value, second[name]))
     ]
     return sorted(found, key=lambda difference: _rank_as_cause(difference, a, b))
@@ -116,7 +116,7 @@ def _differences(a: Generation, b: Generation) -> list[Difference]:
 
 def _rank_as_cause(difference: Difference, a: Generation, b: Generation) -> int:
     name = difference.name
-    if name in _OF_A_FULL_CONTEXT and any(
+    if name in _MATTER_WHEN_FULL and any(
         g.shifts or g.stop_cause == "context_full" for g in (a, b)
     ):
         return _CAUSES.index("sampling")
@@ -144,7 +144,7 @@ def _values(generation: Generation) -> dict[str, object]:
 
 
 def whole_context_windows(generation: Generation) -> list[str]:
-    """The penalties' windows that were asked for as -1, which a server reports as its context."""
+    """Name the penalties' windows that were sent as -1, which a server reports as its context."""
     n_ctx, names = generation.runtime.n_ctx, ("repeat_last_n", "dry_penalty_last_n")
     return [name for name in names if n_ctx and getattr(generation.settings, name) == n_ctx]
 
@@ -199,7 +199,7 @@ def _is_missing(piece: Piece) -> bool:
 
 
 def _joined(pieces: Sequence[Piece]) -> str | None:
-    """Their text, if that of each missing one came with the token after it."""
+    """Spell the pieces, or return `None` if the text of a missing one is lost."""
     waiting = False
     for piece in pieces:
         merged = isinstance(piece, Token) and piece.merged_text
@@ -225,7 +225,7 @@ def _same(a: Piece, b: Piece, by_id: bool) -> bool | None:
 
 
 def _comparable_answer(generation: Generation, other: Generation) -> str:
-    """Empty if it cannot be held against the other's text."""
+    """Spell the answer as the other generation recorded its own. Empty if that cannot be done."""
     if generation.text or not (other.text and other.operation == "chat"):
         return generation.answer_text
     # That is what the client got: no control tokens, and reasoning and calls taken apart.

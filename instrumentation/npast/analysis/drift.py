@@ -15,6 +15,8 @@ _FLOOR = 1e-45  # The least that single precision holds.
 
 
 class Move(Struct, kw_only=True):
+    """The change in one token's probability."""
+
     generation: str
     index: int
     id: int | None
@@ -24,7 +26,7 @@ class Move(Struct, kw_only=True):
 
 
 class Drift(Struct, kw_only=True, omit_defaults=True):
-    """Over the tokens that have the model's own probability on both sides."""
+    """A summary of the tokens that have the model's own probability on both sides."""
 
     tokens: int
     agreement: float | None = None  # The share of places with the same favourite.
@@ -66,7 +68,7 @@ def perplexity(probs: Sequence[float]) -> float:
 
 
 def largest_change(a: Token, b: Token) -> float | None:
-    """Among the candidates that both list for one place."""
+    """Find the largest change in probability among the candidates that both tokens list."""
     before, after = _listed(a), _listed(b)
     return max((abs(before[id] - after[id]) for id in before.keys() & after.keys()), default=None)
 

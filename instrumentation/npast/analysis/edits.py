@@ -99,7 +99,7 @@ def _by_word(old_text: str, new_text: str) -> list[tuple[_Status, str]]:
 def _trimmed(
     old: Sequence[str], new: Sequence[str]
 ) -> tuple[str, Sequence[str], Sequence[str], str]:
-    """Their common start, what is left of each, and their common end."""
+    """Split into the common start, the differing middle of each, and the common end."""
     most = min(len(old), len(new))
     head = next((at for at in range(most) if old[at] != new[at]), most)
     tail = next((at for at in range(most - head) if old[-1 - at] != new[-1 - at]), most - head)

@@ -8,27 +8,11 @@ import click
 
 from npast.errors import UserError
 
-# Each is `command` in the module named here. They load on use, so `list` does not wait for FastAPI.
-_COMMANDS = {
-    "demo": "demo",
-    "serve": "serve",
-    "run": "run",
-    "proxy": "proxy",
-    "explain": "explain",
-    "import": "import_",
-    "list": "list_",
-    "show": "show",
-    "tail": "tail",
-    "diff": "diff",
-    "replay": "replay",
-    "rescore": "rescore",
-    "ui": "ui",
-    "stats": "stats",
-    "delete": "delete",
-    "export": "export",
-    "resend": "resend",
-    "doctor": "doctor",
-}
+# Each is `command` in the module of its name. They load on use: `list` need not wait for FastAPI.
+_COMMANDS = (
+    *("demo", "serve", "run", "proxy", "explain", "import", "list", "show", "tail", "diff"),
+    *("replay", "rescore", "ui", "stats", "delete", "export", "resend", "doctor"),
+)
 
 
 class _Commands(click.Group):
@@ -38,7 +22,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"npast.cli.{_COMMANDS[cmd_name]}").command
+        module = f"{cmd_name}_" if cmd_name in ("import", "list") else cmd_name
+        command: click.Command = importlib.import_module(f"npast.cli.{module}").command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

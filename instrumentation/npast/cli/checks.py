@@ -34,7 +34,7 @@ class Check(NamedTuple):
     # "absent" is a part that is not in use, which is no fault.
     state: Literal["ok", "absent", "failed"]
     detail: str
-    mend: str = ""
+    remedy: str = ""
 
 
 def checks(db: Path, llama_server: str) -> Iterator[Check]:
@@ -42,16 +42,15 @@ def checks(db: Path, llama_server: str) -> Iterator[Check]:
     engines = [_python_engine(offloads), *_llama_server(llama_server, offloads), *_ollama()]
     yield from engines
     if all(check.state == "absent" for check in engines):
-        yield Check(
-            "engine", "failed", "there is none to trace", "Install one of the two above, or Ollama."
-        )
+        remedy = "Install one of the two above, or Ollama."
+        yield Check("engine", "failed", "there is none to trace", remedy)
     yield from _gpu(offloads)
     yield _store(db)
     yield _otlp()
 
 
 def _run(*command: str, env: dict[str, str] | None = None) -> tuple[bool, str]:
-    """Apart from this process, since a broken engine can crash it."""
+    """Run a program in a process of its own, since a broken engine can crash."""
     try:
         done = subprocess.run(
             command,
@@ -63,17 +62,15 @@ def _run(*command: str, env: dict[str, str] | None = None) -> tuple[bool, str]:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, str(error)
-    return done.returncode == 0, done.stdout.decode(
-        errors="replace"
-    ).strip() or f"exit code {done.returncode}"
+    output = done.stdout.decode(errors="replace").strip()
+    return done.returncode == 0, output or f"exit code {done.returncode}"
 
 
 def _python_engine(offloads: dict[str, Placement]) -> Check:
     name = "llama-cpp-python"
     if find_spec("llama_cpp") is None:
-        return Check(
-            name, "absent", "not installed", "For `serve` and `demo`: pip install '.[llama]'"
-        )
+        remedy = "For `serve` and `demo`: pip install '.[llama]'"
+        return Check(name, "absent", "not installed", remedy)
     worked, output = _run(sys.executable, "-c", _PYTHON_ENGINE)
     last = output.splitlines()[-1]
     if not worked:
@@ -85,9 +82,9 @@ def _python_engine(offloads: dict[str, Placement]) -> Check:
 
 def _llama_server(name: str, offloads: dict[str, Placement]) -> Iterator[Check]:
     if (program := shutil.which(name)) is None:
-        mend = "For `run`: put it on the PATH, or name it with --llama-server."
+        remedy = "For `run`: put it on the PATH, or name it with --llama-server."
         yield Check(
-            "llama-server", "absent" if name == "llama-server" else "failed", f"no {name}", mend
+            "llama-server", "absent" if name == "llama-server" else "failed", f"no {name}", remedy
         )
         return
     try:
@@ -102,14 +99,16 @@ def _llama_server(name: str, offloads: dict[str, Placement]) -> Iterator[Check]:
     yield Check("llama-server", "ok", f"{program}, {version[0] if version else 'version unknown'}")
     offloads["llama-server"] = _server_devices(program)
     if ring and ring.owner:
-        mend = (
+        remedy = (
             "Under a swapper it reaches only servers that inherit npast's environment, outside a "
             "container, and get the request's headers."
         )
-        yield Check("tap", "ok", "it loads into this llama-server", mend)
+        yield Check("tap", "ok", "it loads into this llama-server", remedy)
     elif ring:
-        mend = "Build llama.cpp with -DBUILD_SHARED_LIBS=ON. Until then, `run` captures over HTTP."
-        yield Check("tap", "failed", "this llama-server is static, or too old", mend)
+        remedy = (
+            "Build llama.cpp with -DBUILD_SHARED_LIBS=ON. Until then, `run` captures over HTTP."
+        )
+        yield Check("tap", "failed", "this llama-server is static, or too old", remedy)
     elif sys.platform == "linux":
         yield Check("tap", "failed", str(reason), "Install a C compiler, then npast again.")
     else:
@@ -124,8 +123,8 @@ def _ollama() -> Iterator[Check]:
     if not (worked and (found := re.search(r"version is (\S+)", output))):
         yield Check("Ollama", "failed", output.splitlines()[-1], "Reinstall Ollama.")
     elif reason := why_untapped(found[1]):
-        mend = "It is captured over HTTP. From 0.30 on, `run -- ollama serve` can use the tap."
-        yield Check("Ollama", "ok", reason, mend)
+        remedy = "It is captured over HTTP. From 0.30 on, `run -- ollama serve` can use the tap."
+        yield Check("Ollama", "ok", reason, remedy)
     else:
         yield Check("Ollama", "ok", f"{program}, version {found[1]}")
 
@@ -144,7 +143,7 @@ def _server_devices(program: str) -> Placement:
 
 def _gpu(offloads: dict[str, Placement]) -> Iterator[Check]:
     cards = ", ".join(gpu.names())
-    mends = {
+    remedies = {
         "llama-cpp-python": 'CMAKE_ARGS="-DGGML_CUDA=on" pip install --force-reinstall '
         "--no-cache-dir llama-cpp-python",
         "llama-server": "Use a CUDA or Vulkan build of llama.cpp.",
@@ -160,13 +159,13 @@ def _gpu(offloads: dict[str, Placement]) -> Iterator[Check]:
             yield Check("GPU offload", "absent", f"{name} does not say whether it can use {cards}")
         elif engine.gpu_build == 0:
             detail = f"{name} was built without a back end for {cards}"
-            yield Check("GPU offload", "failed", detail, mends[name])
+            yield Check("GPU offload", "failed", detail, remedies[name])
         elif engine.gpu_build > 0:
             detail = f"{name} has a GPU back end, but does not find {cards}"
             yield Check("GPU offload", "failed", detail, NO_DEVICE)
         else:
-            mend = f"{mends[name]} If this is one: {NO_DEVICE}"
-            yield Check("GPU offload", "failed", f"{name} does not find {cards}", mend)
+            remedy = f"{remedies[name]} If this is one: {NO_DEVICE}"
+            yield Check("GPU offload", "failed", f"{name} does not find {cards}", remedy)
 
 
 def _store(db: Path) -> Check:
@@ -179,9 +178,8 @@ def _store(db: Path) -> Check:
     folder = next(folder for folder in store.path.parents if folder.exists())
     paths = [folder, store.path] if store.path.exists() else [folder]
     if not folder.is_dir() or not all(os.access(path, os.W_OK) for path in paths):
-        return Check(
-            "store", "failed", f"cannot write {store.path}", "Name another with --db or NPAST_DB."
-        )
+        remedy = "Name another with --db or NPAST_DB."
+        return Check("store", "failed", f"cannot write {store.path}", remedy)
     if shutil.disk_usage(folder).free < 10_000_000:
         return Check("store", "failed", f"the disk of {store.path} is full", "Free some space.")
     return Check("store", "ok", f"{store.path}, {count:,} stored")
@@ -190,9 +188,8 @@ def _store(db: Path) -> Check:
 def _otlp() -> Check:
     part = "OTLP endpoint"
     if not transport.is_configured():
-        return Check(
-            part, "absent", "none is set", "To send spans, set OTEL_EXPORTER_OTLP_ENDPOINT."
-        )
+        remedy = "To send spans, set OTEL_EXPORTER_OTLP_ENDPOINT."
+        return Check(part, "absent", "none is set", remedy)
     try:
         sender = transport.open_transport()
     except UserError as error:
@@ -204,8 +201,8 @@ def _otlp() -> Check:
         fault = f"it {error}"
     finally:
         sender.close()
-    mend = (
+    remedy = (
         "Start it, and check OTEL_EXPORTER_OTLP_ENDPOINT and _HEADERS. Port 4318 is for HTTP; "
         "4317 needs OTEL_EXPORTER_OTLP_PROTOCOL=grpc."
     )
-    return Check(part, "failed", fault, mend)
+    return Check(part, "failed", fault, remedy)

@@ -25,6 +25,6 @@ def command(llama_server: str, db: Path) -> None:
         failed |= check.state == "failed"
         start = f"{screen.paint(f'{check.state:<6}', _STYLES[check.state])}  {check.part:<16}  "
         print_lines(screen.paragraph(words.escape(check.detail), "", start, " " * 26))
-        if check.mend:
-            print_lines(screen.paragraph(check.mend, "dim", " " * 26, " " * 26))
+        if check.remedy:
+            print_lines(screen.paragraph(check.remedy, "dim", " " * 26, " " * 26))
     sys.exit(failed)

@@ -18,7 +18,7 @@ def server_flags(command: Command) -> Command:
     url = click.option("--url", required=True, help="llama-server, or a server of npast's.")
     key = flag("--api-key", help="That server's key.")
     model = click.option(
-        "--model", help="Of a router or llama-swap; by default the generation's own."
+        "--model", help="A router's or llama-swap's model; by default the generation's own."
     )
     return url(key(model(db_flag(command))))
 

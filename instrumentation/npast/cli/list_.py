@@ -16,11 +16,7 @@ from npast.store.listing import Order
 from npast.terminal.listing import conversation_listing, listing
 from npast.terminal.screen import Screen
 
-_ORDERS: dict[str, Order] = {
-    "newest": "newest",
-    "duration": "duration",
-    "first-token": "first_token",
-}
+_ORDERS: dict[str, Order] = {order.replace("_", "-"): order for order in get_args(Order)}
 
 
 @click.command("list")
@@ -29,19 +25,19 @@ _ORDERS: dict[str, Order] = {
 )
 @click.option("--model", help="Only this model.")
 @click.option("--client", help="Only this client.")
-@click.option("--finding", type=click.Choice(CODES, False), metavar="CODE", help="Only with this.")
-@click.option("--outcome", type=click.Choice(get_args(Outcome), False), help="Only ended so.")
+@click.option(
+    "--finding", type=click.Choice(CODES, False), metavar="CODE", help="A finding's code."
+)
+@click.option("--outcome", type=click.Choice(get_args(Outcome), False), help="Only this outcome.")
 @since_flag
 @until_flag
 @click.option(
     "--sort",
     type=click.Choice(_ORDERS, False),
     default="newest",
-    help="Or the slowest first, by that time.",
+    help="Newest first, or slowest first by that time.",
 )
-@click.option(
-    "--conversations", "-c", is_flag=True, help="A row for each conversation with such a turn."
-)
+@click.option("--conversations", "-c", is_flag=True, help="List conversations, not their turns.")
 @click.option("--limit", "-n", type=click.IntRange(min=0), default=20, help="0 lists them all.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @db_flag

@@ -15,7 +15,7 @@ from npast.terminal import words
 
 @contextmanager
 def open_log(name: str) -> Iterator[Iterator[str]]:
-    """Its rows. `-` is standard input. A terminal is shown how much of a file has been read."""
+    """Give a log's rows, and show progress on a terminal. `-` is standard input."""
     console = Console(stderr=True)
     with ExitStack() as stack:
         file = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))

@@ -60,7 +60,7 @@ def _changes(_context: click.Context, _parameter: click.Parameter, given: tuple[
 @click.option(
     "--set", "changes", multiple=True, callback=_changes, metavar="NAME=VALUE", help="A setting."
 )
-@click.option("--remedy", is_flag=True, help="Try its finding's remedy, and count.")
+@click.option("--remedy", is_flag=True, help="Run it with and without its finding's remedy.")
 @click.option("--runs", type=click.IntRange(1, 100), default=5, help="Seeds for --remedy.")
 @server_flags
 def command(
@@ -121,11 +121,7 @@ def _replay_lines(screen: Screen, origin: Generation, plan: Plan, made: Replay) 
 
 
 def _remedy_lines(screen: Screen, origin: Generation, test: RemedyTest) -> Iterator[str]:
-    before, after, runs = (
-        test.count(test.without),
-        test.count(test.remedied),
-        len(test.without),
-    )
+    before, after, runs = test.count(test.without), test.count(test.remedied), len(test.without)
     greedy = not test.without[0].generation.settings.temperature
     remedy = " and ".join(f"{name} {value:g}" for name, value in test.changes.items())
     remedy = f"DRY ({remedy})" if test.changes.get("dry_multiplier") else remedy

@@ -28,12 +28,7 @@ Pairs = list[tuple[Generation, Generation]]
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @server_flags
 def command(
-    names: tuple[str, ...],
-    as_json: bool,
-    url: str,
-    api_key: str | None,
-    model: str | None,
-    db: Path,
+    names: list[str], as_json: bool, url: str, api_key: str | None, model: str | None, db: Path
 ) -> None:
     """Score the tokens of stored generations under another model or build."""
     origins, address = [Store(db).get(name) for name in names], parse_url(url)

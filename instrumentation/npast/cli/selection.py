@@ -36,7 +36,7 @@ def selection_flags(command: Command) -> Command:
 def selected(
     db: Path, names: Sequence[str], since: int | None, until: int | None
 ) -> Iterator[Generation]:
-    """All that can be read is given before any damage is reported."""
+    """Yield all the generations that can be read, and only then report damaged ones."""
     store = Store(db)
     if names:
         if since is not None or until is not None:

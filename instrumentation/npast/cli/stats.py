@@ -47,7 +47,6 @@ def _json(totals: Totals, by: Grouping | None) -> bytes:
 
 
 def _lines(totals: Totals) -> Iterator[str]:
-    """What is unknown gets no line."""
     tokens, reuse = {"in": totals.prompt_tokens, "out": totals.output_tokens}, totals.cache_reuse
     waited, speed = totals.first_token_ms, totals.tokens_per_second
     figures = {

@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.1
 
 
 @click.command("tail")
-@click.option("--last", "-n", type=click.IntRange(min=0), default=0, help="Earlier ones to print.")
+@click.option("--last", "-n", type=click.IntRange(min=0), default=0, help="Earlier generations.")
 @click.option("--summary", is_flag=True, help="A line for each generation, not for each token.")
 @db_flag
 def command(last: int, summary: bool, db: Path) -> None:

@@ -10,7 +10,7 @@ from npast.errors import UserError
 from npast.protocol.json_access import Json
 from npast.record import Generation, Settings
 
-# What says only that something was there, or is no matter of sampling.
+# These only record that something was there, or are not sampler settings.
 _NOT_SENT = {
     *("choices", "stream", "tools", "tool_choice", "max_tokens"),
     *("grammar", "grammar_digest", "logit_bias", "logit_bias_digest"),
@@ -38,7 +38,7 @@ def prompt_ids(origin: Generation) -> list[int]:
 
 
 def answer_ids(origin: Generation, count: int) -> list[int]:
-    """Of its first tokens, up to one that the source did not reveal."""
+    """List the ids of its first `count` tokens, up to one that the source did not reveal."""
     ids = []
     for at, token in enumerate(origin.tokens[:count]):
         if token.id is None or token.index != at:
@@ -48,7 +48,7 @@ def answer_ids(origin: Generation, count: int) -> list[int]:
 
 
 def sampling(origin: Generation) -> Json:
-    """Its settings as `/completion` takes them."""
+    """Give its settings as `/completion` takes them."""
     settings = origin.settings
     body: dict[str, Any] = {
         name: value
@@ -62,7 +62,7 @@ def sampling(origin: Generation) -> Json:
 
 
 def caveats(origin: Generation, changes: Json) -> Iterator[str]:
-    """Each says how a replay will not be the same request."""
+    """Yield a sentence for each way in which a replay will not be the same request."""
     settings = origin.settings
     if not changes.keys() & {"grammar", "json_schema"}:
         if settings.tools:

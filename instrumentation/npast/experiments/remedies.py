@@ -25,12 +25,12 @@ class RemedyTest:
     remedied: list[Replay]
 
     def count(self, replays: list[Replay]) -> int:
-        """In how many the finding came."""
+        """Count the replays that had the finding."""
         codes = ([finding.code for finding in one.generation.findings] for one in replays)
         return sum(self.finding.code in found for found in codes)
 
     def chance(self) -> float:
-        """That a useless remedy would do as well: Fisher's exact test, on one side."""
+        """Give the chance that a useless remedy does as well: Fisher's exact test, one-sided."""
         runs, after = len(self.without), self.count(self.remedied)
         total = self.count(self.without) + after
         ways = sum(comb(runs, fewer) * comb(runs, total - fewer) for fewer in range(after + 1))
@@ -43,7 +43,7 @@ def needs_restart(finding: Finding, origin: Generation) -> bool:
 
 
 def settings_for(finding: Finding, origin: Generation, has_dry: bool) -> Json:
-    """Empty where the remedy is no setting of a request."""
+    """Give the request's settings that apply a finding's remedy, if there are any."""
     settings = origin.settings
     has_dry = has_dry and (settings.samplers is None or "dry" in settings.samplers)
     match finding.code:
@@ -65,7 +65,7 @@ def settings_for(finding: Finding, origin: Generation, has_dry: bool) -> Json:
 async def try_remedy(
     target: Target, origin: Generation, changes: Json, runs: int, done: Callable[[Replay], None]
 ) -> RemedyTest | None:
-    """For the first finding that has one to try. `changes` apply to both sides."""
+    """Test the first remedy that a request can set. `changes` apply with and without it."""
     for finding in origin.findings:
         if remedy := settings_for(finding, origin, target.engine == "llama-server"):
             break

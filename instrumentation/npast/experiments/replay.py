@@ -23,7 +23,7 @@ class Plan:
     changes: Json = field(default_factory=dict)
     keep: int | None = None  # How many tokens of the answer stay.
     token: int | None = None  # The one to take after them.
-    bounded: bool = False  # Nobody is watching who could stop an endless answer.
+    bounded: bool = False  # Limit its length, since nobody is watching to stop an endless answer.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Replay:
 
 
 def request(origin: Generation, plan: Plan) -> Json:
-    """Raises `UserError` for what cannot be replayed."""
+    """Build the body for `/completion`. Raises `UserError` for what cannot be replayed."""
     prompt, keep = origins.prompt_ids(origin), plan.keep or 0
     if keep > len(origin.tokens):
         raise UserError(

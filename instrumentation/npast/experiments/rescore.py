@@ -37,7 +37,7 @@ _STEP: Json = {
 
 
 def scorable(origin: Generation) -> int:
-    """How many of its tokens can be scored. Raises `UserError` if none can."""
+    """Count the tokens that can be scored. Raises `UserError` if none can."""
     origins.prompt_ids(origin)
     unshifted = min((shift.token_index or 0 for shift in origin.shifts), default=len(origin.tokens))
     if not (count := len(origins.answer_ids(origin, unshifted))):

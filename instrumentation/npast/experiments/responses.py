@@ -12,7 +12,8 @@ from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import Entry
 from npast.protocol.llama_server.positions import fill_positions
 from npast.protocol.llama_server.updates import read_updates
-from npast.record import Derived, Generation, Piece, Pieces, Prompt, Token, alternative, piece_text
+from npast.record import Derived, Generation, Piece, Pieces, Prompt, Token, piece_text
+from npast.record.tokens import alternative, sampled_token
 
 
 def new_record(target: Target, prompt: Pieces, derived: Derived) -> Generation:
@@ -37,7 +38,7 @@ def returned_ids(response: Json) -> list[int]:
 
 
 def fill(generation: Generation, response: Json, pieces: Mapping[int, Piece], top_k: int) -> None:
-    """`return_tokens` gives every id, but one that leaves a character open has no entry."""
+    """Add the tokens. `return_tokens` gives every id, but a part of a character has no entry."""
     answer, entries = Answer(generation), []
     for update in read_updates(response):
         answer.add(update)
@@ -61,8 +62,8 @@ def fill(generation: Generation, response: Json, pieces: Mapping[int, Piece], to
 def scored(
     piece: Piece, index: int, entry: Entry | None, pieces: Mapping[int, Piece], top_k: int
 ) -> Token:
-    """`entry` is for this place, and may be that of another token."""
-    token = Token(index=index, id=piece.id, text=piece.text, hex=piece.hex, special=piece.special)
+    """Make a token with the probabilities in `entry`, which may have sampled another token."""
+    token = sampled_token(piece, index)
     if entry is None:
         return token
     for rank, candidate in enumerate(entry.top, 1):

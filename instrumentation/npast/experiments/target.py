@@ -27,7 +27,7 @@ class _BadRequest(UserError):
 
 
 def client_name(derived: Derived) -> str:
-    """It sets an experiment apart wherever generations are listed."""
+    """Name the client, so that an experiment stands out wherever generations are listed."""
     return f"npast {derived.kind}"
 
 
@@ -44,7 +44,7 @@ class Target:
         self._pass: str | None = None  # Of a server under npast.
 
     async def learn(self, usual_model: str | None) -> None:
-        """`usual_model` stands in for a model that was not named, if the server has several."""
+        """Find out which engine and model this is. Of several, the default is `usual_model`."""
         listed = (await self._send("/v1/models"))[0]
         await self._get_pass()
         self.facts = await self._upstream.facts({}, self._model)
@@ -69,7 +69,7 @@ class Target:
             self.facts.name = string([*mappings(listed.get("data")), {}][0].get("id"))
 
     async def complete(self, body: Json, derived: Derived) -> tuple[Json, str | None]:
-        """The response, and its trace id if the server records it as an experiment."""
+        """Give the response, and its trace id if the server records it as an experiment."""
         headers = {"x-npast-client": client_name(derived)}
         if self._pass:
             headers |= derived_headers(derived, self._pass)
@@ -77,13 +77,13 @@ class Target:
         return response, self._pass and trace_id
 
     async def _get_pass(self) -> None:
-        """Without one, a server under npast records the experiment as ordinary requests."""
+        """Get the secret by which a server under npast tells an experiment from other requests."""
         address, action = self.url.origin() / "npast/api/pass", {"x-npast-action": "1"}
         async with self._session.post(address, headers=action, allow_redirects=False) as response:
             self._pass = string(mapping(decode(await response.read())).get("pass"))
 
     async def check_vocabulary(self, origin: Generation) -> None:
-        """Another vocabulary would take the same ids, and read other words."""
+        """Raise `UserError` if the same ids would mean other words to this model."""
         prompt = origin.prompt.tokens
         pieces = {prompt.table[code].id: prompt.table[code] for code in set(prompt.codes)}
         pieces |= {token.id: token for token in origin.tokens if token.id is not None}
@@ -104,7 +104,7 @@ class Target:
             )
 
     async def _text(self, ids: list[int | None]) -> str | None:
-        """`None` if the model lacks one of them."""
+        """Spell the ids, or return `None` if the model lacks one of them."""
         path = "/detokenize" if self.engine == "llama-server" else "/extras/detokenize"
         try:
             spelled = (await self._send(path, {"tokens": ids}))[0]
@@ -113,14 +113,14 @@ class Target:
         return string(spelled.get("content")) or string(spelled.get("text")) or ""
 
     async def spell(self, ids: Iterable[int]) -> dict[int, Piece]:
-        """The pieces that are known, with these among them if the server can spell them."""
+        """Give the known pieces by id, with these among them if the server can spell them."""
         known = self.facts.pieces
         if self.engine == "llama-server" and (new := list(set(ids).difference(known))):
             await self._upstream.prompt_tokens(new, {}, self._model, known)
         return known
 
     async def recorded(self, trace_id: str) -> Generation | None:
-        """A server's own record, which has all that its tap saw. `None` if it keeps none."""
+        """Fetch the server's own record, which has all that its tap saw, if it keeps one."""
         address = self.url.origin() / "npast/api/generations" / trace_id
         for _ in range(_RECORD_TRIES):
             async with self._session.get(address, allow_redirects=False) as response:

@@ -77,10 +77,8 @@ class Delivery:
 
     def _route(self, record: Struct) -> None:
         record = record if self._content else safe_part(record)
-        for sink in self._sinks:
-            if isinstance(record, sink.takes):
-                with health.guard(sink.name):
-                    sink.take(record)
+        sinks = [sink for sink in self._sinks if isinstance(record, sink.takes)]
+        _each(sinks, lambda sink: sink.take(record))
 
     def _end(self, case: Case, sinks: Sequence[Sink]) -> None:
         if self._analyst.awaits_retry(case):
@@ -92,26 +90,20 @@ class Delivery:
     def _conclude(self, case: Case, sinks: Sequence[Sink], awaited_seconds: float = 0) -> None:
         generation, chat = self._analyst.conclude(case, awaited_seconds), case.request.chat
         if chat and self._content and not generation.redacted:
-            for sink in sinks:
-                with health.guard(sink.name):
-                    sink.chatted(generation, chat, case.request.reply)
+            _each(sinks, lambda sink: sink.chatted(generation, chat, case.request.reply))
         self._finish(generation, sinks)
 
     def _start(self, generation: Generation, sinks: Sequence[Sink]) -> None:
         self._passed[generation.id] = []
         view = self._view(generation, [])
-        for sink in sinks:
-            with health.guard(sink.name):
-                sink.start(view)
+        _each(sinks, lambda sink: sink.start(view))
 
     def _progress(self, generation: Generation, sinks: Sequence[Sink]) -> None:
         passed = self._passed[generation.id]
         tokens = self._visible(generation.tokens[len(passed) :])
         passed += tokens
         view = self._view(generation, passed)
-        for sink in sinks:
-            with health.guard(sink.name):
-                sink.progress(view, tokens)
+        _each(sinks, lambda sink: sink.progress(view, tokens))
 
     def _finish(self, generation: Generation, sinks: Sequence[Sink]) -> None:
         self._progress(generation, sinks)
@@ -120,9 +112,7 @@ class Delivery:
         if generation.capture == "http":
             passed = self._visible(generation.tokens)
         view = self._view(generation, passed)
-        for sink in sinks:
-            with health.guard(sink.name):
-                sink.finish(view)
+        _each(sinks, lambda sink: sink.finish(view))
 
     def _visible(self, tokens: list[Token]) -> list[Token]:
         return tokens if self._content else safe_part(tokens)
@@ -132,3 +122,9 @@ class Delivery:
         if self._content and not generation.redacted:  # A source may ask for that too.
             return generation
         return replace(redact(replace(generation, tokens=[])), tokens=tokens.copy())
+
+
+def _each(sinks: Sequence[Sink], call: Callable[[Sink], None]) -> None:
+    for sink in sinks:
+        with health.guard(sink.name):
+            call(sink)

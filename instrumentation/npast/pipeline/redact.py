@@ -19,12 +19,12 @@ _QUOTING_THE_ANSWER = {
 
 
 def redact(generation: Generation) -> Generation:
-    """A copy with only the fields that are marked `Safe`."""
+    """Copy a generation with only the fields that are marked `Safe`."""
     return replace(safe_part(generation), redacted=True)
 
 
 def safe_part(value: T) -> T:
-    """The same for any part of a record."""
+    """Copy any part of a record with only the fields that are marked `Safe`."""
     part: Any = value
     if isinstance(value, Struct):
         kept = {name: safe_part(getattr(value, name)) for name in safe_fields(type(value))}
@@ -35,7 +35,7 @@ def safe_part(value: T) -> T:
 
 
 def without_quotes_of_request(generation: Generation) -> Generation:
-    """Without the excerpts and the server's error message, which may repeat a part of it."""
+    """Drop the excerpts and the server's error message, where they may quote the request."""
     findings = [
         finding
         if finding.code in _QUOTING_THE_ANSWER and "in_prompt" not in finding.evidence
@@ -49,12 +49,12 @@ def without_quotes_of_request(generation: Generation) -> Generation:
 
 
 def outgoing(generation: Generation) -> Generation:
-    """A stored record as it may leave this machine, given the variables that turn content off."""
+    """Prepare a stored record to leave this machine: redact it if content is turned off."""
     return shareable(generation) if default_content() else redact(generation)
 
 
 def shareable(generation: Generation) -> Generation:
-    """Without the words of the previous request's prompt, which records of format 1 hold."""
+    """Drop the words of the previous request's prompt, which records of format 1 hold."""
     divergence = generation.prompt.divergence
     if divergence is None or divergence.previous_text is None:
         return generation

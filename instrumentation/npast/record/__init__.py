@@ -1,4 +1,4 @@
-"""The types of a record, and what follows from one record alone. `None` is unknown."""
+"""The types of a record, and what follows from one record alone. `None` means unknown."""
 
 from npast.record.ending import limit_reached
 from npast.record.export import export_line, from_json, from_parsed, to_json

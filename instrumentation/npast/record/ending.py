@@ -4,7 +4,7 @@ from npast.record.generation import Generation, StopCause
 
 
 def limit_reached(generation: Generation) -> StopCause | None:
-    """The limit that an answer stands at, if any. Its own budget counts before the context."""
+    """Name the limit that an answer has reached, if any. `max_tokens` is checked first."""
     tokens, n_ctx = generation.tokens, generation.runtime.n_ctx
     if not tokens:
         return None

@@ -9,12 +9,12 @@ from npast.record.pieces import Piece, Pieces
 
 
 def to_json(value: object) -> bytes:
-    """Anything that holds records."""
+    """Encode a record, or any value that holds records."""
     return _ENCODER.encode(value)
 
 
 def export_line(generation: Generation) -> bytes:
-    """A line of the export format, without its line end."""
+    """Encode a line of the export format, without its line end."""
     # These follow from the rest, and are not read back. A word is often split over tokens.
     derived = {
         "prompt_text": generation.prompt_text or None,
@@ -34,7 +34,7 @@ def from_json(line: bytes | str, strict: bool = True) -> Generation:
 
 
 def from_parsed(fields: Any) -> Generation:
-    """The same for a line that is already parsed."""
+    """Read an exported line that is already parsed."""
     return msgspec.convert(fields, Generation, dec_hook=_read_pieces)
 
 

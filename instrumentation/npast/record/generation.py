@@ -37,7 +37,7 @@ SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
 
 
 class Divergence(Struct, kw_only=True, omit_defaults=True):
-    """Where a prompt parts from the one before it."""
+    """Where a prompt first differs from the one before it."""
 
     index: Safe[int]  # The first token that differs.
     previous_count: Safe[int]
@@ -53,11 +53,11 @@ class Truncation(Struct, kw_only=True, omit_defaults=True):
     sent_characters: Safe[int]
     messages: Safe[int] = 0  # The oldest, left out whole.
     message_characters: Safe[int] = 0
-    cut_characters: Safe[int | None] = None  # Of what was left. An estimate.
+    cut_characters: Safe[int | None] = None  # An estimate of those cut from what was left.
 
 
 class Prompt(Struct, kw_only=True, omit_defaults=True):
-    """What went in."""
+    """A generation's input, and how much of it the engine had cached."""
 
     count: Safe[int | None] = None  # The cached part included.
     cached: Safe[int | None] = None
@@ -68,7 +68,7 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     original_count: Safe[int | None] = None  # Its length as sent, if it was cut or did not fit.
     truncated: Safe[bool] = False  # It was cut to fit, from a length that is not known.
     loss: Safe[Truncation | None] = None
-    # The engine said that its cache could not go back to where this prompt parts from it.
+    # The engine said that its cache could not go back to where this prompt differs.
     rewind_failed: Safe[bool] = False
     matched: Safe[int | None] = None  # How many tokens it could otherwise have kept.
     divergence: Safe[Divergence | None] = None  # From the last prompt of the same slot.
@@ -107,7 +107,7 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 class Timings(Struct, kw_only=True, omit_defaults=True):
     """Durations of the phases."""
 
-    load_ms: Safe[float | None] = None  # Waiting for the model to be loaded, which is no queue.
+    load_ms: Safe[float | None] = None  # The wait for the model. It is not in `queue_ms`.
     queue_ms: Safe[float | None] = None
     prompt_ms: Safe[float | None] = None  # Up to the first sampled token.
     predict_ms: Safe[float | None] = None  # From the first sampled token to the last.
@@ -121,7 +121,7 @@ class Failure(Struct, kw_only=True, omit_defaults=True):
 
 
 class Derived(Struct, kw_only=True, omit_defaults=True):
-    """The origin of an experiment. One is no part of the serving metrics or of a conversation."""
+    """The origin of an experiment. Experiments stay out of metrics and conversations."""
 
     kind: Safe[Literal["replay", "rescore"]]
     origin: Safe[str] = field(name="from")  # The id of the generation that it was made from.
@@ -154,7 +154,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     continues: Safe[str | None] = None  # The id of the turn before.
     retries: Safe[str | None] = None  # The id of a generation that had the same messages.
     fingerprint: TurnDigests | None = None
-    # The request's last message, which is what is new in the turn: whose, and a line of it.
+    # The request's last message, which is what is new in the turn: its role, and its first line.
     new_role: Safe[Role | None] = None
     new_text: str | None = None
     outcome: Safe[Outcome] = field(default_factory=lambda: "running")
@@ -184,7 +184,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def token_count(self) -> int | None:
-        """`None` for a log that does not say, and for an operation that samples nothing."""
+        """It is `None` for a log that does not say, and for an operation that samples nothing."""
         if self.operation in VECTOR_OPERATIONS:
             return None
         never_began = self.outcome == "rejected" or self.prompt.processed is not None
@@ -192,14 +192,14 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def tokens_per_second(self) -> float | None:
-        """Speed of prediction. The first token is the prompt's work, so it does not count."""
+        """The speed of prediction. The first token is the prompt's work, so it does not count."""
         if len(self.tokens) < 2 or not self.timings.predict_ms:
             return None
         return (len(self.tokens) - 1) * 1000 / self.timings.predict_ms
 
     @property
     def first_token_ms(self) -> float | None:
-        """From the request's arrival to its first token, the wait in the queue included."""
+        """The time from the request's arrival to its first token, the queue included."""
         if not self.tokens:
             return None
         first, timings = self.tokens[0], self.timings

@@ -1,4 +1,4 @@
-"""The markers of common chat templates, and the turns that they part a prompt into."""
+"""The markers that common chat templates put around turns, reasoning and tool calls."""
 
 import re
 from typing import NamedTuple
@@ -61,11 +61,11 @@ FAMILIES = (
         (),
     ),
 )
-# Its markers also part the channels of one answer, so they are no sign of a leak.
+# Not in FAMILIES: its markers also separate the channels of one answer, so they are no leak.
 HARMONY = Family(
     "gpt-oss", "<|start|>user<|message|>", "<|start|>assistant", ("<|start|>",), ("<|end|>",)
 )
-# Nor are these: its template may end one turn of the model twice.
+# Not in FAMILIES either: its template may end one turn of the model twice.
 GEMMA_4 = Family("Gemma 4", "<|turn>user", "<|turn>model", ("<|turn>",), ("<turn|>",))
 FAMILY_OF = {marker: family for family in FAMILIES for marker in family.roles + family.ends}
 # Templates of every kind, plain "User:" ones too, close an answer with one of these.
@@ -124,7 +124,7 @@ _USER_LABEL = re.compile(r"\n(?:### )?(?:user|human|you|instruction):", re.IGNOR
 
 
 def last_question(prompt: str) -> str | None:
-    """The user's last turn, if this is a chat. The end of a long prompt is enough."""
+    """Find the user's last turn, if this is a chat. The end of a long prompt is enough."""
     for family in (*FAMILIES, HARMONY, GEMMA_4):
         if (start := prompt.rfind(family.question)) >= 0:
             start += len(family.question)
@@ -134,7 +134,7 @@ def last_question(prompt: str) -> str | None:
 
 
 def earlier_answers(prompt: str) -> list[tuple[int, int]]:
-    """The start and end of each finished turn of the model, less the template's own markers."""
+    """Find the start and end of each finished answer, without the template's own markers."""
     # A plain transcript ends with the name of who speaks next.
     label = prompt.rstrip().rpartition("\n")[2]
     first = _ANY_ROLE.search(prompt)

@@ -53,7 +53,7 @@ class Pieces(Sequence[Piece]):
         return Pieces(codes, table) if codes else NO_PIECES
 
     def parts(self) -> list[bytes]:
-        """The bytes of each piece."""
+        """List the bytes of each piece."""
         spellings = {code: self.table[code].data for code in set(self.codes)}
         return list(map(spellings.__getitem__, self.codes))
 
@@ -86,6 +86,6 @@ NO_PIECES = Pieces(array("i"), {})
 
 
 def piece_text(data: bytes) -> tuple[str, str | None]:
-    """The `text` and `hex` of a piece with these bytes."""
+    """Give the `text` and `hex` of a piece with these bytes."""
     text = data.decode(errors="backslashreplace")
     return text, None if text.encode() == data else data.hex()

@@ -1,4 +1,4 @@
-"""The mark of a field that reveals nothing of a prompt or an answer."""
+"""The annotation for a field that reveals nothing of a prompt or an answer."""
 
 from functools import cache
 from typing import Annotated, TypeVar, get_type_hints
@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar, get_type_hints
 T = TypeVar("T")
 
 # With content off, only such fields are kept, so a new field is private until it says otherwise.
-# On a field that holds structs, the mark leaves the choice to their own fields.
+# On a field that holds structs, it leaves the choice to their own fields.
 Safe = Annotated[T, "safe"]
 
 

@@ -46,7 +46,7 @@ class Settings(Struct, kw_only=True, omit_defaults=True):
     ignore_eos: Safe[bool | None] = None
     grammar: Safe[bool | None] = None  # Whether a grammar or a schema constrained the output.
     logit_bias: Safe[bool | None] = None  # Whether a bias or a logits processor changed the logits.
-    # These tell two apart. They are content, since a guess can be checked against them.
+    # For comparing two requests. They are content, since a guess can be checked against them.
     grammar_digest: str | None = None
     logit_bias_digest: str | None = None
     tools: Safe[bool | None] = None
@@ -59,7 +59,7 @@ class Runtime(Struct, kw_only=True, omit_defaults=True):
 
     version: Safe[str | None] = None  # The engine's build.
     quantisation: Safe[str | None] = None  # Such as "Q4_K_M".
-    fingerprint: Safe[str | None] = None  # Of the model's file, from its size and a few samples.
+    fingerprint: Safe[str | None] = None  # A digest of the model file's size and a few parts.
     cache_type: Safe[str | None] = None  # Of keys and values: "f16", or "q8_0/q4_0" if they differ.
     n_ctx: Safe[int | None] = None  # Of one slot.
     n_ctx_train: Safe[int | None] = None

@@ -47,7 +47,9 @@ def alternative(piece: Piece, prob: float) -> Alternative:
     )
 
 
-def sampled_token(piece: Piece, index: int, n_past: int, time_ns: int) -> Token:
+def sampled_token(
+    piece: Piece, index: int, n_past: int | None = None, time_ns: int | None = None
+) -> Token:
     return Token(
         id=piece.id,
         text=piece.text,

@@ -25,7 +25,7 @@ class Segment(Struct, kw_only=True, omit_defaults=True, frozen=True, gc=False):
 
 
 class ToolCall(Struct, kw_only=True, omit_defaults=True):
-    """As the client received it. With content off, only their number is left."""
+    """A tool call as the client received it. With content off, all of its fields are absent."""
 
     name: str | None = None
     arguments: str | None = None  # Meant to be JSON.
@@ -33,7 +33,7 @@ class ToolCall(Struct, kw_only=True, omit_defaults=True):
 
 
 class TurnDigests(Struct, kw_only=True, omit_defaults=True):
-    """Digests by which a later process knows the request that continues this turn.
+    """Digests by which a later process recognises the request that continues this turn.
 
     They are content, since a guess can be checked against them.
     """
@@ -43,5 +43,5 @@ class TurnDigests(Struct, kw_only=True, omit_defaults=True):
     tail: str | None = None  # Of the last two.
     answer: str | None = None
     exchange: str | None = None  # Of the last message and the answer, if those are distinctive.
-    # Of the messages and the answer, then of the same without each closing note in turn.
+    # Of the messages and the answer; then again without each of an agent's closing reminders.
     onward: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Digests of messages, blind to what clients change when they send an answer back."""
+"""Digests of messages. They ignore what clients change when they send an answer back."""
 
 from collections.abc import Sequence
 from hashlib import blake2b
@@ -17,12 +17,12 @@ _SORTED = msgspec.json.Encoder(order="sorted")
 
 
 class ChatDigests:
-    """Of one request. `spoken` leaves out the system's messages, which may change at every turn."""
+    """The digests of one request's messages. Links ignore system messages, which may change."""
 
     def __init__(self, chat: Chat) -> None:
         self.all: list[bytes] = []
         self.non_system: list[bytes] = []
-        self.indices: list[int] = []  # Of each spoken message, among all.
+        self.indices: list[int] = []  # The index in `all` of each non-system message.
         self.roles = [message.role for message in chat.messages]
         self._sizes: list[int] = []
         for at, message in enumerate(chat.messages):
@@ -37,7 +37,7 @@ class ChatDigests:
         self.answers = [at for at, i in enumerate(self.indices) if self.roles[i] == "assistant"]
 
     def of_turn(self, count: int, answer: tuple[bytes, int] | None) -> TurnDigests:
-        """Of a request with the first `count` spoken messages, and an answer with this `mark`."""
+        """Digest the first `count` non-system messages, and an answer from `digest_message`."""
         last_two = slice(max(count - 2, 0), count)
         found = TurnDigests(history=_joined(self.non_system[:count]), messages=count)
         if count > 1 and sum(self._sizes[last_two]) >= DISTINCTIVE:
@@ -51,15 +51,17 @@ class ChatDigests:
         return found
 
     def of_turn_that_wrote(self, at: int) -> TurnDigests:
-        """Of the turn that wrote the spoken message `at`, had nothing been changed since."""
+        """Digest the turn that would have written the non-system message `at`."""
         return self.of_turn(at, (self.non_system[at], self._sizes[at]))
 
     def is_distinctive(self, at: int) -> bool:
         return self._sizes[at] >= DISTINCTIVE
 
     def _notes(self, count: int) -> int:
-        """How many of the first `count` spoken messages, from their end, may be an agent's notes
-        of the moment, which it never sends again. A note follows a question or a tool's result."""
+        """Count the messages, at the end of the first `count`, that may be an agent's reminders.
+
+        An agent puts those after a question or a tool's result, and never sends them again.
+        """
         roles = [self.roles[at] for at in self.indices[:count][-_MOST_NOTES - 1 :]]
         notes = 0
         while roles.pop() == "user" and roles and roles[-1] != "assistant":
@@ -68,21 +70,20 @@ class ChatDigests:
 
 
 def digest_message(message: Message) -> tuple[bytes, int]:
-    """A digest, and the size of what it was made from."""
+    """Give a digest, and the number of bytes that it was made from."""
     text = without_reasoning(message.text) if message.role == "assistant" else message.text.strip()
     data = text.encode(errors="surrogatepass") + b"".join(map(canonical_call, message.calls))
     return _digest(message.role.encode() + data), len(data)
 
 
 def canonical_call(call: ToolCall) -> bytes:
-    """Clients parse the arguments, and write them again in their own way."""
+    """Spell a call in one fixed way, since clients parse the arguments and write them again."""
     arguments = decode(call.arguments or "{}")
     written = (call.arguments or "").encode() if arguments is None else _SORTED.encode(arguments)
     return (call.name or "").encode() + written
 
 
 def without_reasoning(answer: str) -> str:
-    """Without the reasoning that it may start with."""
     for _, end in REASONING:
         answer = answer.rpartition(end)[2]
     return answer.strip()

@@ -12,11 +12,12 @@ from npast.record import TurnDigests
 _ANSWERS_BACK = 8
 _SUMMARY_TURNS_BACK = 64
 _RETRY_NS = 600 * 10**9
+# What two turns have in common, from the strongest evidence to the weakest.
 _ALL, _BUT_NOTES, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(6, -1, -1)
 
 
 def by_messages(memory: Memory, turn: Turn, digests: ChatDigests, named: str | None) -> Link | None:
-    """The turn that wrote the last answer in these messages that any known turn wrote."""
+    """Find the known turn that wrote one of these answers, trying the last answer first."""
     for at in islice(reversed(digests.answers), _ANSWERS_BACK):
         wanted = digests.of_turn_that_wrote(at)
         # An answer that several conversations got, such as a refusal, points to none of them.
@@ -40,7 +41,7 @@ def by_messages(memory: Memory, turn: Turn, digests: ChatDigests, named: str | N
 
 
 def by_summary(memory: Memory, turn: Turn, chat: Chat, digests: ChatDigests) -> Link | None:
-    """The turn whose answer this request starts from, in place of that turn's messages."""
+    """Find the turn whose answer is a summary that this request has in place of the history."""
     first = [chat.messages[at].text for at in range(min(len(chat.messages), 3))]
     for other in islice(reversed(memory.turns.values()), _SUMMARY_TURNS_BACK):
         before = memory.turns.get(other.continues or "")
@@ -55,7 +56,7 @@ def by_summary(memory: Memory, turn: Turn, chat: Chat, digests: ChatDigests) -> 
 
 
 def by_name(memory: Memory, turn: Turn, digests: ChatDigests | None, named: str) -> Link | None:
-    """The last turn of the conversation that the client named."""
+    """Find the last turn of the conversation that the client named."""
     others = [other for other in memory.of_conversation(named) if _may_precede(other, turn, named)]
     if not others:
         return None
@@ -67,7 +68,7 @@ def by_name(memory: Memory, turn: Turn, digests: ChatDigests | None, named: str)
 
 
 def repeated_turn(memory: Memory, turn: Turn, link: Link | None, named: str | None) -> Turn | None:
-    """The latest generation that this one repeats."""
+    """Find the latest generation that this one is a retry of."""
     for other in reversed(memory.having(turn.digests.history if turn.digests else None)):
         if not _may_precede(other, turn, named) or other.client != turn.client:
             continue
@@ -103,7 +104,7 @@ def _strength(other: Turn, wanted: TurnDigests, distinctive: bool) -> int:
 
 
 def _likeliest(equals: list[Turn], turn: Turn, digests: ChatDigests) -> Turn:
-    """Of turns that fit equally: those of users who wrote alike, and tries of one turn."""
+    """Choose among turns that fit equally, such as retries, or those of users who wrote alike."""
     own = set(digests.non_system) if equals[1:] else set()
     # By conversation, or a retry would move on to a try that the client had discarded.
     continued = {other.conversation for other in equals if other.continued}

@@ -13,11 +13,13 @@ _MOST_WITH_ONE_KEY = 16  # A benchmark sends the same request thousands of times
 
 
 class Archive(Protocol):
-    """What earlier processes recorded. Its methods do not raise."""
+    """The generations that earlier processes stored. No method raises."""
 
     def latest(self, conversation: str | None = None) -> list[Generation]:
-        """The last turns of one conversation or of the recent ones, oldest first. They come
-        without the tokens of their prompts."""
+        """List the newest turns of one conversation, or of the recent ones, oldest first.
+
+        They come without the tokens of their prompts.
+        """
 
     def whole(self, id: str) -> Generation | None: ...
 
@@ -25,15 +27,15 @@ class Archive(Protocol):
 class Memory:
     def __init__(self, archive: Archive | None) -> None:
         self.archive = archive
-        self.turns: dict[str, Turn] = {}  # Oldest first, as are the next.
-        self.detailed: dict[str, Turn] = {}
+        self.turns: dict[str, Turn] = {}  # All three are oldest first.
+        self.detailed: dict[str, Turn] = {}  # Those that still have their `detail`.
         self.from_store: list[Turn] = []
         self._by_key: dict[str, list[Turn]] = {}
         self._keys: dict[str, set[str]] = {}
         self._has_read_store = False
 
     def add(self, turn: Turn) -> None:
-        """Again whenever its conversation or its fingerprint changes."""
+        """Index a turn. Call it again whenever its conversation or its digests change."""
         self._unindex(turn.id)
         self.turns[turn.id] = turn
         keys = self._keys[turn.id] = set(keys_of(turn.digests))
@@ -47,10 +49,11 @@ class Memory:
             self.forget_detail(oldest)
 
     def having(self, key: str | None) -> list[Turn]:
+        """List the newest turns that have this digest, or this "#conversation"."""
         return self._by_key.get(key, []) if key else []
 
     def of_conversation(self, name: str) -> list[Turn]:
-        """Its last few."""
+        """List the newest turns of this conversation."""
         if self.archive and not self.having(f"#{name}"):
             self._take(self.archive.latest(name))
         return self.having(f"#{name}")

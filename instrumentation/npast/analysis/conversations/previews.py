@@ -12,7 +12,7 @@ _WRAPPED = re.compile(r"\s*<([\w-]+)>")
 
 
 def what_is_new(chat: Chat) -> tuple[Role, str | None]:
-    """The last message's role and its start. A tool's result follows the call that it answers."""
+    """Give the last message's role and start. A tool's result is shown after its call."""
     spoken = (message for message in reversed(chat.messages) if message.role != "system")
     last = next(spoken, chat.messages[-1])
     text = next(filter(None, map(_without_tags, last.parts)), last.text)

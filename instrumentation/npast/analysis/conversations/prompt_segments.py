@@ -41,21 +41,21 @@ class _Span(NamedTuple):
     """Where a message's own text lies, in bytes."""
 
     kind: SegmentKind
-    message_index: int | None
+    index: int | None
     start: int
     end: int
 
 
 def prompt_segments(
-    chat: Chat, prompt: Pieces, known: Sequence[Segment], message_indices: MessageIndices
+    chat: Chat, prompt: Pieces, known: Sequence[Segment], indices: MessageIndices
 ) -> tuple[tuple[Segment, ...], MessageIndices]:
-    """The segments, and the message in each. None at all unless every message is found.
+    """Give the segments and the message in each, or none unless every message is found.
 
     `known` are segments that hold for this prompt too, so only what follows them is read.
     """
     first = known[-1].end if known else 0
     begin = max(
-        (message_index + 1 for message_index in message_indices if message_index is not None),
+        (index + 1 for index in indices if index is not None),
         default=0,
     )
     parts = prompt[first:].parts()
@@ -67,15 +67,15 @@ def prompt_segments(
         spans = _locate(text, wordless, begin, tools)
     if not spans:
         return (), []
-    segments, message_indices = list(known), list(message_indices)
+    segments, indices = list(known), list(indices)
     cuts = _cuts(text, spans, tools, leading=not known)
     offsets = [*(offset for _, _, offset in cuts[1:]), len(text)]
-    for (kind, message_index, _), offset in zip(cuts, offsets, strict=True):
+    for (kind, index, _), offset in zip(cuts, offsets, strict=True):
         start, end = segments[-1].end if segments else 0, first + bisect_right(ends, offset)
         if end > start:
             segments.append(Segment(kind=kind, start=start, end=end))
-            message_indices.append(message_index)
-    return tuple(segments), message_indices
+            indices.append(index)
+    return tuple(segments), indices
 
 
 def _locate(
@@ -84,8 +84,8 @@ def _locate(
     # Some templates put the system prompt into the last question: such a prompt has no segments.
     reach = _MOST_TEMPLATE_BYTES + (len(text) if tools else 0)
     spans, position = [], 0
-    for message_index in range(begin, len(messages)):
-        message, places = messages[message_index], []
+    for index in range(begin, len(messages)):
+        message, places = messages[index], []
         # A template may leave these out, or write them in its own way.
         slack = 2 * sum(len(call.arguments or "") for call in message.calls)
         slack += 4 * (len(message.reasoning) + sum(map(len, message.parts)))
@@ -96,13 +96,13 @@ def _locate(
             elif needed:
                 return None
         if places:
-            spans.append(_Span(message.role, message_index, places[0][0], position))
+            spans.append(_Span(message.role, index, places[0][0], position))
             reach = _MOST_TEMPLATE_BYTES + slack + (len(text) if tools else 0)
     return spans
 
 
 def _texts(message: Message) -> Iterator[tuple[bool, str]]:
-    """In order, each with whether every template writes it."""
+    """Yield the message's texts in order, each with whether every template writes it."""
     answer = message.role == "assistant"
     for part in message.parts:
         if part := without_reasoning(part) if answer else part.strip():
@@ -133,7 +133,7 @@ def _find_bytes(text: bytes, wanted: bytes, start: int, reach: int) -> tuple[int
 
 
 def _stands_alone(text: bytes, start: int, end: int) -> bool:
-    """A short message can also be part of a word or of a marker."""
+    """Whether a match is not merely a part of a word or of a marker."""
     if start and _WORD.match(text, start - 1) and _WORD.match(text, start):
         return False
     if _WORD.match(text, end - 1) and _WORD.match(text, end):
@@ -145,7 +145,7 @@ def _stands_alone(text: bytes, start: int, end: int) -> bool:
 def _cuts(
     text: bytes, spans: list[_Span], tools: list[Tool], leading: bool
 ) -> list[tuple[SegmentKind, int | None, int]]:
-    """Each segment's kind, its message and its first byte."""
+    """List each segment's kind, its message and its first byte."""
     cuts: list[tuple[SegmentKind, int | None, int]] = []
     previous: _Span | None = None
     for span in [*spans, _Span("assistant", None, len(text), len(text))]:
@@ -165,22 +165,22 @@ def _cuts(
                 cuts.append(("system", None, 0))
             else:
                 cut = 0
-        unopened = previous and previous.kind == "assistant" and span.message_index is None
+        unopened = previous and previous.kind == "assistant" and span.index is None
         if not unopened or _END.search(text, after):  # Or the model goes on with that message.
-            cuts.append((span.kind, span.message_index, cut))
+            cuts.append((span.kind, span.index, cut))
         previous = span
     return cuts
 
 
 def _tools_in(text: bytes, start: int, before: _Span, tools: list[Tool]) -> tuple[int, int] | None:
-    """Where the first and the last of them are named, if both are before that message."""
+    """Find the span from the first tool's name to the last one's, if it is before that message."""
     names = (tool.name.encode(errors="surrogatepass") for tool in (tools[0], tools[-1]))
     first, last = (_find_bytes(text[start : before.start], name, 0, len(text)) for name in names)
     return (start + min(first + last), start + max(first + last)) if first and last else None
 
 
 def _cut(text: bytes, start: int, end: int, after_call: bool) -> int:
-    """Where one message's closing markers end and the next one's opening markers begin."""
+    """Find where one message's closing markers end and the next one's opening markers begin."""
     closings = [found.end() for found in _END.finditer(text, start, end)]
     openings = [found.start() for found in _ROLE.finditer(text, start, end)]
     if closings:

@@ -1,4 +1,4 @@
-"""Know a turn that was stored without content by the sizes of its segments.
+"""Recognise a turn that was stored without content by the sizes of its segments.
 
 Any digest of its messages would let a guess at them be checked, so the store has none.
 """
@@ -13,7 +13,7 @@ _MARKER_TOKENS = 4
 
 
 def message_sizes(generation: Generation) -> tuple[int, ...]:
-    """The size of each spoken message, and the size that its answer will have as one."""
+    """Give the size of each non-system message, and the size that the answer will have as one."""
     sizes = _sizes(generation.prompt.segments)
     if not sizes or not generation.segments:
         return ()
@@ -24,7 +24,7 @@ def message_sizes(generation: Generation) -> tuple[int, ...]:
 
 
 def history_sizes(segments: Sequence[Segment]) -> tuple[int, ...]:
-    """The shape of the turn that wrote this prompt's last answer."""
+    """Give the `message_sizes` of the turn that wrote this prompt's last answer."""
     answers = [at for at, segment in enumerate(segments[:-1]) if segment.kind == "assistant"]
     return _sizes(segments[: answers[-1] + 1]) if answers else ()
 

@@ -10,7 +10,7 @@ _LEAD, _ANSWER = 200, 200
 
 
 def transcript_of(generation: Generation, prompt: str) -> tuple[int, str, str] | None:
-    """The prompt's length and its end, and the answer's start."""
+    """Give what a later prompt is searched for: this one's length and end, and the answer."""
     answer = generation.text or spell(token for token in generation.tokens if not token.special)
     for stop in filter(None, generation.settings.stop):
         answer = answer.partition(stop)[0]
@@ -19,7 +19,7 @@ def transcript_of(generation: Generation, prompt: str) -> tuple[int, str, str] |
 
 
 def by_transcript(prompt: str, turns: Iterable[Turn]) -> Link | None:
-    """Of those whose exchange is in this prompt, the one whose exchange comes last."""
+    """Find the turn whose prompt and answer come last in this prompt."""
     best, best_rank = None, (-1, False)
     for turn in turns:
         if turn.transcript and (end := _place(prompt, *turn.transcript)) >= 0:
@@ -30,7 +30,7 @@ def by_transcript(prompt: str, turns: Iterable[Turn]) -> Link | None:
 
 
 def _place(prompt: str, length: int, lead: str, answer: str) -> int:
-    """Where the lead ends, if the answer follows it."""
+    """Find where an earlier prompt's end, `lead`, is followed by its answer. -1 if nowhere."""
     if prompt.endswith(lead, 0, length):
         end = length
     elif len(lead) + len(answer) >= 2 * DISTINCTIVE and (start := prompt.rfind(lead)) >= 0:

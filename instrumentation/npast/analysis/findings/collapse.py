@@ -78,7 +78,7 @@ def _long_runs(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
 
 
 def _collapse(text: str, start: int, end: int) -> re.Match[str] | None:
-    """The first run without a word that no layout explains."""
+    """Find the first run without a word that is not a table, a drawing or code."""
     fences, position = 0, start
     for run in _long_runs(text, start, end):
         if len(run[0]) < BACKSLASHES and run[0].count("\n") <= BLANK_LINES:  # Such as indentation.
@@ -99,7 +99,7 @@ def _collapse(text: str, start: int, end: int) -> re.Match[str] | None:
 
 
 def _endless(case: Case) -> re.Match[str] | None:
-    """A last run of any kind, if it went on until the answer was cut off."""
+    """Find a last run without a word that went on until the answer was cut off."""
     answer = case.answer
     last = case.cut_off and _WORDLESS.match(answer.text[::-1])
     run = last and _WORDLESS.match(answer.text, len(answer.text) - last.end())

@@ -113,7 +113,7 @@ def empty_reply(case: Case) -> Finding | None:
 
 
 def _leading_stop(case: Case) -> str | None:
-    """A stop string with nothing but white space before it."""
+    """Find a stop string with nothing but white space before it."""
     text = case.answer.text
     blank = len(text) - len(text.lstrip())
     stops = case.generation.settings.stop

@@ -63,7 +63,7 @@ def _shows(case: Case, match: re.Match[str]) -> bool:
 
 
 def _ignored_end_token(case: Case) -> Finding | None:
-    """A control token ended the model's turn, and the engine sampled on."""
+    """Report a control token that ended the model's turn while the engine sampled on."""
     generation, names = case.generation, case.controls
     if generation.settings.ignore_eos or (index := _first_end(generation.tokens)) is None:
         return None
@@ -83,7 +83,7 @@ def _ignored_end_token(case: Case) -> Finding | None:
 
 
 def _first_end(tokens: list[Token]) -> int | None:
-    """The index of an end of turn that more text follows."""
+    """Find the first end-of-turn token that more text follows."""
     last_text = next((t.index for t in reversed(tokens) if t.text and not t.special), 0)
     for index, token in enumerate(tokens[:last_text]):
         if not token.special:
@@ -126,7 +126,7 @@ def _in_earlier_answer(case: Case) -> Finding | None:
 
 
 def _unquoted(pattern: re.Pattern[str], text: str, start: int, end: int) -> Iterator[re.Match[str]]:
-    """The markers that the text uses, without those that it only talks about."""
+    """Yield the markers that the text uses, and not those that it only talks about."""
     fenced = struck = False
     for match in pattern.finditer(text, start, end):
         before, after = text[match.start() - 1 : match.start()], text[match.end() : match.end() + 1]

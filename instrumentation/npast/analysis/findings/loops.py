@@ -21,7 +21,7 @@ DATA = ((12, 600),)
 # With fewer letters to each counter, it is a sequence such as "Day 1, Day 2".
 LETTERS_PER_COUNTER = 14
 
-# Other scripts go by the character, since some put no space between words.
+# A unit is an ASCII word, a number, or one other character: some scripts do not space words.
 _UNIT = re.compile(r"[A-Za-z]{1,24}|[0-9]{1,9}|\S")
 _GRAM = 4
 
@@ -69,7 +69,7 @@ def _offset(text: str, unit: int) -> int:
 
 
 def _cycles(units: list[str]) -> Iterator[Cycle]:
-    """Each stretch that repeats at least once, in one pass.
+    """Yield each stretch that repeats at least once, in one pass.
 
     The period is a guess, the distance to where the last few units came before. It holds until a
     unit breaks it. A wrong guess soon breaks, at the very units that tell the true period.

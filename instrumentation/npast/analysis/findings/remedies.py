@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from npast.record import Generation, Runtime
+from npast.record import Engine, Generation, Runtime
 
 NO_DEVICE = (
     "Look for the back end's error where the engine starts. Check the driver and its libraries, "
@@ -13,7 +13,7 @@ _ROOMY_CONTEXT = 8192
 
 @dataclass(frozen=True, kw_only=True)
 class Controls:
-    """The defaults are llama.cpp's own, and stand in where the engine is unknown."""
+    """One engine's flags and advice. The defaults are llama-server's."""
 
     context: str = "--ctx-size {}"
     keep: str | None = "--keep {}"
@@ -53,18 +53,6 @@ class Controls:
     )
 
 
-_SERVER = Controls()
-_CLI = Controls(
-    max_tokens="--n-predict",
-    against_loops="--dry-multiplier 0.8 or --repeat-penalty 1.1",
-    repeat_penalty="--repeat-penalty",
-    frequency_penalty="--frequency-penalty",
-    presence_penalty="--presence-penalty",
-    dry_multiplier="--dry-multiplier",
-    template="--conversation --jinja",
-    stop="--reverse-prompt",
-    cache_reuse=None,
-)
 _PYTHON = Controls(
     context="Llama(n_ctx={})",
     keep=None,
@@ -95,72 +83,80 @@ _SERVE = replace(
     template="/v1/chat/completions",
     plain_attention=None,
 )
-_KOBOLD = Controls(
-    context="--contextsize {}",
-    keep=None,
-    offload="--usecuda (or --usevulkan) and --gpulayers 999",
-    gpu_build="Use a build of koboldcpp with a GPU back end",
-    max_tokens="max_length",
-    against_loops="dry_multiplier 0.8 or rep_pen 1.1",
-    repeat_penalty="rep_pen",
-    template="/v1/chat/completions",
-    stop="stop_sequence",
-    plain_attention="no --quantkv",
-    cache_reuse=None,
-)
 _FRONT_END = Controls(keep=None, plain_attention=None, cache_reuse=None, rewind=None)
-_OLLAMA = replace(
-    _FRONT_END,
-    context="num_ctx {0} or OLLAMA_CONTEXT_LENGTH={0}",
-    keep="num_keep {}",
-    offload="num_gpu 999",
-    gpu_build="Install Ollama with its GPU libraries",
-    max_tokens="num_predict",
-    against_loops="repeat_penalty 1.1",
-    template="the Modelfile's TEMPLATE, without raw",
-    one_slot="OLLAMA_NUM_PARALLEL=1",
-    more_slots="Give each client a slot with OLLAMA_NUM_PARALLEL.",
-    keep_cache="Raise keep_alive, and keep num_ctx the same, so that the model stays loaded.",
-    tool_calls="Use a model whose TEMPLATE has the tool format that it was trained for.",
-)
-_LM_STUDIO = replace(
-    _FRONT_END,
-    context="a Context Length of {}",
-    offload="GPU Offload at its highest",
-    gpu_build="Select a runtime with a GPU back end",
-    max_tokens="max_tokens (Limit Response Length in the app)",
-    against_loops="repeat_penalty 1.1",
-    template="the model's Prompt Template",
-    one_slot="Max Concurrent Predictions at 1",
-)
-_WEBUI = replace(
-    _FRONT_END,
-    offload="--gpu-layers 999",
-    max_tokens="max_new_tokens",
-    against_loops="dry_multiplier 0.8 or repetition_penalty 1.1",
-    template="instruct mode",
-)
+_BY_ENGINE: dict[Engine | None, Controls] = {
+    "llama-cpp-python": _PYTHON,
+    "llama-cli": Controls(
+        max_tokens="--n-predict",
+        against_loops="--dry-multiplier 0.8 or --repeat-penalty 1.1",
+        repeat_penalty="--repeat-penalty",
+        frequency_penalty="--frequency-penalty",
+        presence_penalty="--presence-penalty",
+        dry_multiplier="--dry-multiplier",
+        template="--conversation --jinja",
+        stop="--reverse-prompt",
+        cache_reuse=None,
+    ),
+    "koboldcpp": Controls(
+        context="--contextsize {}",
+        keep=None,
+        offload="--usecuda (or --usevulkan) and --gpulayers 999",
+        gpu_build="Use a build of koboldcpp with a GPU back end",
+        max_tokens="max_length",
+        against_loops="dry_multiplier 0.8 or rep_pen 1.1",
+        repeat_penalty="rep_pen",
+        template="/v1/chat/completions",
+        stop="stop_sequence",
+        plain_attention="no --quantkv",
+        cache_reuse=None,
+    ),
+    "ollama": replace(
+        _FRONT_END,
+        context="num_ctx {0} or OLLAMA_CONTEXT_LENGTH={0}",
+        keep="num_keep {}",
+        offload="num_gpu 999",
+        gpu_build="Install Ollama with its GPU libraries",
+        max_tokens="num_predict",
+        against_loops="repeat_penalty 1.1",
+        template="the Modelfile's TEMPLATE, without raw",
+        one_slot="OLLAMA_NUM_PARALLEL=1",
+        more_slots="Give each client a slot with OLLAMA_NUM_PARALLEL.",
+        keep_cache="Raise keep_alive, and keep num_ctx the same, so that the model stays loaded.",
+        tool_calls="Use a model whose TEMPLATE has the tool format that it was trained for.",
+    ),
+    "lm-studio": replace(
+        _FRONT_END,
+        context="a Context Length of {}",
+        offload="GPU Offload at its highest",
+        gpu_build="Select a runtime with a GPU back end",
+        max_tokens="max_tokens (Limit Response Length in the app)",
+        against_loops="repeat_penalty 1.1",
+        template="the model's Prompt Template",
+        one_slot="Max Concurrent Predictions at 1",
+    ),
+    "text-generation-webui": replace(
+        _FRONT_END,
+        offload="--gpu-layers 999",
+        max_tokens="max_new_tokens",
+        against_loops="dry_multiplier 0.8 or repetition_penalty 1.1",
+        template="instruct mode",
+    ),
+}
 
 
 def controls(generation: Generation) -> Controls:
-    match generation.engine:
-        case "llama-cpp-python":
-            return _SERVE if (generation.route or "").startswith("/") else _PYTHON
-        case "llama-cli":
-            return _CLI
-        case "koboldcpp":
-            return _KOBOLD
-        case "ollama":
-            return _OLLAMA
-        case "lm-studio":
-            return _LM_STUDIO
-        case "text-generation-webui":
-            return _WEBUI
-    return _SERVER
+    if generation.engine == "llama-cpp-python" and is_served(generation):
+        return _SERVE
+    return _BY_ENGINE.get(generation.engine, Controls())
+
+
+def is_served(generation: Generation) -> bool:
+    """Whether the request came over HTTP, and not as a call in Python."""
+    return (generation.route or "").startswith("/")
 
 
 def more_context(runtime: Runtime, names: Controls, needed: int = 0) -> str:
-    """The sentence that gives one request room for `needed` tokens, and some to spare."""
+    """Word the remedy that gives one request room for `needed` tokens, and some to spare."""
     n_ctx, trained = runtime.n_ctx, runtime.n_ctx_train
     if trained and max(needed, n_ctx or 0) >= trained:
         shorten = f"Shorten the prompt or the answer: the model was trained for {trained} tokens."
@@ -187,7 +183,7 @@ def _room_for(size: int, runtime: Runtime, names: Controls) -> str:
 
 
 def context_size(runtime: Runtime) -> str:
-    """A sentence on the context's size, with a space before it; empty if that is unknown."""
+    """State the context's size, after a space. Empty if the size is unknown."""
     if not runtime.n_ctx:
         return ""
     whose = "A request's" if (runtime.n_slots or 1) > 1 else "The"

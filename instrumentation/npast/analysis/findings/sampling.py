@@ -25,7 +25,7 @@ def sampler_override(case: Case) -> Finding | None:
         return None
     else:
         displaced = [token for token in generation.tokens if _lost(token, SURE)]
-    samplers = list(dict.fromkeys(_displacing_sampler(token, settings) for token in displaced))
+    samplers = list(dict.fromkeys(_displacer(token, settings) for token in displaced))
     penalties = {
         name: value
         for name, value in _penalties(settings).items()
@@ -36,13 +36,13 @@ def sampler_override(case: Case) -> Finding | None:
     token, wanted = displaced[0], displaced[0].top[0]
     active = " and ".join(f"{getattr(names, name)} {value:g}" for name, value in penalties.items())
     off = " and ".join(f"{getattr(names, name)} to {NEUTRAL[name]}" for name in penalties)
-    culprit = f"At temperature 0, {active}"
+    sampler = f"At temperature 0, {active}"
     if watched:
-        culprit = f"The {' and '.join(samplers)} sampler{'s' * (len(samplers) > 1)} ({active})"
+        sampler = f"The {' and '.join(samplers)} sampler{'s' * (len(samplers) > 1)} ({active})"
     return Finding(
         code="sampler_override",
         token_index=token.index,
-        message=f"{culprit} displaced {counted(len(displaced), 'token')} that the model was sure "
+        message=f"{sampler} displaced {counted(len(displaced), 'token')} that the model was sure "
         f"of. The first had {wanted.prob:.1%} and lost to one with {token.prob:.1%}.",
         remedy=f"Set {off}. Code, JSON and quotations have to repeat tokens.",
         evidence=known(
@@ -86,8 +86,8 @@ def unlikely_draws(case: Case) -> Finding | None:
     )
 
 
-def _displacing_sampler(token: Token, settings: Settings) -> str:
-    """The sampler that cost the model's favourite this draw; empty if none is known to have."""
+def _displacer(token: Token, settings: Settings) -> str:
+    """Name the sampler that cost the model's favourite this draw, if that is known."""
     if token.displaced_by or not (token.sampler_prob and token.prob and _lost(token, 0.5)):
         return token.displaced_by or ""
     # DRY can leave the favourite in first place, with so thin a lead that it loses the draw. That
@@ -101,7 +101,7 @@ def _displacing_sampler(token: Token, settings: Settings) -> str:
 
 
 def _penalties(settings: Settings) -> dict[str, float]:
-    """Those that are on."""
+    """Give the penalties that are turned on."""
     values = {name: getattr(settings, name) for name in NEUTRAL}
     return {name: value for name, value in values.items() if value not in (None, NEUTRAL[name])}
 
@@ -115,8 +115,7 @@ def _seen_displaced(tokens: list[Token], settings: Settings) -> list[Token]:
     lost = [
         at
         for at, token in enumerate(tokens)
-        if (culprit := _displacing_sampler(token, settings)) in least
-        and _lost(token, least[culprit])
+        if (sampler := _displacer(token, settings)) in least and _lost(token, least[sampler])
     ]
     if not lost:
         return []
@@ -125,12 +124,12 @@ def _seen_displaced(tokens: list[Token], settings: Settings) -> list[Token]:
     first_ending = {trio: at for at, trio in reversed(list(trios))}
 
     def ended_a_loop(at: int) -> bool:
-        """That is what DRY is for, unless it cut into one long word, such as a URL or a name."""
+        """Whether DRY did its job here, and did not cut into a long word such as a URL."""
         wanted = tokens[at].top[0]
         trio: Any = (*ids[max(at - 2, 0) : at], wanted.id)
         said_before = first_ending.get(trio, at) < at
         text = spell([*tokens[max(at - 8, 0) : at], wanted])
-        by_dry = _displacing_sampler(tokens[at], settings) == "dry"
+        by_dry = _displacer(tokens[at], settings) == "dry"
         return by_dry and said_before and not _LONG_WORD.search(text)
 
     return [tokens[at] for at in lost if not ended_a_loop(at)]
@@ -142,6 +141,6 @@ def _lost(token: Token, least: float) -> bool:
 
 
 def _is_steered(generation: Generation) -> bool:
-    """Each of these overrules the model, and is meant to. Tools bring a grammar with them."""
+    """Whether a setting overrules the model on purpose. Tools bring a grammar with them."""
     settings = generation.settings
     return bool(settings.grammar or settings.logit_bias or settings.ignore_eos or settings.tools)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from npast.record import to_json
 
 _MOST_STEPS = 5000
-# A client's regular expression can run for ever. Without it, these two could blame a good value.
+# A client's regular expression can run for ever. Without it, the others could blame a good value.
 _UNCHECKED = ("pattern", "not", "if", "uniqueItems", "unevaluatedProperties", "unevaluatedItems")
 _before_step: ContextVar[Callable[[], None]] = ContextVar("before_step")
 
@@ -24,7 +24,7 @@ class _TooCostly(Exception):
 
 
 def find_violation(arguments: Any, schema: Any) -> Violation | None:
-    """`None` also for a schema that is itself broken, or cannot be checked."""
+    """Find the rule that the arguments break. A schema that cannot be checked gives `None`."""
     # Late, since they are slow to import and most programs call no tools.
     from jsonschema import exceptions
     from referencing import Registry
@@ -61,7 +61,7 @@ def find_violation(arguments: Any, schema: Any) -> Violation | None:
 
 @cache
 def _validator(old: bool) -> Any:
-    """A class, which takes a millisecond to make."""
+    """Make a validator class that counts its steps. That takes a millisecond, so it is cached."""
     from jsonschema import Draft7Validator, Draft202012Validator, validators
 
     def counted(keyword: str, check: Callable[..., Any]) -> Callable[..., Iterator[Any]]:

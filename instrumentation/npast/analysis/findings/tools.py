@@ -42,6 +42,7 @@ def tool_call_unparsed(case: Case) -> Finding | None:
 
 
 def _is_whole(case: Case) -> bool:
+    """Whether the model had finished its answer before the server failed."""
     error, tokens = case.generation.error, case.generation.tokens
     return bool(tokens and tokens[-1].special) or "parse" in ((error and error.message) or "")
 
@@ -64,7 +65,7 @@ def _unparsed(case: Case, reason: str, got: str, offset: int | None) -> Finding:
 
 
 def _written_call(case: Case) -> tuple[int, int] | None:
-    """Where a call starts in the answer, and where its marker ends."""
+    """Find where a call starts in the answer, and where its marker ends."""
     text, chat = case.answer.text, case.request.chat
     names = [tool.name for tool in chat.tools] if chat else []
     start = case.answer.reasoning_end
@@ -84,7 +85,7 @@ def _written_call(case: Case) -> tuple[int, int] | None:
 
 
 def _written_fault(case: Case) -> int | None:
-    """Where the JSON of the call in the answer stops being JSON."""
+    """Find where the JSON of the call in the answer stops being JSON."""
     text, written = case.answer.text, _written_call(case)
     opening = _JSON_FOLLOWS.match(text, written[1]) if written else None
     fault = _json_fault(text[opening.start(1) :], whole=False) if opening else None
@@ -92,7 +93,7 @@ def _written_fault(case: Case) -> int | None:
 
 
 def _json_fault(text: str, whole: bool) -> int | None:
-    """The standard library's parser is the one that says where."""
+    """Find the offset of a syntax error. Only the standard library's parser reports one."""
     try:
         json.loads(text) if whole else json.JSONDecoder().raw_decode(text)
     except json.JSONDecodeError as error:
@@ -153,10 +154,7 @@ def tool_loop(case: Case) -> Finding | None:
         if message.role == "tool":
             results.append(message)
         elif message.role == "assistant":
-            step = (
-                sorted(map(canonical_call, message.calls)),
-                sorted(r.parts for r in results),
-            )
+            step = sorted(map(canonical_call, message.calls)), sorted(r.parts for r in results)
             if not (message.calls and results) or repeated not in (None, step):
                 break
             turns, first, repeated, results = turns + 1, at, step, []

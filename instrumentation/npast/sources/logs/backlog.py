@@ -1,6 +1,6 @@
-"""Drafts whose own lines have ended, on their way to being generations.
+"""Hold finished drafts a little, then turn them into generations.
 
-They wait a little, for a front end's last word on them and to leave in the order of the log.
+The wait lets a front end add to a draft, and lets generations leave in the order of the log.
 """
 
 import hashlib
@@ -21,24 +21,27 @@ _MOST_TOKENS = 100_000
 
 class Backlog:
     def __init__(self, report: Report) -> None:
-        self.is_full = False
         self._report = report
         self._waiting: list[tuple[int, int, int, Draft | Generation]] = []
         self._tokens = 0
         self._serial = count()
         self._seen: Counter[bytes] = Counter()
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._waiting) > _MOST_DRAFTS or self._tokens > _MOST_TOKENS
+
     def add(self, draft: Draft) -> None:
         self._push(draft.first_line, draft.generation, draft)
 
     def add_whole(self, generation: Generation, line: Line) -> None:
-        """An exported record, which keeps its id and its findings."""
+        """Add an exported record, which keeps its id and its findings."""
         self._push(line.number, generation, generation)
 
     def take(self, everything: bool = False) -> Iterator[Generation]:
         while self._waiting and (everything or self.is_full):
             _, _, tokens, item = heapq.heappop(self._waiting)
-            self._count_tokens(-tokens)
+            self._tokens -= tokens
             if isinstance(item, Generation):
                 self._report.add(item, None)
                 yield item
@@ -48,11 +51,7 @@ class Backlog:
     def _push(self, line: int, generation: Generation, item: Draft | Generation) -> None:
         tokens = len(generation.tokens) + len(generation.prompt.tokens)
         heapq.heappush(self._waiting, (line, next(self._serial), tokens, item))
-        self._count_tokens(tokens)
-
-    def _count_tokens(self, tokens: int) -> None:
         self._tokens += tokens
-        self.is_full = len(self._waiting) > _MOST_DRAFTS or self._tokens > _MOST_TOKENS
 
     def _complete(self, draft: Draft) -> Generation:
         draft.close()

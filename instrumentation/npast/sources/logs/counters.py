@@ -7,7 +7,10 @@ COUNTERS_OPENING = r"llama_perf_\w++: | llama_print_timings: | common_perf_print
 
 
 def read_counters(draft: Draft, text: str, cached_whole: bool = False) -> bool:
-    """Whether this was the last line that counts. `cached_whole`: no prompt token was evaluated."""
+    """Read a line of counters, and say if it was the last that matters.
+
+    `cached_whole` says that no token of the prompt was evaluated.
+    """
     if (figures := timing(text)) is None:
         return False
     is_prompt, milliseconds, count = figures

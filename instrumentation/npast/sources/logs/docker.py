@@ -8,7 +8,7 @@ from npast.sources.logs.lines import exact_bytes
 
 
 def unwrapped(rows: Iterable[str]) -> Iterator[str]:
-    """As `docker logs --timestamps` would print them. Other rows pass as they are."""
+    """Yield the rows as `docker logs --timestamps` would print them. Others pass unchanged."""
     open_rows: dict[str | None, str] = {}  # By stream. Docker cuts a line after each 16 KB.
     for row in rows:
         entry = mapping(decode(exact_bytes(row))) if row.startswith('{"log":') else None

@@ -1,4 +1,4 @@
-"""A generation while a log is still telling of it, and what all formats do to finish one."""
+"""A generation that is still being read from a log, and what all formats do to finish one."""
 
 import re
 from typing import NamedTuple
@@ -31,12 +31,12 @@ class Draft:
     def __init__(self, generation: Generation, line: Line) -> None:
         generation.outcome = "interrupted"
         self.generation = generation
-        self.stamp = line.stamp  # Whatever tells it from a like request elsewhere in the log.
+        self.stamp = line.stamp  # Makes its id differ from that of an identical request.
         self.first_line = line.number
         self.start_up: StartUp | None = None
         self.count: int | None = None  # Of all its tokens, once the log has said so.
         self.evaluated: int | None = None  # The prompt's tokens that were not cached.
-        self.dropped = False  # Another draft tells of the same request.
+        self.dropped = False  # Another draft describes the same request.
         self.closed = False
         self.seen(line)
 
@@ -47,7 +47,7 @@ class Draft:
             self.generation.end_ns = time_ns
 
     def set_count(self, count: int) -> None:
-        """Tokens that the log only counts take no memory before `close`."""
+        """Note how many tokens it has. They take no memory before `close`."""
         _check(count)
         self.count = count
 
@@ -71,7 +71,7 @@ class Draft:
             generation.notes.append(f"{_NO_TOKENS} {self.source.advice}")
 
     def add(self, token: Token) -> None:
-        """At its own index. Tokens that the log passed over are marked missing."""
+        """Put a token at its index. Tokens that the log skipped are marked missing."""
         self.pad(token.index + 1)
         self.generation.tokens[token.index] = token
 
@@ -81,7 +81,7 @@ class Draft:
         tokens += [Token(index=index, missing=True) for index in range(len(tokens), count)]
 
     def set_n_past_if_unshifted(self) -> None:
-        """For a program that may shift the context without a word."""
+        """Set n_past only if it all fits the context, since some programs log no shift."""
         asked, n_ctx = self.generation.prompt.count, self.generation.runtime.n_ctx
         if asked is not None and n_ctx and asked + (self.count or 0) <= n_ctx:
             self.set_n_past(0, asked)
@@ -90,7 +90,7 @@ class Draft:
         """Give the tokens from `first` on their n_past, from that of one and the shifts."""
         generation = self.generation
         self.pad(self.count or 0)
-        # One that came before any token was shown moves none from `first` on.
+        # A shift before the first logged token moves none of those from `first` on.
         shifts = [shift for shift in generation.shifts if not first or shift.token_index]
         drops = dict.fromkeys((shift.token_index for shift in shifts), 0)
         for shift in shifts:
@@ -107,7 +107,7 @@ class Draft:
 
 
 def specific_notes(generation: Generation) -> list[str]:
-    """Its notes, without the one that a log's report gives once for all."""
+    """List its notes, without the one that a log's report gives once for all."""
     return [note for note in generation.notes if not note.startswith(_NO_TOKENS)]
 
 
@@ -121,19 +121,8 @@ def piece(id: int | None, text: str, special: bool = False) -> Piece:
     return Piece(id=id, text=spelled or None, hex=hex, special=special)
 
 
-def as_token(source: Piece, index: int, time_ns: int | None = None) -> Token:
-    return Token(
-        id=source.id,
-        text=source.text,
-        hex=source.hex,
-        special=source.special,
-        index=index,
-        time_ns=time_ns,
-    )
-
-
 def numbers(text: str) -> Json:
-    """The `name = 12` pairs of a line."""
+    """Read the `name = 12` pairs of a line."""
     return {
         name: float(value) if "." in value else int(value) for name, value in _PAIR.findall(text)
     }
@@ -149,6 +138,6 @@ def sampler_settings(text: str, settings: Settings) -> bool:
 
 
 def timing(text: str) -> tuple[bool, float, int] | None:
-    """Whether it is the prompt's, the milliseconds and the tokens."""
+    """Read a timing line: whether it is the prompt's, its milliseconds and its tokens."""
     found = _TIMING.search(text, 0, 200)
     return found and (bool(found[1]), float(found[2].replace(",", ".")), int(found[3]))

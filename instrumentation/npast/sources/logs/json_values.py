@@ -22,7 +22,7 @@ def opens_json(text: str) -> bool:
 
 
 def values_in(text: str) -> list[Any]:
-    """Those at the start of `text`. What follows, such as a shell's prompt, is left."""
+    """Parse the values at the start of `text`, and ignore the rest, such as a shell's prompt."""
     text = text if text.isascii() else valid_text(text, errors="replace")
     if (value := decode(text)) is not None:
         return [value]
@@ -42,7 +42,7 @@ def values_in(text: str) -> list[Any]:
 
 
 def fields_in(text: str) -> Json:
-    """The `name=value` pairs of a line. A bare word stays text."""
+    """Read the `name=value` pairs of a line. A bare word stays text."""
     text = text if text.isascii() else valid_text(text, errors="replace")
     values = ((name, raw, decode(raw)) for name, raw in _FIELD.findall(text))
     return {
@@ -59,7 +59,7 @@ class MultilineJson:
         self._depth = self._size = 0
 
     def takes(self, line: Line) -> bool:
-        """A line of one that has been cut off ends it, and so does an object at the margin."""
+        """Add the line, unless it cannot be part of this value, which was then cut off."""
         if self.texts and (line.raw.startswith("{") or not _INSIDE.match(line.text)):
             return False
         bare = _STRING.sub("", line.text)

@@ -1,4 +1,4 @@
-"""One line of a log, parted from what Docker, journald and the engine put before it."""
+"""One line of a log, split from the prefixes of Docker, journald and the engine."""
 
 import re
 from datetime import datetime
@@ -43,13 +43,13 @@ class Line:
         self._time_ns: int | None = None
 
     def with_text(self, text: str, stamp: str) -> "Line":
-        """The message that this line holds in a wrapping, such as JSON."""
+        """Make a line for a message that this one holds wrapped, as in JSON."""
         line = Line(self.raw, self.end, self.number)
         line.text, line._stamp = text, stamp
         return line
 
     def dated(self, seconds: int | None) -> None:
-        """The message has a Unix time of its own, for where its prefix has none."""
+        """Set the message's own Unix time, which counts if its prefix has none."""
         self._time_ns = seconds * 10**9 if seconds else None
 
     @property
@@ -79,26 +79,26 @@ class Line:
 
     @property
     def stamp(self) -> str:
-        """Whatever shows when the line was written, for telling like requests apart."""
+        """The time as it was logged, in any form. It tells identical requests apart."""
         return self._stamp or self._prefix["own"].strip(" DIWE") or self._prefix["date"] or ""
 
     @property
     def time_ns(self) -> int | None:
-        """Unix time. A time without a date or a zone, or since the start, does not give it."""
+        """The Unix time, if the line has one with a date and a zone."""
         date, epoch = self._prefix.group("date", "epoch")
         if date is not None:
             return unix_ns(date)
         return int(epoch) * 10**9 if epoch and int(epoch) < 2**33 else self._time_ns
 
     def continuing(self, head: "Line") -> str:
-        """The text of a line that goes on with `head`'s message, where white space counts."""
+        """Give this line's text as more of `head`'s message, with its white space."""
         prefix = re.split(r"\d+\.\d\d\.\d{3}\.\d{3} ", head.raw[: head._start])[0]
         shape = self.raw[: len(prefix)].translate(_DIGITS).rstrip()
         return self.raw[len(prefix) :] if shape == prefix.translate(_DIGITS).rstrip() else self.raw
 
 
 def unix_ns(date: str) -> int | None:
-    """The Unix time of an ISO date that has a zone."""
+    """Convert an ISO date that has a zone to Unix time."""
     try:
         parsed = datetime.fromisoformat(date)
         seconds = parsed.timestamp() if parsed.tzinfo else 0
@@ -108,10 +108,10 @@ def unix_ns(date: str) -> int | None:
 
 
 def exact_bytes(text: str) -> bytes:
-    """The bytes that were in the file, also where they are not UTF-8."""
+    """Give the bytes that were in the file, also where they are not UTF-8."""
     return text.encode(errors="surrogateescape")
 
 
 def valid_text(text: str, errors: str = "backslashreplace") -> str:
-    """Text that a record can hold."""
+    """Replace the bytes that are not UTF-8, which a record cannot hold."""
     return exact_bytes(text).decode(errors=errors)

@@ -29,7 +29,7 @@ def whole_messages(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def _joined(held: list[Line]) -> list[Line]:
-    """A token may itself hold a quote, so a quote on a later line can still be the closing one."""
+    """Join the lines up to the closing quote. A token may itself hold a quote."""
     head, closed, last = held[0], bool(_CLOSED.search(held[0].text)), 0
     texts = [line.continuing(head) for line in held[1:]]
     for at, text in enumerate(texts, 1):

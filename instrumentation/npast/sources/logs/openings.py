@@ -31,6 +31,6 @@ def opens_message(raw: str) -> bool:
 
 
 def find_opening(text: str) -> int:
-    """Where a line of a log starts within this one; 0 if none does."""
+    """Find where a line of a log starts within this one; 0 if none does."""
     found = _DISTINCT_OPENING.search(text, 0, 300)
     return found.start() if found else 0

@@ -23,7 +23,7 @@ _OPEN_TOKEN = re.compile(r"next token: +\d* ?'.*(?<!')$")
 
 
 def clean_lines(rows: Iterable[str]) -> Iterator[Line]:
-    """The lines that the engine wrote. `rows` have their line ends, as `readline` gives them."""
+    """Yield the lines that the engine wrote. `rows` have their line ends."""
     number = width = size = 0
     held: list[str] = []
     first = 0
@@ -83,7 +83,7 @@ def _plain(text: str) -> str:
 
 
 def _without_margin(texts: list[str]) -> list[str]:
-    """Spaces at the end of every row were put there by whatever copied them."""
+    """Remove the spaces that were added to the end of every row when it was copied."""
     if not all(text.endswith((" ", "\t")) for text in texts if text):
         return texts
     margin = min((len(text) - len(text.rstrip(" \t")) for text in texts if text), default=0)
@@ -118,7 +118,7 @@ def _starts_line(row: str, following: str) -> bool:
 
 
 def _wrap_width(texts: list[str], before: int) -> int:
-    """The column at which these rows were wrapped, or 0 if they were not."""
+    """Find the column at which these rows were wrapped, or 0 if they were not."""
     # Prose may be wider than the terminal, but no row that starts a line of the log is.
     longest = sorted(texts, key=len, reverse=True)
     width = next((len(text) for text in longest if opens_message(text)), before)
@@ -140,7 +140,7 @@ def _wrap_width(texts: list[str], before: int) -> int:
 
 
 def _unpad(texts: list[str]) -> list[str]:
-    """A narrow pane, copied from a wider window, has spaces from its edge to the window's."""
+    """Remove the spaces that fill a copied row from the edge of its pane to that of the window."""
     gaps = Counter(
         gap.span()
         for text in texts

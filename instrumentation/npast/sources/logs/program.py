@@ -14,8 +14,11 @@ _CLAIMABLE = 32
 
 
 class LogFormat:
-    """Is offered each line that the formats before it did not take. List a new one in
-    `formats/__init__.py`. A line that is its own but cannot be used raises `Unreadable`."""
+    """A reader for one format. List a new one in `formats/__init__.py`.
+
+    It is offered each line that the formats before it did not take, and raises `Unreadable` for
+    one that it recognises but cannot use.
+    """
 
     name: ClassVar[str]
     advice: ClassVar[str]  # The flag or command that would tell more next time.
@@ -30,42 +33,42 @@ class LogFormat:
         self.source = Source(self.name, self.advice)
 
     def read(self, line: Line) -> bool:
-        """Whether it took the line."""
+        """Take the line if it is in this format, and say whether it was."""
         return False
 
     def read_json(self, value: Any, line: Line) -> bool:
-        """Whether it took the value, which ends on this line."""
+        """Do as `read` does, for a JSON value that ends on this line."""
         return False
 
     def close(self) -> None:
         """The program or the log has ended: finish what is open."""
 
     def new(self, line: Line, kind: Callable[[Generation, Line], D]) -> D:
-        """A draft of this format's own."""
+        """Start a draft."""
         draft = kind(Generation(capture="log", engine=self.engine), line)
         draft.source = self.source
         return draft
 
     def begin(self, line: Line, kind: Callable[[Generation, Line], D]) -> D:
-        """The same, with what the start-up lines said."""
+        """Start a draft, with the model and machine that the start-up lines named."""
         draft = self.new(line, kind)
         self.program.describe(draft)
         return draft
 
     def adopt(self, draft: Draft) -> None:
-        """Take over a request that the engine inside this front end has told of."""
+        """Take over a request that the engine inside this front end has logged."""
         draft.source, draft.generation.engine = self.source, self.engine
 
 
 class Program:
-    """`finish` takes a draft whose own lines have ended. It stays open to a claim for a while.
-    `opens` says whether a line starts a message of any format."""
+    """What the formats share about one program that writes to the log.
+
+    `finish` takes a draft whose lines have ended; a front end can still `claim` it for a while.
+    `opens` says whether a line starts a message of any format.
+    """
 
     def __init__(
-        self,
-        finish: Callable[[Draft], None],
-        opens: Callable[[Line], bool],
-        start_up: StartUp,
+        self, finish: Callable[[Draft], None], opens: Callable[[Line], bool], start_up: StartUp
     ) -> None:
         self.finish = finish
         self.opens = opens
@@ -74,7 +77,7 @@ class Program:
         self._unclaimed: deque[Draft] = deque(maxlen=_CLAIMABLE)
 
     def current_start_up(self) -> StartUp:
-        """The start-up for a start-up line. After a request, such a line is about another model."""
+        """Give the `StartUp` that a start-up line adds to: a new one, once a request was seen."""
         if self.start_up.used_by:
             self.start_up = StartUp()
         return self.start_up
@@ -90,11 +93,11 @@ class Program:
             generation.model = generation.model or start_up.model
 
     def offer(self, draft: Draft) -> None:
-        """A front end may tell of this request too, in lines of its own."""
+        """Let a front end `claim` this draft, if it logs the same request in its own lines."""
         self._unclaimed.append(draft)
 
     def claim(self, fits: Callable[[Draft], object]) -> Draft | None:
-        """The latest request on offer that fits, which is then no longer on offer."""
+        """Take the latest offered draft that fits."""
         for draft in reversed(self._unclaimed):
             if not draft.closed and fits(draft):
                 self._unclaimed.remove(draft)

@@ -28,7 +28,7 @@ _LAST_NUMBER = re.compile(r"(?<!truncated = )(?<!id_task = )(?<!\d)\d{1,20}$")
 
 
 class _Process:
-    """The formats for one of the programs that write to a log, from its start on."""
+    """One of the programs that write to a log, with its own instance of each format."""
 
     def __init__(self, backlog: Backlog, start_up: StartUp) -> None:
         self.program = Program(backlog.add, opens, start_up)
@@ -49,8 +49,10 @@ class LogReader:
         self._multiline: MultilineJson | None = None
 
     def read(self, rows: Iterable[str]) -> Iterator[Generation]:
-        """The generations, with their findings. `rows` have their line ends.
-        All that came before a `UserError` is given first."""
+        """Yield the generations, with their findings. `rows` have their line ends.
+
+        A `UserError` is raised only after all that came before it was yielded.
+        """
         fault = None
         try:
             for line in whole_messages(clean_lines(unwrapped(rows))):
@@ -168,7 +170,7 @@ class LogReader:
 
 
 def _wrapped_message(fields: dict[str, Any]) -> str | None:
-    """Under `--log-jsonl`, `msg` is a usual line. The JSON of 2024 has its figures as fields."""
+    """Give the log line that `--log-jsonl` wrapped. The JSON of 2024 wraps none."""
     message = string(fields.get("msg"))
     return message if fields.get("type") == "log" or opens_message(message or "") else None
 

@@ -32,7 +32,7 @@ _MOST_START_UPS = 5
 
 
 class Report:
-    """Its lines quote nothing of a prompt or an answer."""
+    """A summary of one log. It quotes nothing of a prompt or an answer."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -45,7 +45,7 @@ class Report:
         self._open: dict[Source | None, list[str]] = {}
 
     def add(self, generation: Generation, source: Source | None) -> None:
-        """An export has no `source`, and nothing to ask of it."""
+        """Count a generation. An exported one has no `source`, and leaves no question open."""
         self.count += 1
         questions = self._open.get(source, _QUESTIONS if source else ())
         self._open[source] = [name for name in questions if not _QUESTIONS[name](generation)]
@@ -78,7 +78,7 @@ class Report:
                 yield f"next time: {source.advice}"
 
     def why_nothing(self) -> str:
-        """For a log without a generation. It follows "it"."""
+        """Say why the log has no generation, as the rest of a sentence that starts "it"."""
         if self.recognised or self.start_ups:
             return f"shows no request. {_NO_REQUEST}"
         if self.skipped:

@@ -32,7 +32,7 @@ class StartUp:
         self.analyst = Analyst()  # It knows what the cache held.
 
     def restarted(self, version: str | None, engine: Engine | None) -> "StartUp":
-        """The start-up from a run's first line on. The GPUs are looked for before that line."""
+        """Begin anew at the first line of a run, keeping the GPUs that were listed before it."""
         start_up = StartUp()
         if not self.used_by:
             start_up.gpus, facts = self.gpus, self.facts
@@ -93,7 +93,7 @@ class StartUp:
 
 
 def fact_in(text: str) -> int | None:
-    """Which fact a line states, if any."""
+    """Find which of the patterns below a line fits, if any."""
     found = _FACT.match(text, 0, 4096)
     return int(str(found.lastgroup)[1:]) if found else None
 

@@ -12,7 +12,7 @@ from npast.sources.logs.limits import MAX_LINE
 
 
 def rows(file: BinaryIO, compressed: bool = False) -> Iterator[str]:
-    """With `compressed`, it may also be a rotated log, in gzip or the like."""
+    """Yield decoded rows. With `compressed`, the file may also be in gzip or the like."""
     try:
         data = io.BufferedReader(xopen(file, "rb", threads=0) if compressed else file)  # type: ignore[type-var]
         # A log that was rotated by truncation begins with zeros, which are no sign of UTF-32.

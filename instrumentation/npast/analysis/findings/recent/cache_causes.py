@@ -43,9 +43,8 @@ def why_not_reused(case: Case, window: Window, earlier: Turn, rewound: bool) -> 
         said = f"{same}, but the model had been unloaded since, and its cache with it."
         return Cause("cache_off", said, names.keep_cache, earlier.id)
     # Under `proxy` no load is seen, so another model is blamed only for a cache that is all gone.
-    if on_other_models and (
-        generation.timings.load_ms or not (between or generation.prompt.cached)
-    ):
+    all_gone = not (between or generation.prompt.cached)
+    if on_other_models and (generation.timings.load_ms or all_gone):
         other = on_other_models[0]
         said = f"{same}, but generation {other.id} ran on another model, and the cache was lost."
         return Cause("evicted", said, names.more_models, other.id)
@@ -70,11 +69,9 @@ def why_not_reused(case: Case, window: Window, earlier: Turn, rewound: bool) -> 
 
 
 def _ran_between(window: Window, earlier: Turn, turn: Turn) -> list[Outline]:
-    """Where a log's times are coarse or absent, the order of arrival decides."""
+    # Where a log's times are coarse or absent, the order of arrival decides.
     since, until = earlier.admitted_ns or 0, turn.admitted_ns or 2**63
-    ran = (
-        other for other in window.after(earlier.id) if other.reached_cache and other.id != turn.id
-    )
+    ran = (one for one in window.after(earlier.id) if one.reached_cache and one.id != turn.id)
     return [one for one in ran if since <= (one.admitted_ns or one.start_ns or since) <= until]
 
 

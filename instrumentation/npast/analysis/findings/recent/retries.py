@@ -2,7 +2,8 @@
 
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.recent.window import Window
-from npast.record import Finding, Generation
+from npast.analysis.findings.remedies import is_served
+from npast.record import Finding
 
 # A client that leaves sooner has changed its mind, as an editor's completion does at each key.
 _PATIENCE_MS = 1000
@@ -13,14 +14,13 @@ def client_gave_up(case: Case, window: Window) -> Finding | None:
     start, end = generation.start_ns, request.reply.ended_ns or generation.end_ns
     first_ns = generation.tokens[0].time_ns if generation.tokens else None
     too_late = bool(first_ns and end and first_ns > end)
-    if generation.outcome != "cancelled" or (
-        (generation.tokens or generation.text) and not too_late
-    ):
+    answered = (generation.tokens or generation.text) and not too_late
+    if generation.outcome != "cancelled" or answered:
         return None
     # Otherwise there may have been tokens that the source could not see.
     sees_all = generation.capture == "engine" and not generation.notes
     streamed = generation.capture == "http" and generation.settings.stream
-    if prompt.processed is None and not ((sees_all or streamed) and _is_served(generation)):
+    if prompt.processed is None and not ((sees_all or streamed) and is_served(generation)):
         return None
     waited_ms = (end - start) / 1e6 if start and end else None
     # A log's times run from its first line about the request, which need not be the first of all.
@@ -62,11 +62,7 @@ def client_gave_up(case: Case, window: Window) -> Finding | None:
     )
 
 
-def _is_served(generation: Generation) -> bool:
-    return (generation.route or "").startswith("/")
-
-
 def may_be_retried(case: Case, window: Window) -> bool:
     """Whether the findings should wait a moment, to say if the client came back."""
-    live = case.generation.capture != "log" and _is_served(case.generation)
+    live = case.generation.capture != "log" and is_served(case.generation)
     return live and case.request.chat is not None and client_gave_up(case, window) is not None

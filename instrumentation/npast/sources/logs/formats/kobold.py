@@ -5,9 +5,9 @@ from operator import attrgetter
 
 from npast.protocol.json_access import mapping, natural, string
 from npast.protocol.settings import read_settings
-from npast.record import Generation, Piece, Pieces, Shift, alternative
+from npast.record import Generation, Piece, Pieces, Shift, alternative, sampled_token
 from npast.sources.logs.counters import COUNTERS
-from npast.sources.logs.draft import Draft, as_token, piece
+from npast.sources.logs.draft import Draft, piece
 from npast.sources.logs.json_values import values_in
 from npast.sources.logs.limits import MAX_LINE, Unreadable
 from npast.sources.logs.lines import Line, valid_text
@@ -18,7 +18,7 @@ _DUMP = re.compile(
 )
 _LISTED = re.compile(r"'(.{0,256}?) ?\((\d{1,9})\)'(?:, ?|$)", re.ASCII)
 _STEP = re.compile(r"Generating \((\d{1,9}) / (\d{1,9}) tokens\) *", re.ASCII)
-_PICK = re.compile(
+_CANDIDATE = re.compile(
     r"\((.{0,256}?)(?: <(\d{1,9})>)? (\d{1,3}[.,]\d\d)%\)(?: ?(?=\()|\]|$)", re.ASCII
 )
 _PROCESSING = re.compile(
@@ -53,7 +53,7 @@ class KoboldLog(LogFormat):
         self._dumps: dict[str, list[str]] = {}  # Lists of tokens, and the answer's text.
         self._dump: list[str] | None = None
         self._size = 0
-        self._step = ""  # A line of picks that was wrapped.
+        self._step = ""  # A line of candidates that was wrapped.
         self._prompt_done: int | None = None  # Of the tokens that were not cached.
         self._end_id: int | None = None
         self._has_summary = False
@@ -115,7 +115,7 @@ class KoboldLog(LogFormat):
         self._reset()
 
     def _continues(self, line: Line) -> bool:
-        """A list or a line of picks goes on, wherever it was wrapped."""
+        """Take the line if it is the rest of a wrapped list of tokens or candidates."""
         if line.text.startswith("```") or self.program.opens(line):
             return False
         self._size += len(line.raw) + 64
@@ -142,14 +142,14 @@ class KoboldLog(LogFormat):
         del draft.generation.tokens[index + 1 :]  # It takes back a banned phrase.
         if listed.startswith("[") and not listed.endswith("%)]") and len(text) < 4096:
             self._step = text
-        picks = [
+        candidates = [
             alternative(self._piece(name, id), round(float(percent.replace(",", ".")) / 100, 4))
-            for name, id, percent in _PICK.findall(listed, 1)
+            for name, id, percent in _CANDIDATE.findall(listed, 1)
         ]
-        if picks:  # The chosen one is listed first.
-            token = as_token(picks[0], index, line.time_ns)
-            token.prob = picks[0].prob
-            token.top = tuple(sorted(picks, key=attrgetter("prob"), reverse=True))
+        if candidates:  # The chosen one is listed first.
+            token = sampled_token(candidates[0], index, time_ns=line.time_ns)
+            token.prob = candidates[0].prob
+            token.top = tuple(sorted(candidates, key=attrgetter("prob"), reverse=True))
             draft.add(token)
             draft.generation.prob_kind = "sampler"
         if stop := _STOP.search(listed, 0, 4096):  # A paste may have lost the line break before it.
@@ -160,9 +160,8 @@ class KoboldLog(LogFormat):
         generation = self._begin(line, again=self._draft is not None)
         read_settings(request, generation.settings)
         generation.prompt.text = string(request.get("prompt"))
-        generation.runtime.n_ctx = (
-            natural(request.get("max_context_length")) or generation.runtime.n_ctx
-        )
+        if n_ctx := natural(request.get("max_context_length")):
+            generation.runtime.n_ctx = n_ctx
 
     def _stopped(self, line: Line, stop: re.Match[str]) -> None:
         if self._has_summary:
@@ -192,10 +191,12 @@ class KoboldLog(LogFormat):
             generation.runtime.n_ctx = int(summary[2]) or None
             generation.prompt.count = natural(int(summary[1]) - count) if count else None
         if count and self._end_id is not None and generation.tokens[-1].missing:
-            draft.add(as_token(self._piece("", str(self._end_id), special=True), count - 1))
+            draft.add(sampled_token(self._piece("", str(self._end_id), special=True), count - 1))
         # Under --debugmode, llama.cpp's own counters come just before.
-        if own := self.program.claim(lambda d: d.count == count and line.number - d.last_line < 5):
-            own.dropped = True
+        if counters := self.program.claim(
+            lambda d: d.count == count and line.number - d.last_line < 5
+        ):
+            counters.dropped = True
 
     def _fill_prompt(self, draft: Draft) -> None:
         generation, prompt = draft.generation, draft.generation.prompt
@@ -220,7 +221,7 @@ class KoboldLog(LogFormat):
         return piece(known, text.replace("\\n", "\n") or name or "", special or name is not None)
 
     def _begin(self, line: Line, again: bool = False) -> Generation:
-        """A line from before the first token ends the generation that was under way."""
+        """Give the draft for a line from before the first token, ending one that is past that."""
         if self._draft and (again or self._has_summary or self._draft.generation.tokens):
             self.close()
         return self._open(line).generation

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from npast.protocol.json_access import first_natural, natural
 from npast.protocol.settings import read_settings
-from npast.record import Piece, Pieces, Shift
+from npast.record import Piece, Pieces, Shift, sampled_token
 from npast.sources.logs.counters import COUNTERS, read_counters
-from npast.sources.logs.draft import Draft, as_token, numbers, piece, timing
+from npast.sources.logs.draft import Draft, numbers, piece, timing
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line
 from npast.sources.logs.program import LogFormat, Program
@@ -119,9 +119,9 @@ class CliLog(LogFormat):
     def _show(self, shown: Piece, line: Line) -> None:
         draft = self._open(line)
         blank = draft.generation.tokens[-1]
-        token = as_token(shown, blank.index, blank.time_ns or line.time_ns)
-        # This log's clock counts whole seconds.
-        draft.add(replace(token, n_past=blank.n_past, time_estimated=token.time_ns is not None))
+        token = sampled_token(shown, blank.index, blank.n_past, blank.time_ns or line.time_ns)
+        token.time_estimated = token.time_ns is not None  # This log's clock counts whole seconds.
+        draft.add(token)
 
     def _shift(self, line: Line, values: dict[str, object]) -> None:
         generation = self._open(line).generation
@@ -152,12 +152,10 @@ class CliLog(LogFormat):
         return figures is not None
 
     def _could_evaluate(self, count: int) -> bool:
-        """If not, these counters are another run's."""
+        """Whether counters for so many prompt tokens can be this run's."""
         prompt = self._draft and self._draft.generation.prompt
-        return not (prompt and self._from_start and not prompt.cached) or prompt.count in (
-            None,
-            count,
-        )
+        known = prompt.count if prompt and self._from_start and not prompt.cached else None
+        return known in (None, count)
 
     def _end_run(self) -> None:
         self.close()

@@ -28,12 +28,10 @@ _NEAR = 8  # Only the first line of a message has the time and the level.
 
 
 class _Request(Draft):
-    def __init__(self, generation: Generation, line: Line) -> None:
-        super().__init__(generation, line)
-        self.began = False
-        self.counting = False  # The counters that follow are its own.
-        self.timed = False
-        self.share: float | None = None  # Of the tokens to decode, how much was done.
+    began = False
+    counting = False  # The counters that follow are its own.
+    timed = False
+    share: float | None = None  # Of the tokens to decode, how much was done.
 
     def close(self) -> None:
         generation, prompt = self.generation, self.generation.prompt
@@ -167,7 +165,7 @@ class LmStudioLog(LogFormat):
         request.began = request.timed = True
 
     def _adopt_counters(self, line: Line) -> None:
-        """The log may start at llama.cpp's counters, which do not count what was cached."""
+        """Adopt llama.cpp's counters at the log's start. They do not count what was cached."""
 
         def is_cut_off(draft: Draft) -> bool:
             at_start = draft.first_line < 5 and line.number - draft.last_line < 4
@@ -180,7 +178,7 @@ class LmStudioLog(LogFormat):
             self._follow(draft)
 
     def _adopt_tasks(self, within: int = 4 * _NEAR) -> None:
-        """Those that began `within` some lines of its prefix."""
+        """Adopt llama-server's tasks that began `within` so many lines of LM Studio's prefix."""
         since = self._last_prefixed
 
         def is_inside(task: Draft) -> bool:

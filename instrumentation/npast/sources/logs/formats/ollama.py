@@ -1,13 +1,13 @@
 """Ollama's server log.
 
-Its own runner tells of a request in a few lines that name no id. Since 0.30, as in 2024, it runs
+Its own runner logs a request in a few lines that name no id. Since 0.30, as in 2024, it runs
 llama-server instead, whose lines stand among its own. Either way a [GIN] line ends the request.
 """
 
 import re
 
 from npast.protocol.json_access import Json, first_natural, natural, string
-from npast.record import Failure, Generation, Shift
+from npast.record import Failure, Shift
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.json_values import fields_in
 from npast.sources.logs.limits import MAX_OPEN
@@ -22,7 +22,7 @@ _COMPLETIONS = ("/api/generate", "/v1/completions")
 _OFFLOADED = re.compile(r"offloaded (\d{1,9})/(\d{1,9}) layers", re.ASCII)
 _SIZE = re.compile(r"(?:KvSize:|--ctx-size )(\d{1,9}) ", re.ASCII)
 _PARALLEL = re.compile(r"(?:Parallel:|--parallel )([1-9]\d{0,3})\b", re.ASCII)
-# What it can say of a request before the first token, in order.
+# What it can log about a request before the first token, in order.
 _STAGES = (
     ("truncating input messages", "truncating native chat"),
     ("completion request", "llama-server completion request", "llama-server chat request"),
@@ -34,10 +34,8 @@ _HUNG_UP = "Ollama also logs status 500 when the client hangs up."
 
 
 class _Request(Draft):
-    def __init__(self, generation: Generation, line: Line) -> None:
-        super().__init__(generation, line)
-        self.stage = -1
-        self.uses_go_runner = False
+    stage = -1
+    uses_go_runner = False
 
 
 class OllamaLog(LogFormat):
@@ -160,7 +158,7 @@ class OllamaLog(LogFormat):
             generation.notes += [_HUNG_UP] * (status == 500)
 
     def _task(self, line: Line) -> Draft | None:
-        """The task of llama-server's that this line ends."""
+        """Adopt the task of llama-server's that this line ends."""
 
         def is_inside(task: Draft) -> bool:
             after_start = self._since is not None and task.first_line > self._since
@@ -173,7 +171,7 @@ class OllamaLog(LogFormat):
         return task
 
     def _finish(self, request: _Request) -> Draft:
-        """Gives the draft that stands for it: llama-server's, if that told of it too."""
+        """Finish a request, and give its draft: llama-server's, if that logged it too."""
         own = request.generation
 
         def is_the_same(task: Draft) -> bool:

@@ -16,11 +16,8 @@ _START_UP = ("Model metadata: {", "Using gguf chat template", "Using fallback ch
 
 
 def _is_first_line_alone(draft: Draft) -> bool:
-    return (
-        draft.generation.engine == "llama-server"
-        and draft.evaluated is not None
-        and not draft.count
-    )
+    only_prompt = draft.evaluated is not None and not draft.count
+    return only_prompt and draft.generation.engine == "llama-server"
 
 
 class _Call(Draft):

@@ -12,6 +12,8 @@ from npast.sources.logs.limits import MAX_OPEN
 from npast.sources.logs.lines import Line
 from npast.sources.logs.program import LogFormat, Program
 
+_RESPONSE_KEYS = ("stop", "type", "timings", "tokens_predicted")
+
 
 class SavedResponse(Draft):
     def __init__(self, generation: Generation, line: Line) -> None:
@@ -19,8 +21,7 @@ class SavedResponse(Draft):
         self.stamp, generation.start_ns, generation.end_ns = "", None, None
         self.answer = Answer(self.generation)
         self._tokens = HttpTokens(self.answer, {}, MAX_TOP_K)
-        self._count = 0
-        self._entries = 0
+        self._count = self._entries = 0
         self._may_start_late = False
 
     def is_ended_by(self, update: Update) -> bool:
@@ -83,12 +84,7 @@ class SavedResponses(LogFormat):
     def read_json(self, value: Any, line: Line) -> bool:
         known = False
         for body in mappings(value if isinstance(value, list) else [value]):
-            if "content" in body and not body.keys() & {
-                "stop",
-                "type",
-                "timings",
-                "tokens_predicted",
-            }:
+            if "content" in body and body.keys().isdisjoint(_RESPONSE_KEYS):
                 continue  # Such as one entry of a list that was cut off.
             for update in read_updates(body):
                 known = True

@@ -17,8 +17,11 @@ _ENDING = re.compile(r'"generation_settings"|"usage": ?\{|"finish_reason": ?"')
 
 
 class Bodies:
-    """`tasks` gives those that a body can be about, the likeliest first. `orphan` makes a task for
-    a body whose own lines were cut from the log."""
+    """Attaches each body to its task.
+
+    `tasks` lists the candidates, the likeliest first. `orphan` makes a task for a body whose own
+    lines were cut from the log.
+    """
 
     def __init__(
         self, tasks: Callable[[], Iterable[Task]], orphan: Callable[[int | None, Line], Task]
@@ -38,7 +41,7 @@ class Bodies:
             read_settings(body, generation.settings)
 
     def response(self, text: str, line: Line, all_tasks_known: bool) -> None:
-        """Without `all_tasks_known`, its task may be written already."""
+        """Read a response. Unless `all_tasks_known`, its task may have been passed on already."""
         if opens_json(text) and _ENDING.search(text):
             value = values_in(text)[0]
             for body in mappings(value if isinstance(value, list) else [value]):

@@ -35,6 +35,10 @@ class Event(NamedTuple):
         return values
 
 
+def slot_context(values: Json) -> int | None:
+    return first_natural(values.get("n_ctx_slot"), values.get("n_ctx"))
+
+
 def from_text(text: str) -> Event | None:
     if found := _SLOT.match(text):
         task = int(found[2])

@@ -10,7 +10,12 @@ from npast.protocol.settings import read_settings
 from npast.record import Settings
 from npast.sources.logs.draft import timing
 from npast.sources.logs.formats.llama_server.bodies import Bodies
-from npast.sources.logs.formats.llama_server.events import Event, from_fields, from_text
+from npast.sources.logs.formats.llama_server.events import (
+    Event,
+    from_fields,
+    from_text,
+    slot_context,
+)
 from npast.sources.logs.formats.llama_server.task import Task
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
 from npast.sources.logs.lines import Line
@@ -127,7 +132,7 @@ class ServerLog(LogFormat):
             self._server(event, line)
 
     def _timing(self, figures: tuple[bool, float, int], line: Line) -> None:
-        """A line that names no task: that of the line above, or else the only one at work."""
+        """Give timings that name no task to that of the line above, or to the only busy one."""
         task, is_prompt = self._timed, figures[0]
         may_be_prompts = line.number == 1 and "  eval time" not in line.raw
         # Other programs count in runs, which are one fewer.
@@ -151,9 +156,7 @@ class ServerLog(LogFormat):
             self._has_slots, start_up.loading_draft = True, False
             facts = start_up.facts
             facts.n_slots = natural(values.get("n_slots")) or facts.n_slots
-            facts.n_ctx = (
-                first_natural(values.get("n_ctx_slot"), values.get("n_ctx")) or facts.n_ctx
-            )
+            facts.n_ctx = slot_context(values) or facts.n_ctx
         elif message.startswith("loading draft model"):
             self.program.current_start_up().loading_draft = True
         elif message.startswith("loading model '"):
@@ -238,7 +241,7 @@ class ServerLog(LogFormat):
         return task
 
     def _task_without_slot(self, event: Event, line: Line) -> Task | None:
-        """Where the log starts at a task's error or timings, its release first names its slot."""
+        """Find the task that this release is for, if the log began at its error or timings."""
         if event.task is not None and -1 - event.task in self._slots:
             return self._slots.pop(-1 - event.task)
         task = self._slots.get(None)
@@ -248,7 +251,7 @@ class ServerLog(LogFormat):
         return None
 
     def _only_task(self) -> Task | None:
-        """Old builds do not name the slot, which is fine as long as only one is at work."""
+        """Find the task for a line that names no slot, as in old builds. Only one may be busy."""
         tasks = list(self._slots.values())
         busy = [task for task in tasks if not task.ended]
         if len(busy) > 1:

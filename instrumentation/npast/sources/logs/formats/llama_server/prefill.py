@@ -28,8 +28,10 @@ class Prefill:
         self._fresh[1:] = [(count, share)]
 
     def reached(self, length: int | None, cached: int | None, held: int | None) -> int | None:
-        """How far it got, if it certainly stopped inside a prompt of this `length`.
-        `held` is what the slot had at its release."""
+        """Say how far it got, if it certainly stopped inside a prompt of this `length`.
+
+        `held` is how many tokens the slot had at its release.
+        """
         if self.done:
             return None
         if length is not None and held is not None:

@@ -5,8 +5,9 @@ import re
 from npast.protocol.json_access import Json, first_natural, natural, string
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import old_piece
-from npast.record import Failure, Generation, Shift, limit_reached
-from npast.sources.logs.draft import Draft, as_token, piece
+from npast.record import Failure, Generation, Shift, limit_reached, sampled_token
+from npast.sources.logs.draft import Draft, piece
+from npast.sources.logs.formats.llama_server.events import slot_context
 from npast.sources.logs.formats.llama_server.prefill import Prefill
 from npast.sources.logs.formats.saved import SavedResponse
 from npast.sources.logs.lines import Line, valid_text
@@ -24,7 +25,7 @@ class Task(Draft):
         self.is_released = False
         self.prefill = Prefill()
         self.response: SavedResponse | None = None
-        self._held: int | None = None  # By the slot, at its release.
+        self._held: int | None = None  # The tokens in the slot at its release.
         self._matched: int | None = None
         self._was_cut: bool | None = None  # By a shift, by a full context, or in its prompt.
         self._anchor: tuple[int, int] | None = None  # Some token's index and n_past.
@@ -51,10 +52,7 @@ class Task(Draft):
         prompt.count = first_natural(
             values.get("task.n_tokens"), values.get("n_prompt_tokens"), prompt.count
         )
-        runtime = generation.runtime
-        runtime.n_ctx = (
-            first_natural(values.get("n_ctx_slot"), values.get("n_ctx")) or runtime.n_ctx
-        )
+        generation.runtime.n_ctx = slot_context(values) or generation.runtime.n_ctx
         generation.settings.n_keep = natural(values.get("n_keep"))
         prompt.text = string(values.get("prompt_tokens")) or prompt.text
 
@@ -66,9 +64,8 @@ class Task(Draft):
     def ingested(self, values: Json) -> None:
         prompt = self.generation.prompt
         prompt.cached = natural(values.get("n_past"))
-        prompt.text = (
-            "".join(string(values.get(part)) or "" for part in ("cached", "to_eval")) or None
-        )
+        parts = (string(values.get(part)) or "" for part in ("cached", "to_eval"))
+        prompt.text = "".join(parts) or None
 
     def cache_cut(self, values: Json) -> None:
         prompt = self.generation.prompt
@@ -95,19 +92,18 @@ class Task(Draft):
         index = number - 1 if number else len(self.generation.tokens)
         if text.startswith("byte: "):
             text = old_piece(text).decode(errors="surrogateescape")
-        self.add(as_token(piece(id, text, special), index, time_ns))
+        self.add(sampled_token(piece(id, text, special), index, time_ns=time_ns))
 
     def decoded(self, values: Json) -> None:
-        """The latest token went into the slot. Builds that name its id count before that."""
+        """Note the n_past of the next token. Builds that log an id count before the decode."""
         held = first_natural(values.get("n_past"), values.get("n_tokens"))
         if self._anchor is None and held is not None and self.generation.tokens:
             self._anchor = len(self.generation.tokens), held + ("id" in values)
 
     @property
     def knows_n_past(self) -> bool:
-        return self._anchor is not None or (
-            self.launched and self.generation.prompt.count is not None
-        )
+        from_prompt = self.launched and self.generation.prompt.count is not None
+        return from_prompt or self._anchor is not None
 
     def shifted(self, values: Json, time_ns: int | None) -> None:
         generation, left = self.generation, natural(values.get("n_left"))
@@ -201,7 +197,7 @@ class Task(Draft):
         return self._was_cut is False or bool(self.launched and explained)
 
     def _count_prompt(self, all_shifts_seen: bool) -> None:
-        """Without -v, only what was left at the end gives away the length of a prompt."""
+        """Work out the prompt's length, which is not logged without -v, from the other counts."""
         generation, prompt = self.generation, self.generation.prompt
         if prompt.count is None and self.evaluated is not None and prompt.cached is not None:
             prompt.count = prompt.cached + self.evaluated
@@ -233,7 +229,7 @@ class Task(Draft):
         self.set_n_past(0, asked)
 
     def _merge(self, response: SavedResponse) -> None:
-        """A logged response has the settings and the text, and perhaps probabilities."""
+        """Add the settings, the text and any probabilities from a logged response."""
         own, other = self.generation, response.generation
         own.operation, own.response_id = other.operation, other.response_id
         if response.answer.details:
