@@ -142,7 +142,7 @@ def test_the_demo_runs_from_an_install(repository, tmp_path, model_path, db, sou
 
     output = run(command, "demo", "--once", "--threads", "1", "--db", db, cwd=tmp_path).stdout
     assert "7042 ▸ ' Paris'" in output
-    assert "! repetition_loop" in output
+    assert "! cache_miss" in output
     assert "\x1b" not in output
     assert len(npast("export", "--db", db).stdout.splitlines()) == 10
 

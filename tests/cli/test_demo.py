@@ -37,10 +37,12 @@ def once(env, *arguments):
 
 def check(printed, db, engine):
     assert "7042 ▸ ' Paris'" in printed
-    assert "! repetition_loop" in printed
+    assert re.findall(r"^  ! (\w+)", printed, re.MULTILINE) == ["cache_miss"]
+    assert len(printed.splitlines()) < 50
     assert "The time is 09:[-41-]{+42+}." in printed
     recorded = list(Store(db).generations())
     assert [(g.engine, g.capture, g.outcome) for g in recorded] == [(engine, "engine", "ok")] * 10
+    assert "repetition_loop" in [finding.code for finding in recorded[2].findings]
     turns = recorded[3:]
     assert [(g.conversation, g.turn) for g in turns] == [(turns[0].id, n) for n in range(1, 8)]
     found = [(g.turn, finding.code, finding.reason) for g in turns for finding in g.findings]
@@ -53,12 +55,26 @@ def test_it_shows_tokens_and_findings_from_inside_llama_server(engine, db):
     check(done.stdout, db, "llama-server")
 
 
+@pytest.mark.parametrize(
+    ("flags", "sign", "count"),
+    [
+        ("--console=tokens", "\nResult  ok", 11),
+        ("--no-store", " out  ", 10),
+        ("--console=off", "\n", 0),
+    ],
+)
+def test_the_console_flag_and_the_store_decide_what_it_prints(engine, tmp_path, flags, sign, count):
+    (tmp_path / demo_model().name).symlink_to(fast_model())
+    done = once(engine | {"NPAST_CACHE": str(tmp_path)}, "--db", tmp_path / "npast.db", flags)
+    assert (done.returncode, done.stdout.count(sign)) == (0, count), done.stderr
+
+
 def test_it_ends_with_the_viewers_address_and_serves_until_ctrl_c(engine, db, tmp_path):
     (tmp_path / demo_model().name).symlink_to(fast_model())
     env = engine | {"NPAST_CACHE": str(tmp_path)}
     with running([*DEMO, "--port", 0, "--db", db], env=env) as demo:
         eventually(lambda: "Ctrl-C stops." in demo.output, timeout=180)
-        [viewer] = re.findall(r"read them in the viewer, at (\S+)", demo.output)
+        [viewer] = re.findall(r"read every token in the viewer, at (\S+)", demo.output)
         [session] = re.findall(rf"session is at {viewer}c/(\S+)", demo.output)
         assert call(f"{viewer}api/conversation?id={session}").json["totals"]["turns"] == 7
         demo.send_signal(signal.SIGINT)
