@@ -66,7 +66,7 @@ _STEPS = (
 
 
 def requests() -> Iterator[dict[str, Any]]:
-    """The body of each turn, for `/v1/chat/completions`."""
+    """Yield the body of each turn, for `/v1/chat/completions`."""
     history = [{"role": "user", "content": _TASK}]
     for turn, (said, printed) in enumerate(_STEPS, 1):
         system = _SYSTEM.format(time="09:41" if turn < _SLOW_TURN else "09:42")

@@ -12,7 +12,7 @@ REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def demo_model() -> Path:
-    """The path of the GGUF file, which is made on first use."""
+    """Return the path of the GGUF file, which is made on first use."""
     cache = os.environ.get("NPAST_CACHE") or platformdirs.user_cache_path("npast")
     target = Path(cache) / "SmolLM2-135M-Instruct-Q8_0.gguf"
     if target.exists():

@@ -5,9 +5,7 @@
  * the row gets one, and the first such stage two. The default samplers have none, and begin by
  * cutting the row to 40.
  */
-#ifndef NPAST_DRAW_H
-#define NPAST_DRAW_H
-
+#pragma once
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -40,7 +38,7 @@ typedef struct {
     struct {
         char name[NPAST_NAME];
         int32_t left;
-    } stages[NPAST_STAGES]; /* Those that removed candidates. */
+    } stages[NPAST_STAGES]; /* Only the stages that removed candidates. */
 } npast_draw;
 
 typedef struct {
@@ -53,7 +51,7 @@ static inline void npast_watch_begin(npast_watch *watch) {
     *watch = (npast_watch){.left = INT32_MAX, .favourite = -1};
 }
 
-/* Null for a stage that is off. A sign in front says whether the back end could run it. */
+/* Returns null for a stage that is off. A sign in front says whether the back end could run it. */
 static inline const char *npast_stage_name(const char *name) {
     return !name || *name == '?' ? NULL : name + (*name == '+' || *name == '-');
 }
@@ -76,7 +74,7 @@ enum { NPAST_STRIDE = 16, NPAST_FIELDS = 3 * NPAST_STRIDE, NPAST_STRETCH = 2048 
 #define NPAST_EACH_FIELD _Pragma("omp simd") for (int lane = 0; lane < NPAST_FIELDS; lane++)
 
 typedef struct {
-    int32_t left, above; /* Not ruled out, and over the bar. */
+    int32_t left, above; /* How many are not ruled out, and how many score over `bar`. */
 } npast_counts;
 
 NPAST_INLINE void npast_count_with(const npast_candidates *row, float bar, npast_counts *counts) {
@@ -106,14 +104,14 @@ NPAST_INLINE float npast_peak(const npast_scored *from, const npast_scored *end)
     return peak;
 }
 
-/* The first with the highest logit. `id` stays as it is if all are ruled out. */
+/* Finds the first candidate with the highest logit. `id` stays as it is if all are ruled out. */
 NPAST_INLINE void npast_find_favourite_with(const npast_candidates *row, int32_t *id) {
     const npast_scored *best = NULL;
     float peak = -INFINITY;
     for (size_t at = 0; at < row->size; at += NPAST_STRETCH) {
         size_t end = row->size - at < NPAST_STRETCH ? row->size : at + NPAST_STRETCH;
-        float own = npast_peak(row->data + at, row->data + end);
-        if (own > peak) peak = own, best = row->data + at;
+        float highest = npast_peak(row->data + at, row->data + end);
+        if (highest > peak) peak = highest, best = row->data + at;
     }
     if (!best) return;
     while (best->logit != peak) best++;
@@ -122,7 +120,7 @@ NPAST_INLINE void npast_find_favourite_with(const npast_candidates *row, int32_t
 
 NPAST_IN_WIDEST_VECTORS(npast_find_favourite, (const npast_candidates *row, int32_t *id), (row, id))
 
-/* That of a token that is gone is as if it were ruled out. */
+/* A token that is no longer in the row counts as ruled out. */
 static inline float npast_logit_of(const npast_candidates *row, int32_t id) {
     size_t at = (size_t)id < row->size && row->data[id].id == id ? (size_t)id : 0;
     while (at < row->size && row->data[at].id != id) at++;
@@ -173,5 +171,3 @@ static inline void npast_after_chain(npast_watch *watch, const npast_candidates 
     watch->draw.prob = watch->greedy ? 1 : chosen->p;
     watch->draw.candidates = npast_tally(watch, row, INFINITY).left;
 }
-
-#endif

@@ -25,7 +25,7 @@ class Reading:
 
 @cache
 def _devices() -> list[tuple[int, str, Any]]:
-    """A container may be denied one card and still have the others."""
+    """List the cards that answer. A container may be denied one and still have the others."""
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()

@@ -1,4 +1,4 @@
-"""Where a model's layers are, as placement.h finds out."""
+"""Find out which devices hold a model's layers, by way of placement.h."""
 
 import ctypes
 import importlib.util
@@ -13,7 +13,7 @@ _Find = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 
 
 class Placement(NamedTuple):
-    """`npast_placement`, field for field. -1 is unknown."""
+    """The fields of `npast_placement`, in order. -1 means unknown."""
 
     gpu_layers: int = -1
     rpc_layers: int = -1
@@ -23,7 +23,7 @@ class Placement(NamedTuple):
 
 
 def placed(runtime: Runtime, placement: Placement) -> Runtime:
-    """A copy of `runtime` that says where the model runs, and which GPUs the machine has."""
+    """Return a copy of `runtime` that says where the model runs, and which GPUs there are."""
     layers, remote, allowed, found, build = (None if n < 0 else n for n in placement)
     return replace(
         runtime,

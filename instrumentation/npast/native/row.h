@@ -3,9 +3,7 @@
  * This runs on the engine's decode thread, so it reads the row only twice, in loops that the
  * compiler vectorises (with the flags in setup.py). npast/native/rows.py is its NumPy twin.
  */
-#ifndef NPAST_ROW_H
-#define NPAST_ROW_H
-
+#pragma once
 #include <float.h>
 #include <math.h>
 #include <stdint.h>
@@ -136,13 +134,13 @@ NPAST_INLINE void npast_measure_with(const float *logits, int n, int chosen, int
     for (int i = 0; i < row->n_top; i++)
         row->top[i].prob = (float)(exp((double)logits[row->top[i].id] - peak) / total);
 
-    const float own = logits[chosen];
-    row->prob = (float)(exp((double)own - peak) / total);
+    const float logit = logits[chosen];
+    row->prob = (float)(exp((double)logit - peak) / total);
     int above = 0;
-    if (own >= logits[row->top[highest.found - 1].id])
-        for (int i = 0; i < highest.found; i++) above += logits[row->top[i].id] > own;
+    if (logit >= logits[row->top[highest.found - 1].id])
+        for (int i = 0; i < highest.found; i++) above += logits[row->top[i].id] > logit;
     else
-        for (int i = 0; i < n; i++) above += logits[i] > own;
+        for (int i = 0; i < n; i++) above += logits[i] > logit;
     row->rank = above + 1;
 }
 
@@ -150,5 +148,3 @@ NPAST_INLINE void npast_measure_with(const float *logits, int n, int chosen, int
 NPAST_IN_WIDEST_VECTORS(npast_measure,
                         (const float *logits, int n, int chosen, int k, npast_row *row),
                         (logits, n, chosen, k, row))
-
-#endif

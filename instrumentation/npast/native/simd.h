@@ -1,7 +1,5 @@
 /* For loops that the compiler vectorises, with the flags in setup.py. */
-#ifndef NPAST_SIMD_H
-#define NPAST_SIMD_H
-
+#pragma once
 #define NPAST_INLINE static inline __attribute__((always_inline))
 
 /* Defines the void function `name` as `name_with`, in the widest vectors that the processor has. */
@@ -29,5 +27,3 @@
 
 /* One instruction. It gives `b` if either is NaN. */
 NPAST_INLINE float npast_max(float a, float b) { return a > b ? a : b; }
-
-#endif

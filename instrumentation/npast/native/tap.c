@@ -19,7 +19,7 @@
 
 enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED };
 enum { LOADED = 20, ARRIVED, RECEIVED };
-enum { MAX_TOKENISED = 1 << 20, MAX_RECEIVED = 4 << 20 }; /* Or one would fill the ring. */
+enum { MAX_TOKENISED = 1 << 20, MAX_RECEIVED = 4 << 20 }; /* So that no frame fills the ring. */
 
 /* llama.h's llama_batch. Builds before late 2024 have three more fields, which pass through. */
 typedef struct {
@@ -39,9 +39,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int top_k;
 static const void *target; /* The first context to sample. Later ones only draft. */
 static int32_t n_vocab;
-static bool described, spelled;
+static bool sent_model, sent_vocabulary;
 static uint32_t step;  /* Batches so far. */
-static bool prompted; /* Since the last batch. */
+static bool prompted; /* A prompt was reported since the last batch. */
 static struct {
     const void *chain;
     uint32_t seed;
@@ -51,11 +51,11 @@ static __thread struct {
     const void *context;
     const float *logits;
     int32_t index;
-} row; /* Read, and no token accepted since. */
+} row; /* The logits that were last read, until a token is accepted for them. */
 static __thread uint32_t request_tag;
 static __thread size_t request_bytes; /* Received so far. */
 static bool copies_requests;          /* A swapper may have rewritten them. */
-static const void *loaded; /* The context that was reported as such. */
+static const void *loaded; /* The context that was reported as loaded. */
 
 static bool enter(void) { return ring.shared && pthread_mutex_lock(&lock) == 0; }
 static void leave(void) { pthread_mutex_unlock(&lock); }
@@ -66,7 +66,7 @@ static void forget(const void *owner) {
     rows *table = rows_of(owner, false);
     if (table) table->owner = NULL;
     if (owner == loaded) loaded = NULL;
-    if (owner == target) target = NULL, described = spelled = false;
+    if (owner == target) target = NULL, sent_model = sent_vocabulary = false;
     leave();
 }
 
@@ -104,7 +104,7 @@ static void report_vocabulary(const void *vocab) {
         frame_add(&head, sizeof head);
         frame_add(piece, size);
     }
-    spelled = frame_end();
+    sent_vocabulary = frame_end();
 }
 
 static void report_model(const void *context) {
@@ -116,11 +116,11 @@ static void report_model(const void *context) {
                        ASK(bool, "llama_vocab_get_add_bos", vocab)};
     npast_placement placement;
     npast_place(model, find_next, &placement);
-    if (!spelled) report_vocabulary(vocab);
+    if (!sent_vocabulary) report_vocabulary(vocab);
     frame_begin(MODEL);
     frame_add(facts, sizeof facts);
     frame_add(&placement, sizeof placement);
-    described = frame_end() && spelled;
+    sent_model = frame_end() && sent_vocabulary;
 }
 
 static void report(int kind, const void *head, size_t size, const int32_t *ids, int32_t count) {
@@ -172,7 +172,7 @@ static void report_token(const void *chain, int32_t id) {
     const rows *table = rows_of(row.context, false);
     int32_t index = table && row.index < 0 ? table->count + row.index : row.index;
     if (!table || index < 0 || index >= table->count || (target && target != row.context)) return;
-    if (!described) report_model(target = row.context);
+    if (!sent_model) report_model(target = row.context);
     if (id < 0 || id >= n_vocab) return;
     uint64_t sources[] = {(uintptr_t)chain, (uintptr_t)target};
     int32_t facts[] = {table->places[index].seq, table->places[index].pos, id, step};
@@ -193,7 +193,7 @@ static bool is_chain(const void *sampler) {
     return name && strcmp(name, "chain") == 0;
 }
 
-/* The emptied rows of this context, with the lock held; or null if its batches are not followed. */
+/* Takes the lock and returns this context's rows, emptied. Returns null if it is not followed. */
 static rows *begin_batch(const void *context) {
     row.context = NULL;
     if (!enter()) return NULL;
@@ -364,7 +364,8 @@ WRAP int32_t llama_tokenize(const void *vocab, const char *text, int32_t size, i
     int32_t count = REAL(llama_tokenize)(vocab, text, size, ids, room, add_special, parse_special);
     if (count >= 0 && request_tag && enter()) {
         uint32_t head[] = {request_tag, add_special};
-        if (!spelled) report_vocabulary(vocab); /* A refused prompt is never sampled from. */
+        /* A rejected prompt is never sampled from, and still needs its text. */
+        if (!sent_vocabulary) report_vocabulary(vocab);
         report(TOKENISED, head, sizeof head, ids, count < MAX_TOKENISED ? count : MAX_TOKENISED);
         leave();
     }

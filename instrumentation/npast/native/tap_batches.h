@@ -1,7 +1,5 @@
 /* Where each row of a batch belongs. The caller holds the tap's lock. */
-#ifndef NPAST_TAP_BATCHES_H
-#define NPAST_TAP_BATCHES_H
-
+#pragma once
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -51,7 +49,7 @@ static void set_place(rows *table, int32_t index, place where) {
     table->places[index] = where;
 }
 
-/* The row after the last one that follows `start` in its sequence. */
+/* Returns the row after the last one that follows `start` in its sequence. */
 static int32_t stretch_end(const rows *table, int32_t start) {
     int32_t end = start + 1;
     while (end < table->count && table->places[end].seq == table->places[start].seq) end++;
@@ -63,5 +61,3 @@ static bool has_long_stretch(const rows *table) {
         if (stretch_end(table, start) > start + 1) return true;
     return false;
 }
-
-#endif

@@ -1,9 +1,7 @@
 /* Find the function that a wrapper stands for. The tap is inherited by every process that the
  * command starts, and each must run as it would without it.
  */
-#ifndef NPAST_TAP_REAL_H
-#define NPAST_TAP_REAL_H
-
+#pragma once
 #include <dlfcn.h>
 #include <link.h>
 #include <stddef.h>
@@ -63,5 +61,3 @@ static void *find_for(void *caller, const char *name, private_call *last) {
     *last = (private_call){caller, found};
     return found;
 }
-
-#endif

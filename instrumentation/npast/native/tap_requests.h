@@ -1,9 +1,7 @@
-/* Whose prompt it is. npast gives each request a header with a tag, which routers pass on, and the
- * thread that receives a request also tokenises it.
+/* Find out which request a prompt belongs to. npast gives each request a header with a tag, which
+ * routers pass on, and the thread that receives a request also tokenises it.
  */
-#ifndef NPAST_TAP_REQUESTS_H
-#define NPAST_TAP_REQUESTS_H
-
+#pragma once
 #include <arpa/inet.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,7 +14,7 @@ typedef struct {
     unsigned char address[16]; /* Where this process got it, as IPv6. Zeros if not on a port. */
 } arrival;
 
-/* Whether these bytes begin a request. Its tag is 0 if they hold none. */
+/* Returns whether these bytes begin a request. Its tag is 0 if they hold none. */
 static bool read_tag(const char *data, size_t size, uint32_t *tag) {
     static const char name[] = "\nx-npast-request: ";
     const size_t length = sizeof name - 1, digits = 8;
@@ -40,17 +38,15 @@ static arrival arrival_at(int socket, uint32_t tag) {
         struct sockaddr any;
         struct sockaddr_in four;
         struct sockaddr_in6 six;
-    } own = {0};
-    if (getsockname(socket, &own.any, &(socklen_t){sizeof own})) return found;
-    if (own.any.sa_family == AF_INET) {
-        found.port = ntohs(own.four.sin_port);
+    } local = {0};
+    if (getsockname(socket, &local.any, &(socklen_t){sizeof local})) return found;
+    if (local.any.sa_family == AF_INET) {
+        found.port = ntohs(local.four.sin_port);
         memset(found.address + 10, 0xff, 2);
-        memcpy(found.address + 12, &own.four.sin_addr, 4);
-    } else if (own.any.sa_family == AF_INET6) {
-        found.port = ntohs(own.six.sin6_port);
-        memcpy(found.address, &own.six.sin6_addr, 16);
+        memcpy(found.address + 12, &local.four.sin_addr, 4);
+    } else if (local.any.sa_family == AF_INET6) {
+        found.port = ntohs(local.six.sin6_port);
+        memcpy(found.address, &local.six.sin6_addr, 16);
     }
     return found;
 }
-
-#endif

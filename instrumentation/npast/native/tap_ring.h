@@ -3,9 +3,7 @@
  * A write makes no system call and never waits for the reader. What does not fit is dropped and
  * counted. What was written outlives a crash of the engine. The caller holds the tap's lock.
  */
-#ifndef NPAST_TAP_RING_H
-#define NPAST_TAP_RING_H
-
+#pragma once
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -88,7 +86,7 @@ static void frame_add(const void *bytes, size_t size) {
     ring.end += size;
 }
 
-/* Whether the frame went out. */
+/* Returns whether the frame fitted. */
 static int frame_end(void) {
     uint64_t start = ring.shared->written;
     if ((ring.lost = ring.end > ring.limit)) {
@@ -100,5 +98,3 @@ static int frame_end(void) {
     __atomic_store_n(&ring.shared->written, ring.end, __ATOMIC_RELEASE);
     return 1;
 }
-
-#endif

@@ -1,9 +1,7 @@
 /* The tap's watch on the samplers. A chain calls llama_sampler_apply for each of its stages, and
  * the server calls it for the chain, and before that for a grammar or a reasoning budget.
  */
-#ifndef NPAST_TAP_SAMPLERS_H
-#define NPAST_TAP_SAMPLERS_H
-
+#pragma once
 #include "draw.h"
 
 static __thread npast_watch watch;
@@ -17,7 +15,7 @@ static int32_t favourite_of(const float *logits, size_t count) {
 
 static void watch_stage(void (*apply)(void *, npast_candidates *), void *sampler, const char *name,
                         npast_candidates *row, const float *logits) {
-    /* The server tries a grammar on the drawn token alone, and begins again if it is refused. */
+    /* The server tries a grammar on the drawn token alone, and begins again if that fails. */
     if (!name || watch.draw.candidates) {
         apply(sampler, row);
     } else if (strcmp(name, "chain") == 0) {
@@ -41,5 +39,3 @@ static void watch_stage(void (*apply)(void *, npast_candidates *), void *sampler
 static size_t draw_size(void) {
     return offsetof(npast_draw, stages) + watch.n_stages * sizeof *watch.draw.stages;
 }
-
-#endif

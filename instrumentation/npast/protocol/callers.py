@@ -28,7 +28,7 @@ _BROWSER = re.compile(r"Mozilla/.*?\b(Firefox|Edg|Chrome(?!.*Edg/)|Safari(?!.*Ed
 
 
 def client_of(headers: Mapping[str, str]) -> str | None:
-    """`x-npast-client`, or the `User-Agent`'s product without its version."""
+    """Return `x-npast-client`, or else the `User-Agent`'s product without its version."""
     name = headers.get("x-npast-client", "")[:1024].strip()
     if not name:
         agent = headers.get("user-agent", "")[:256].strip()
@@ -55,7 +55,7 @@ def named_in_body(body: Json) -> str | None:
 
 
 def _as_id(name: str | None) -> str | None:
-    """One that can stand in a URL and on a command line."""
+    """Return the name if it can stand in a URL and on a command line, and else a hash of it."""
     if not (name := (name or "").strip()) or _PLAIN.fullmatch(name):
         return name or None
     return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Put tool calls together from the parts that responses and their chunks hold."""
+"""Put tool calls together from the fragments that responses and their chunks hold."""
 
 from msgspec.structs import replace
 
@@ -31,7 +31,7 @@ class Calls:
 
 
 def openai_calls(message: Json) -> list[CallFragment]:
-    """Of a message or a delta."""
+    """Read the calls of a message, or of a stream's delta."""
     return [
         (at if (index := natural(call.get("index"))) is None else index, read_call(call))
         for at, call in enumerate(mappings(message.get("tool_calls")))
@@ -39,7 +39,7 @@ def openai_calls(message: Json) -> list[CallFragment]:
 
 
 def anthropic_calls(body: Json) -> list[CallFragment]:
-    """Of a message or an event."""
+    """Read the calls of a message, or of a stream's event."""
     index = natural(body.get("index")) or 0
     if (more := mapping(body.get("delta")).get("partial_json")) is not None:
         return [(index, _call(None, None, more))]
@@ -51,7 +51,7 @@ def anthropic_calls(body: Json) -> list[CallFragment]:
 
 
 def responses_calls(response: Json) -> list[CallFragment]:
-    """Of a finished response, which a stream's last event holds too."""
+    """Read the calls of a finished response, which a stream's last event holds too."""
     return [
         (at, _call(item.get("call_id"), item.get("name"), item.get("arguments")))
         for at, item in enumerate(mappings(response.get("output")))

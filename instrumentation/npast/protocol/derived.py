@@ -18,8 +18,8 @@ PASS = secrets.token_hex(16)
 _LONGEST = 400
 
 
-def derived_headers(derived: Derived, servers_pass: str) -> dict[str, str]:
-    return {HEADER: to_json(derived).decode(), PASS_HEADER: servers_pass}
+def derived_headers(derived: Derived, secret: str) -> dict[str, str]:
+    return {HEADER: to_json(derived).decode(), PASS_HEADER: secret}
 
 
 def read_derived(headers: Mapping[str, str] | None) -> Derived | None:

@@ -82,7 +82,8 @@ def read_settings(
 
 
 def read_reported_settings(values: Mapping[str, Any], settings: Settings) -> None:
-    """The same for llama-server's own report, which calls a seed random even once it is drawn."""
+    """Read the settings that llama-server reports, which call a seed random even once it is
+    drawn."""
     drawn = settings.seed
     read_settings(values, settings)
     if settings.seed is None:
@@ -90,13 +91,13 @@ def read_reported_settings(values: Mapping[str, Any], settings: Settings) -> Non
 
 
 def without_sampling(settings: Settings) -> Settings:
-    """With only what shapes the request, such as its tools, its stop strings and streaming."""
+    """Keep only what shapes the request, such as its tools, its stop strings and streaming."""
     unknown = {*_NUMBERS, "samplers", "dry_sequence_breakers", "ignore_eos"} - {"choices"}
     return replace(settings, **dict.fromkeys(unknown))
 
 
 def storable(text: str) -> str:
-    """Python's strings can hold half of a surrogate pair, which no sink can encode."""
+    """Escape lone surrogates, which Python's strings can hold and no sink can encode."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -125,7 +126,7 @@ def _texts(values: list[Any]) -> tuple[str, ...]:
 
 
 def _read_constraints(values: Mapping[str, Any], settings: Settings) -> None:
-    """The first word on each counts: a later one is the engine's translation of it."""
+    """A constraint is noted only once, since a later one is the engine's translation of it."""
     shape = values.get("response_format")
     shaped = isinstance(shape, dict) and shape.get("type") in ("json_object", "json_schema")
     grammar = values.get("grammar") or values.get("json_schema") or (shaped and shape)
@@ -144,7 +145,7 @@ def _read_constraints(values: Mapping[str, Any], settings: Settings) -> None:
 
 
 def _bias_pairs(bias: Any) -> Any:
-    """One form for `{id: bias}` and `[[id, bias]]`, in any order."""
+    """Give `{id: bias}` and `[[id, bias]]` the same form, whatever their order."""
     pairs = list(bias.items()) if isinstance(bias, dict) else bias
     if isinstance(pairs, list) and all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs):
         return sorted((str(id), str(float(by) if _is_number(by) else by)) for id, by in pairs)

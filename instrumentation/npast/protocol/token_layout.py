@@ -63,13 +63,13 @@ def read_token(
 
 
 def row_size(row: memoryview) -> int:
-    """How many bytes of an `npast_row` are in use."""
+    """Return how many bytes of an `npast_row` are in use."""
     n_top: int = _ROW.unpack_from(row)[1]
     return _ROW.size + n_top * _ALTERNATIVE.size
 
 
 def write_row(rank: int, prob: float, entropy: float, top: Iterable[tuple[int, float]]) -> bytes:
-    """The bytes that the C code would give, for an install that was built without it."""
+    """Return the bytes that the C code would give, for an install that was built without it."""
     packed = [_ALTERNATIVE.pack(*alternative) for alternative in top]
     return _ROW.pack(True, len(packed), rank, prob, entropy) + b"".join(packed)
 

@@ -26,10 +26,10 @@ def conversation_page(screen: Screen, found: ConversationTurns) -> Iterator[str]
     yield ""
     longest = max(sum(_phases(turn)) for turn in found.turns)
     rows = [_row(screen, turn, longest) for turn in found.turns]
-    minor = ["out", "first-token"]
+    optional = ["out", "first-token"]
     if all(turn.outcome == "ok" for turn in found.turns):
-        minor.insert(0, "outcome")
-    yield from table(screen, rows, minor, ["in", "cached"])
+        optional.insert(0, "outcome")
+    yield from table(screen, rows, optional, ["in", "cached"])
     key = [f"{mark} {name}" for name, mark in _PHASES.items()]
     key += ["↻ a retry"] * any(turn.retries for turn in found.turns)
     yield screen.paint("  ".join(key), "dim")

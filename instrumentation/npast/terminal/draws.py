@@ -5,7 +5,7 @@ from npast.terminal import words
 
 
 def draw_sentence(token: Token) -> str:
-    """Empty where they were not seen, or took the model's favourite."""
+    """Return "" if the samplers were not watched, or simply took the model's favourite."""
     if token.sampler_prob is None or (token.rank == 1 and not token.displaced_by):
         return ""
     clauses = []

@@ -10,7 +10,7 @@ _LEAST_MOVE = 0.001
 
 
 def noise_sentence(a: Generation, b: Generation, index: int, caveats: bool = False) -> str:
-    """For a replay that was to be the same request, and parts at `index`."""
+    """Say why a replay of the same request may have come out differently from token `index` on."""
     if index >= min(len(a.tokens), len(b.tokens)):
         return f"They agree on every token up to {index:,}, where one of them ends."
     first, second = a.tokens[index], b.tokens[index]

@@ -9,7 +9,7 @@ from npast.terminal.sink import summary_lines
 
 
 class StoreFollower:
-    """Starts with what is running, and the `earlier` newest others."""
+    """Starts with the generations that are running, and the `earlier` newest others."""
 
     def __init__(self, store: Store, screen: Screen, earlier: int, tokens: bool) -> None:
         self._store = store
@@ -21,7 +21,7 @@ class StoreFollower:
         self._open = {summary.id: Shown() for summary in reversed(running)}
 
     def lines(self) -> Iterator[str]:
-        """What has been added since the last call."""
+        """Yield the lines for what has been added since the last call."""
         self._screen.measure()
         for summary in reversed(self._store.summaries(after=self._after, limit=None)):
             self._after = summary.seq

@@ -12,10 +12,10 @@ _NAME_COLUMNS = 20
 
 def listing(screen: Screen, summaries: Sequence[Summary]) -> Iterator[str]:
     rows = [generation_row(screen, summary) for summary in summaries]
-    minor = ["model", "tokens/s", "out"]
+    optional = ["model", "tokens/s", "out"]
     if all(summary.outcome == "ok" for summary in summaries):
-        minor.insert(0, "outcome")
-    return table(screen, rows, minor, ["client", "time", "cached", "in"])
+        optional.insert(0, "outcome")
+    return table(screen, rows, optional, ["client", "time", "cached", "in"])
 
 
 def conversation_listing(screen: Screen, conversations: Sequence[Conversation]) -> Iterator[str]:
@@ -38,7 +38,7 @@ def generation_row(screen: Screen, summary: Summary) -> dict[str, TableCell]:
         "tokens/s": TableCell(f"{speed:.1f}" if speed else "", number=True),
         "outcome": TableCell(summary.outcome, OUTCOME_STYLES.get(summary.outcome, "yellow")),
         "findings": _findings(screen, summary.findings),
-        "prompt": _exchange(summary),
+        "prompt": _prompt_and_answer(summary),
     }
 
 
@@ -66,13 +66,13 @@ def _matched(summary: Summary) -> str | None:
     return None
 
 
-def _exchange(summary: Summary) -> TableCell:
-    """In a tool loop, it is often the answer that tells turns apart."""
+def _prompt_and_answer(summary: Summary) -> TableCell:
+    """In a tool loop it is often the answer that tells turns apart, so both are shown."""
     if matched := _matched(summary):
         return TableCell(words.escape(matched))
     answer = summary.conversation and summary.preview and summary.answer
-    sequel = f" ⇒ {answer}" if answer else ""
-    return TableCell(words.escape(summary.preview or ""), sequel=words.escape(sequel))
+    suffix = f" ⇒ {answer}" if answer else ""
+    return TableCell(words.escape(summary.preview or ""), suffix=words.escape(suffix))
 
 
 def _time(screen: Screen, time_ns: int | None) -> TableCell:

@@ -33,7 +33,7 @@ class LiveView:
     def progress(
         self, shown: Shown, generation: Generation, tokens: Sequence[Token]
     ) -> Iterator[str]:
-        """The title and the prompt, if they are still due, then these tokens."""
+        """Yield the title and the prompt, unless they have been shown, and then these tokens."""
         if not tokens and not has_news(shown, generation) and shown.prompt:
             return  # It was queued twice while the terminal was stalled.
         yield from self._turn_to(shown, generation)
@@ -90,7 +90,7 @@ class LiveView:
 
 
 def has_news(shown: Shown, generation: Generation) -> bool:
-    """Whether `LiveView.progress` has a line to give, even without a token."""
+    """Return whether `LiveView.progress` has a line to give, even without a token."""
     if shown.prompt:
         return _has_advanced(shown, generation)
     # A prompt is worth printing once its cache reuse is known.

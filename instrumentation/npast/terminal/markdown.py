@@ -11,7 +11,7 @@ _MOST_ROWS = 10
 _MOST_SETUPS = 5
 _QUOTED = 400  # Characters, from the end of a prompt or an answer.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&@]|(?<![^\W_])_|_(?![^\W_])|(?<=:)(?=//)|(?<=www)(?=\.)")
-_OWN_CODE = re.compile(r"\\`((?:npast|--)[\w .=()…-]*)\\`")
+_COMMAND = re.compile(r"\\`((?:npast|--)[\w .=()…-]*)\\`")
 
 
 class BugReport:
@@ -24,7 +24,7 @@ class BugReport:
         # The requests with a finding come first, if there is no room for all.
         self._rows: dict[bool, list[tuple[int, str]]] = {True: [], False: []}
         self._codes: Counter[str] = Counter()
-        self._firsts: dict[str, list[str]] = {}
+        self._first_examples: dict[str, list[str]] = {}
         self._quotes: list[str] = []
 
     def add(self, generation: Generation) -> None:
@@ -36,7 +36,7 @@ class BugReport:
             rows.append((self._count, _row(self._count, generation)))
         for finding in generation.findings:
             self._codes[finding.code] += 1
-            self._firsts.setdefault(finding.code, list(self._finding(finding)))
+            self._first_examples.setdefault(finding.code, list(self._finding(finding)))
         is_first_found = generation.findings and len(rows) == 1
         if self._content and (self._count == 1 or is_first_found):
             self._quotes = list(_quotes(self._count, generation))
@@ -54,7 +54,7 @@ class BugReport:
                 yield from ("", f"And {self._count - len(rows):,} more.")
         for code, count in self._codes.items():
             yield from ("", f"**{_text(code)}**, in {words.count(count, 'request')}", "")
-            yield from self._firsts[code]
+            yield from self._first_examples[code]
         yield from self._quotes
         yield ""
         yield from (f"- {_text(line)}" for line in about_the_log)
@@ -102,5 +102,5 @@ def _quotes(number: int, generation: Generation) -> Iterator[str]:
 
 
 def _text(text: str) -> str:
-    """It stays text: no markup, link or mention. Only npast's own commands are set as code."""
-    return _OWN_CODE.sub(r"`\1`", _MARKUP.sub(lambda found: "\\" + found[0], words.escape(text)))
+    """Escape markup, links and mentions. Only npast's commands and flags are set as code."""
+    return _COMMAND.sub(r"`\1`", _MARKUP.sub(lambda found: "\\" + found[0], words.escape(text)))

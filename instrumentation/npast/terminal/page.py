@@ -20,7 +20,7 @@ def token_page(screen: Screen, generation: Generation) -> Iterator[str]:
 
 
 def text_page(screen: Screen, generation: Generation) -> Iterator[str]:
-    """Prompt and answer as they read, the answer shaded by probability."""
+    """Show the prompt and the answer as running text, the answer shaded by probability."""
     yield screen.rule(verdict.title(generation))
     yield from _facts(screen, generation)
     yield ""
@@ -34,7 +34,7 @@ def text_page(screen: Screen, generation: Generation) -> Iterator[str]:
     if generation.text:
         yield from _plain(generation.text)
     else:
-        yield from _text(screen, generation.tokens, _marks(generation))
+        yield from _text(screen, generation.tokens, _annotations(generation))
     yield ""
     yield from verdict.result(screen, generation)
     yield from verdict.problems(screen, generation)
@@ -62,24 +62,24 @@ def _legend(screen: Screen, generation: Generation) -> str:
     return screen.paint("probability", "dim") + "".join(steps)
 
 
-def _marks(generation: Generation) -> dict[int | None, str]:
-    marks: dict[int | None, str] = {shift.token_index: "⟦↺⟧" for shift in generation.shifts}
+def _annotations(generation: Generation) -> dict[int | None, str]:
+    annotations: dict[int | None, str] = {shift.token_index: "⟦↺⟧" for shift in generation.shifts}
     for finding in generation.findings:
         code = f"⟦{words.escape(finding.code)}⟧"
-        marks[finding.token_index] = marks.get(finding.token_index, "") + code
-    return marks
+        annotations[finding.token_index] = annotations.get(finding.token_index, "") + code
+    return annotations
 
 
 def _plain(text: str) -> list[str]:
     return ["  " + line for line in words.escape(text, keep="\n\t").split("\n")]
 
 
-def _text(screen: Screen, pieces: Sequence[Piece], marks: dict[int | None, str]) -> list[str]:
+def _text(screen: Screen, pieces: Sequence[Piece], annotations: dict[int | None, str]) -> list[str]:
     # A split character shows once, with the last of its tokens.
     decoder = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape")
     painted = []
     for index, piece in enumerate(pieces):
-        painted.append(screen.paint(marks.get(index, ""), WARNING))
+        painted.append(screen.paint(annotations.get(index, ""), WARNING))
         token = piece if isinstance(piece, Token) else None
         data = token.merged_text.encode() if token and token.merged_text else piece.data
         text = words.escape(decoder.decode(data, index == len(pieces) - 1), keep="\n\t")
@@ -93,7 +93,7 @@ def _text(screen: Screen, pieces: Sequence[Piece], marks: dict[int | None, str])
 
 
 def previous_prompt(screen: Screen, sides: PromptExcerpts) -> Iterator[str]:
-    """This prompt and the one before it, where they part."""
+    """Show this prompt and the one before it at the place where they first differ."""
     name = f" ({words.short_id(sides.previous_id)})" if sides.previous_id else ""
     yield f"{screen.paint('Where the prompt parts', 'bold')} from the one before it{name}"
     shared = screen.paint(words.quote(sides.shared), "dim")

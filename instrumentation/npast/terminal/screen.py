@@ -1,7 +1,7 @@
 """Styled lines for one stream.
 
-rich decides whether and how the stream shows colour. Its renderables are too slow to build for
-each token beside a decoding thread, so lines are plain strings with the styles already applied.
+rich decides whether and how the stream shows colour. Its renderables are too slow to build for each
+token, so lines are plain strings with the styles already applied.
 """
 
 import functools
@@ -40,7 +40,7 @@ def clip(text: str, width: int) -> str:
 
 
 class Screen:
-    """Piped output has no styles, and none of it is cut to fit."""
+    """Knows the stream's width and colours. Piped output has no styles, and is not cut to fit."""
 
     def __init__(self, console: Console | None = None) -> None:
         self._console = console = console or Console()
@@ -48,7 +48,7 @@ class Screen:
         colours = None if console.no_color or console.legacy_windows else console.color_system
         self._colours = COLOR_SYSTEMS.get(colours or "")
         self.coloured = self._colours is not None
-        self._wrapping = functools.cache(self._codes)
+        self._escape_codes = functools.cache(self._codes)
         self.measure()
 
     def measure(self) -> None:
@@ -58,7 +58,7 @@ class Screen:
     def paint(self, text: str, style: str) -> str:
         if not (style and text and self.coloured):
             return text
-        before, after = self._wrapping(style)
+        before, after = self._escape_codes(style)
         return before + text + after
 
     def cell(self, text: str, style: str = "") -> Cell:

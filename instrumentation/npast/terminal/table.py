@@ -5,27 +5,29 @@ from typing import NamedTuple
 
 from npast.terminal.screen import Screen, clip, columns
 
-_LEAST_LAST = 30
-_LEAST_SHARED = 40  # In less, neither a text nor its sequel could be read.
-_PIPED_BEFORE_SEQUEL = 60
+_LEAST_LAST = 30  # The width that the last column needs.
+_LEAST_SHARED = 40  # In less, neither a text nor its suffix could be read.
+_PIPED_BEFORE_SUFFIX = 60
 _BELOW = "findings"
 
 
 class TableCell(NamedTuple):
     text: str
     style: str = ""
-    number: bool = False  # It is set to the right.
-    sequel: str = ""  # In the last column, the text is cut to leave some room for this.
+    number: bool = False  # Numbers are aligned to the right.
+    suffix: str = ""  # In the last column, the text is cut to leave some room for this.
 
 
 def table(
-    screen: Screen, rows: Sequence[dict[str, TableCell]], minor: Sequence[str], spare: Sequence[str]
+    screen: Screen,
+    rows: Sequence[dict[str, TableCell]],
+    optional: Sequence[str],
+    spare: Sequence[str],
 ) -> Iterator[str]:
     """Each row maps headings to escaped text, and the last column takes the room that is left.
 
-    A terminal goes without the columns that are empty, without `minor` ones until the last has room
-    for a sequel, and without as many `spare` ones as it must.
-    Findings are long and few rows have any, so there they get a line below their row.
+    A terminal leaves out empty columns, `optional` ones until the last has room for a suffix, and
+    `spare` ones only if it must. There, findings get a line below their row.
     """
     *names, last = rows[0]
     if screen.is_terminal and _BELOW in names:
@@ -37,8 +39,8 @@ def table(
 
     if screen.is_terminal:
         widths = {name: widths[name] for name in names if any(row[name].text for row in rows)}
-        for name in (*minor, *spare):
-            if room() < (_LEAST_SHARED if name in minor else _LEAST_LAST):
+        for name in (*optional, *spare):
+            if room() < (_LEAST_SHARED if name in optional else _LEAST_LAST):
                 widths.pop(name, None)
     headings = {name: TableCell(name, "dim", entry.number) for name, entry in rows[0].items()}
     for row in (headings, *rows):
@@ -54,9 +56,9 @@ def table(
 
 
 def _fitted(entry: TableCell, room: int | None) -> str:
-    text, sequel = entry.text, entry.sequel
+    text, suffix = entry.text, entry.suffix
     if room is None:
-        return clip(text, _PIPED_BEFORE_SEQUEL) + sequel if sequel else text
+        return clip(text, _PIPED_BEFORE_SUFFIX) + suffix if suffix else text
     if room >= _LEAST_SHARED:
-        text = clip(text, max(room * 3 // 5, room - columns(sequel)))
-    return clip(text + sequel, room)
+        text = clip(text, max(room * 3 // 5, room - columns(suffix)))
+    return clip(text + suffix, room)

@@ -31,7 +31,7 @@ def prompt_heading(screen: Screen, prompt: Prompt) -> str:
 
 
 def prompt_pieces(screen: Screen, prompt: Prompt, whole: bool) -> Iterator[str]:
-    """Each piece with its id. The cached ones are dim."""
+    """Show each piece with its id, the cached ones dim. Unless `whole`, shorten a long prompt."""
     pieces, cached = prompt.tokens, prompt.cached or 0
     # An agent sends its history again with each turn.
     first = 0 if whole or cached <= _CACHED_PIECES else min(cached, len(pieces))

@@ -22,7 +22,7 @@ def outcome(screen: Screen, generation: Generation) -> str:
 
 
 def summary(screen: Screen, generation: Generation) -> str:
-    """All of a generation on one line."""
+    """Sum a generation up on one line."""
     prompt, speed = generation.prompt, generation.tokens_per_second
     asked = "" if prompt.count is None else f"{prompt.count:,} in"
     known = {"cached": prompt.cached or None, "processed": prompt.processed}
@@ -40,7 +40,7 @@ def summary(screen: Screen, generation: Generation) -> str:
 
 
 def result(screen: Screen, generation: Generation) -> Iterator[str]:
-    """The ending, the speed, and where the time went."""
+    """Show how it ended, its speed, and where the time went."""
     facts = [] if generation.token_count is None else [words.count(generation.token_count, "token")]
     if progress := words.progress(generation.prompt):
         facts.append(progress)

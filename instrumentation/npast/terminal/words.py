@@ -28,7 +28,8 @@ def _escaped(character: str) -> str:
 
 
 def quote(text: str) -> str:
-    """Text in quotes that show its spaces, with backslashes doubled so that escapes stand out."""
+    """Put text in quotes that show its spaces, with backslashes doubled so that escapes stand
+    out."""
     text = escape(text.replace("\\", "\\\\"))
     if "'" in text and '"' not in text:
         return f'"{text}"'
@@ -36,7 +37,7 @@ def quote(text: str) -> str:
 
 
 def label(piece: Piece) -> str:
-    """A piece's name. Only a special token goes without quotes. Empty with content off."""
+    """Return a piece's text, in quotes unless it is a special token, or "" with content off."""
     if piece.text is None and not piece.hex:
         if isinstance(piece, Token) and piece.merged_text:
             return "…" + quote(piece.merged_text)
@@ -46,7 +47,7 @@ def label(piece: Piece) -> str:
 
 
 def percent(prob: float | None) -> str:
-    """Rounding never makes a token look certain or impossible."""
+    """Format a probability so that rounding never makes it look certain or impossible."""
     if prob is None:
         return ""
     if 0 < prob < 0.0005:
@@ -67,19 +68,19 @@ def duration(milliseconds: float) -> str:
 
 
 def moment(time_ns: int | None, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    """Local time. Empty if it is unknown, or outside the calendar."""
+    """Format as local time. Return "" for a time that is unknown or out of range."""
     if not time_ns or not 0 < time_ns < 2**63:
         return ""
     return datetime.fromtimestamp(time_ns // 10**9).strftime(pattern)
 
 
 def short_id(id: str) -> str:
-    """Enough of an id for the commands to find it."""
+    """Return enough of an id for the commands to find it."""
     return id[:8] if _HEXADECIMAL.fullmatch(id) else escape(id)
 
 
 def ending(generation: Generation) -> str:
-    """Such as "ok (end token)" or "rejected (ValueError)"."""
+    """Say how it ended, such as "ok (end token)" or "rejected (ValueError)"."""
     error = generation.error
     why = error.type if error else generation.stop_cause or generation.finish_reason or ""
     why = escape(why) if error else why.replace("_", " ")
@@ -87,7 +88,7 @@ def ending(generation: Generation) -> str:
 
 
 def progress(prompt: Prompt) -> str:
-    """How far the engine has got in a prompt. Empty once it is through."""
+    """Say how far the engine has got in a prompt, or nothing once it is through."""
     if prompt.processed is None:
         return ""
     whole = "" if prompt.count is None else f" of {prompt.count:,}"
@@ -95,7 +96,7 @@ def progress(prompt: Prompt) -> str:
 
 
 def value(setting: object) -> str:
-    """A setting, without the noise of single precision."""
+    """Format a setting, without the noise of single precision."""
     if isinstance(setting, tuple):
         return "[" + ", ".join(quote(str(part)) for part in setting) + "]"
     if isinstance(setting, bool):

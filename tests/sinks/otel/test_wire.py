@@ -7,8 +7,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from npast.record import Alternative, Piece, Prompt, Token
 from npast.sinks.otel import wire
-from npast.sinks.otel.events import Event, token_event
-from npast.sinks.otel.prompts import encode_prompt
+from npast.sinks.otel.events import SpanEvent, token_event
+from npast.sinks.otel.prompts import prompt_events
 from npast.sinks.otel.token_wire import encode_token
 from tests.support import otlp as receivers
 from tests.support.records import make_generation, make_token
@@ -25,7 +25,7 @@ VALUES = st.one_of(*SCALARS.values(), *ARRAYS)
 
 @given(st.dictionaries(st.text(min_size=1), VALUES), st.integers(0, 2**64 - 1))
 def test_protobuf_reads_back_what_the_event_encoder_writes(attributes, time_ns):
-    message = Span.FromString(wire.encode_event(Event("e", time_ns, attributes)))
+    message = Span.FromString(wire.encode_event(SpanEvent("e", time_ns, attributes)))
     [decoded] = receivers.Span(message, message).events("e")
     expected = {k: list(v) if isinstance(v, tuple) else v for k, v in attributes.items()}
     assert repr(decoded) == repr(expected)
@@ -57,15 +57,11 @@ PIECES = st.lists(st.builds(Piece, id=st.none() | st.integers(-1, 9), text=TEXTS
 
 
 @given(PIECES)
-def test_a_prompt_is_written_as_its_events_would_be(pieces):
-    parts = list(encode_prompt(make_generation(0, prompt=Prompt(tokens=pieces)), 0, "full"))
-    assert [piece for part, _, _ in parts for piece in part.pieces] == pieces
-    for part, encoded, count in parts:
-        assert (encoded, count) == (wire.encode_event(part.event()), len(part.event().attributes))
-
-
-def test_the_same_ids_of_another_vocabulary_keep_their_own_text():
-    for text in ("Paris", "Oslo"):
-        prompt = Prompt(tokens=[Piece(id=1, text=text)])
-        [(_, encoded, _)] = encode_prompt(make_generation(0, prompt=prompt), 0, "full")
-        assert encoded.endswith(text.encode())
+def test_a_prompts_events_hold_each_piece_at_its_offset(pieces):
+    events = prompt_events(make_generation(0, prompt=Prompt(tokens=pieces)), 0, "full")
+    offsets = [event.attributes["prompt.offset"] for event in events]
+    assert offsets[0] == 0
+    for event, start, end in zip(events, offsets, [*offsets[1:], len(pieces)], strict=True):
+        for key, field in (("prompt.ids", "id"), ("prompt.texts", "text")):
+            values = tuple(getattr(piece, field) for piece in pieces[start:end])
+            assert event.attributes.get(key) == (None if None in values else values)

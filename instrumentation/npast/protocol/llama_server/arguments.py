@@ -1,4 +1,4 @@
-"""What the command line of a llama.cpp program says, for one that cannot be asked."""
+"""Read the command line of a llama.cpp program that has no port to ask."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,7 +11,7 @@ _SETTINGS = {"-n": "n_predict", "--predict": "n_predict", "--keep": "n_keep"}
 
 
 def read_arguments(words: Sequence[str]) -> tuple[str | None, Json]:
-    """The model's name, and numbers under the names that a request would give them."""
+    """Return the model's name, and the numeric flags under the names that a request uses."""
     given = {flag.replace("_", "-"): value for flag, value in pairwise(words) if flag[:1] == "-"}
     names = [given[flag].partition(",")[0] for flag in _NAMES if flag in given]
     numbers = {

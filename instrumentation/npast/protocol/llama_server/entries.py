@@ -41,7 +41,7 @@ def read_entry(entry: Json) -> Entry:
 
 
 def read_logprobs(logprobs: Json) -> list[Entry]:
-    """A choice's `logprobs`: a list of entries or, in OpenAI's completions, lists side by side."""
+    """Read a choice's `logprobs`: a list of entries or, in OpenAI's completions, parallel lists."""
     columns = [logprobs.get(name) for name in ("tokens", "token_logprobs", "top_logprobs")]
     if not all(isinstance(column, list) for column in columns):
         return list(map(read_entry, each_mapping(logprobs.get("content"))))

@@ -41,7 +41,7 @@ def fill_positions(generation: Generation, details: Json, unsure: range) -> None
 def _replay(
     generation: Generation, details: Json, asked: int, n_ctx: int
 ) -> tuple[list[int], list[Shift]]:
-    """A full slot keeps its first n_keep tokens and BOS, and discards half of the rest."""
+    """Work out the shifts: a full slot keeps n_keep tokens and BOS, and discards half the rest."""
     n_keep, add_bos = generation.settings.n_keep, generation.runtime.add_bos
     if n_keep is None or (add_bos is None and not details):
         return [], []

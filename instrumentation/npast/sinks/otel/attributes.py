@@ -49,14 +49,14 @@ def span_status(generation: Generation) -> Status:
 
 
 def span_times(generation: Generation) -> tuple[int, int]:
-    """Start and end. A span needs both, so those that a log lacks come from its durations."""
+    """Return the start and the end. A span needs both, so a log's come from its durations."""
     duration = int(sum(filter(None, asdict(generation.timings).values())) * 1e6)
     start = generation.start_ns or (generation.end_ns or time.time_ns()) - duration
     return start, generation.end_ns or start + duration
 
 
 def opening_attributes(generation: Generation) -> Attributes:
-    """What samplers can decide on."""
+    """Return the attributes that a span starts with, which trace samplers can decide on."""
     return known(
         {
             "gen_ai.provider.name": "llama.cpp",

@@ -16,7 +16,7 @@ _MOST_BYTES = 28_000
 def chat_attributes(
     generation: Generation, chat: Chat, reply: Reply, extent: SpanPrompt
 ) -> Attributes:
-    """The newest messages that fit, and the answer."""
+    """Return the answer, and as many of the newest messages as fit, as attributes."""
     values: Attributes = {}
     kept: list[bytes] = []
     room = _MOST_BYTES
@@ -40,7 +40,7 @@ def chat_attributes(
 
 
 def _written(message: Message, more: Json) -> bytes:
-    """Its texts are cut until it fits."""
+    """Return the message as JSON, with its texts cut until it fits."""
     limit = MAX_TEXT
     while True:
         parts = list(_parts(message, limit))[: max(limit // 8, 1)]
@@ -51,7 +51,7 @@ def _written(message: Message, more: Json) -> bytes:
 
 
 def _size(written: bytes) -> int:
-    """Go's JSON writes each of these three as six bytes."""
+    """Count as Jaeger does, whose JSON writes each of `<`, `>` and `&` as six bytes."""
     return len(written) + 2 * sum(map(written.count, (b"<", b">", b"&")))
 
 

@@ -1,4 +1,4 @@
-"""What both protocols share: the `OTEL_EXPORTER_OTLP_*` variables, and how a request fails."""
+"""The `OTEL_EXPORTER_OTLP_*` variables, and the error that both HTTP and gRPC raise."""
 
 import os
 from importlib.metadata import entry_points, version
@@ -42,7 +42,7 @@ def headers() -> dict[str, str]:
 
 
 def timeout() -> float:
-    """In seconds, as Python's own exporters read it."""
+    """Return the timeout in seconds, which is how Python's own exporters read the variable."""
     text = setting("TIMEOUT")
     try:
         seconds = float(text or _DEFAULT_TIMEOUT)
@@ -63,7 +63,7 @@ def compression() -> str:
 
 
 def tls_files() -> tuple[str | None, str | None, str | None]:
-    """The authorities to trust, and the client's key and certificate."""
+    """Return the files of the authorities to trust, the client's key and its certificate."""
 
     def path(name: str) -> str | None:
         if (named := setting(name)) and not os.access(named, os.R_OK):
@@ -74,7 +74,7 @@ def tls_files() -> tuple[str | None, str | None, str | None]:
 
 
 def provided_credentials(protocol: str) -> Any:
-    """What a credential provider, such as Google Cloud's, makes; `None` if none is named."""
+    """Ask the credential provider that a variable names, such as Google Cloud's, if any."""
     for signal in ("", "_TRACES"):
         variable = f"OTEL_PYTHON_EXPORTER_OTLP_{protocol}{signal}_CREDENTIAL_PROVIDER"
         if name := os.environ.get(variable):

@@ -10,16 +10,18 @@ _FLAGS = ("missing", "non_finite", "time_estimated")  # Each is an attribute onl
 _NOT_PLAIN = {"special", "displaced_to", "stages", "top", "time_ns", *_FLAGS}
 # Each is the attribute `token.NAME` where it is known. A field that `Token` gains is among them.
 TOKEN_FIELDS = [name for name in Token.__struct_fields__ if name not in _NOT_PLAIN]
+_FINDING_FIELDS = ("code", "reason", "token_index", "message", "remedy", "cause", "other")
+_SHIFT_FIELDS = ("token_index", "kept", "discarded")
 
 
-class Event(NamedTuple):
+class SpanEvent(NamedTuple):
     name: str
     time_ns: int
     attributes: Attributes
 
 
-def token_event(token: Token, start_ns: int) -> Event:
-    """`token_wire` writes the same event by a shorter way."""
+def token_event(token: Token, start_ns: int) -> SpanEvent:
+    """`token_wire.py` writes the same event faster, and must be kept in step."""
     attributes: Attributes = {}
     for name in TOKEN_FIELDS:
         if (value := getattr(token, name)) is not None:
@@ -29,7 +31,7 @@ def token_event(token: Token, start_ns: int) -> Event:
     if token.top:
         attributes |= piece_attributes("token.top", token.top)
         attributes["token.top.probs"] = tuple([float(other.prob) for other in token.top])
-    return Event("token", token_time(token, start_ns), attributes)
+    return SpanEvent("token", token_time(token, start_ns), attributes)
 
 
 def token_time(token: Token, start_ns: int) -> int:
@@ -46,8 +48,8 @@ def piece_attributes(prefix: str, pieces: Sequence[Piece]) -> Attributes:
     return {key: column for key, column in columns.items() if None not in column}
 
 
-def marker_events(generation: Generation, start_ns: int) -> list[Event]:
-    """Findings and context shifts, each at the time of its token."""
+def marker_events(generation: Generation, start_ns: int) -> list[SpanEvent]:
+    """Return the findings and the context shifts, each at the time of its token."""
 
     def time_of(index: int | None) -> int:
         if index is None or not 0 <= index < len(generation.tokens):
@@ -56,28 +58,13 @@ def marker_events(generation: Generation, start_ns: int) -> list[Event]:
 
     events = []
     for finding in generation.findings:
-        attributes = known(
-            {
-                "finding.code": finding.code,
-                "finding.reason": finding.reason,
-                "finding.token_index": finding.token_index,
-                "finding.message": finding.message,
-                "finding.remedy": finding.remedy,
-                "finding.cause": finding.cause,
-                "finding.other": finding.other,
-                "finding.excerpt": finding.excerpt and finding.excerpt[:MAX_TEXT],
-                **{f"finding.evidence.{name}": value for name, value in finding.evidence.items()},
-            }
-        )
-        events.append(Event("finding", time_of(finding.token_index), attributes))
+        values = {name: getattr(finding, name) for name in _FINDING_FIELDS}
+        values["excerpt"] = finding.excerpt and finding.excerpt[:MAX_TEXT]
+        values |= {f"evidence.{name}": value for name, value in finding.evidence.items()}
+        attributes = known({f"finding.{name}": value for name, value in values.items()})
+        events.append(SpanEvent("finding", time_of(finding.token_index), attributes))
     for shift in generation.shifts:
-        attributes = known(
-            {
-                "shift.token_index": shift.token_index,
-                "shift.kept": shift.kept,
-                "shift.discarded": shift.discarded,
-            }
-        )
+        attributes = known({f"shift.{name}": getattr(shift, name) for name in _SHIFT_FIELDS})
         time_ns = shift.time_ns or time_of(shift.token_index)
-        events.append(Event("context_shift", time_ns, attributes))
+        events.append(SpanEvent("context_shift", time_ns, attributes))
     return events

@@ -1,6 +1,5 @@
 """OTLP over gRPC."""
 
-import os
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -12,7 +11,7 @@ from npast.sinks.otel.endpoint import Undelivered
 
 _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _TRANSIENT = (
-    "ABORTED,CANCELLED,DATA_LOSS,DEADLINE_EXCEEDED,OUT_OF_RANGE,RESOURCE_EXHAUSTED,UNAVAILABLE"
+    "ABORTED CANCELLED DATA_LOSS DEADLINE_EXCEEDED OUT_OF_RANGE RESOURCE_EXHAUSTED UNAVAILABLE"
 )
 _COMPRESSIONS = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 _OPTIONS = [
@@ -35,8 +34,6 @@ class GrpcClient:
             self._channel = grpc.secure_channel(target, _credentials(), _OPTIONS, compression)
         self._export = self._channel.unary_unary(_METHOD)  # With no serialiser, it takes bytes.
         self._metadata = tuple(endpoint.headers().items())
-        codes = os.environ.get("OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES") or _TRANSIENT
-        self._transient = {code.strip().upper() for code in codes.split(",")}
 
     def post(self, request: bytes, timeout: float) -> bytes:
         try:
@@ -45,7 +42,7 @@ class GrpcClient:
             code = error.code().name
             advice = dict(error.trailing_metadata() or ()).get("google.rpc.retryinfo-bin", b"")
             wait = RetryInfo.FromString(advice).retry_delay.ToTimedelta().total_seconds()
-            raise Undelivered(f"failed with {code}", code in self._transient, wait) from error
+            raise Undelivered(f"failed with {code}", code in _TRANSIENT.split(), wait) from error
 
     def close(self) -> None:
         self._channel.close()

@@ -107,7 +107,7 @@ class OwnExport:
     def _requests(
         self, generation: Generation, state: TraceState | None, chat: attributes.Attributes
     ) -> Iterator[bytes]:
-        """One for each span. The request's own is first, since a tail sampler decides on it."""
+        """Yield an export request for each span, the parent first: a tail sampler decides on it."""
         layout = SpanTree(generation, self._extent, self._budget, chat)
         context = _context(generation, generation.span_id, state)
         span = ReadableSpan(
@@ -138,7 +138,7 @@ class OwnExport:
 
 
 def _child_id(generation: Generation, number: int) -> str:
-    """The same each time, so that a generation that is sent again does not gain children."""
+    """The id is the same each time, so a generation that is sent again gains no children."""
     return hashlib.blake2b(f"{generation.span_id} {number}".encode(), digest_size=8).hexdigest()
 
 

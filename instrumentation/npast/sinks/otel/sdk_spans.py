@@ -1,4 +1,7 @@
-"""Give an application's span more events than the SDK would let it keep."""
+"""Give an application's span more events than the SDK would let it keep.
+
+This uses the SDK's private state, so pyproject.toml has an upper bound on its version.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -7,15 +10,15 @@ from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.util import BoundedList
 from opentelemetry.trace import Span
 
-from npast.sinks.otel.events import Event
+from npast.sinks.otel.events import SpanEvent
 
 
 def most_events(span: Span) -> int:
-    """Where the limit cannot be lifted, it is taken to be the one that `OTEL_*` gives the SDK."""
+    """Return how many events the span can hold. If its limit cannot be lifted, assume the SDK's."""
     return sys.maxsize if _sdk_span(span) else sdk.SpanLimits().max_events or sys.maxsize
 
 
-def add_events(span: Span, events: Iterable[Event]) -> None:
+def add_events(span: Span, events: Iterable[SpanEvent]) -> None:
     if not span.is_recording():
         return
     unlimited: BoundedList[sdk.Event] = BoundedList(None)
@@ -31,7 +34,7 @@ def add_events(span: Span, events: Iterable[Event]) -> None:
 
 
 def _sdk_span(span: Span, depth: int = 3) -> sdk.Span | None:
-    """The span itself, or the one that it wraps, as logfire's do."""
+    """Return the SDK's span, which this one may wrap, as logfire's do."""
     if isinstance(span, sdk.Span):
         return span if isinstance(getattr(span, "_events", None), BoundedList) else None
     for held in getattr(span, "__dict__", {}).values() if depth else ():

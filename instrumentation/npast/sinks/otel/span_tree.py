@@ -17,8 +17,8 @@ from npast.pipeline.options import SpanPrompt, env_int
 from npast.record import Generation, Token
 from npast.sinks.otel import attributes, events
 from npast.sinks.otel.attributes import Attributes
-from npast.sinks.otel.events import Event
-from npast.sinks.otel.prompts import PromptEvent, encode_prompt
+from npast.sinks.otel.events import SpanEvent
+from npast.sinks.otel.prompts import prompt_events
 from npast.sinks.otel.token_wire import encode_token
 from npast.sinks.otel.wire import encode_event
 
@@ -26,7 +26,7 @@ CHILD_NAME = "tokens"
 _RESERVE = 64 * 1024  # For the span's own attributes and its resource.
 _LARGEST_TOKEN = 60_000  # Bytes. Past this, its alternatives would cost Badger the whole span.
 
-_Source = Token | PromptEvent | Event
+_Source = Token | SpanEvent  # A token's event is made only if the SDK needs it.
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class ChildSpan(NamedTuple):
 
 
 class SpanTree:
-    """The spans of a generation."""
+    """The span of a generation, and the child spans that hold the events that it has no room
+    for."""
 
     def __init__(
         self,
@@ -78,26 +79,29 @@ class SpanTree:
         self._chat = chat or {}
         self._generation = generation
         self._budget = budget
-        self._groups = [
-            EventGroup(size=sum(len(str(value).encode()) for value in self._chat.values()))
-        ]
+        self.main = EventGroup(size=sum(len(str(value).encode()) for value in self._chat.values()))
+        self._groups = [self.main]
         self._shed: dict[str, int] = {}
         self.start_ns, self.end_ns = attributes.span_times(generation)
-        self.main = self._groups[0]
 
-        for event in events.marker_events(generation, self.start_ns):
+        markers = events.marker_events(generation, self.start_ns)
+        for event in (*markers, *prompt_events(generation, self.start_ns, extent)):
             self._add(event, encode_event(event), len(event.attributes))
-        markers = len(self.main.sources)
-        for prompt_event, encoded, count in encode_prompt(generation, self.start_ns, extent):
-            self._add(prompt_event, encoded, count)
-        self._add_tokens(generation.tokens)
-        # They got their room first, and are read last.
-        self.main.sources = self.main.sources[markers:] + self.main.sources[:markers]
-        self.main.encoded = self.main.encoded[markers:] + self.main.encoded[:markers]
+        for token in generation.tokens:
+            encoded, count = encode_token(token, self.start_ns)
+            if len(encoded) > _LARGEST_TOKEN and token.top:
+                self._count_shed("alternatives")
+                token = replace(token, top=())
+                encoded, count = encode_token(token, self.start_ns)
+            self._add(token, encoded, count)
+        # The markers got their room first, and are read last.
+        first = len(markers)
+        self.main.sources = self.main.sources[first:] + self.main.sources[:first]
+        self.main.encoded = self.main.encoded[first:] + self.main.encoded[:first]
         self.children = [self._child(group) for group in self._groups[1:]]
 
     def attributes(self) -> Attributes:
-        """Those of the request's span."""
+        """Return the attributes of the request's span."""
         values = attributes.span_attributes(self._generation) | self._chat
         if self.children:
             values["npast.child_spans"] = len(self.children)
@@ -105,25 +109,16 @@ class SpanTree:
             values |= {"npast.shed": True, f"npast.shed.{kind}": count}
         return values
 
-    def events(self, group: EventGroup) -> Iterator[Event]:
+    def events(self, group: EventGroup) -> Iterator[SpanEvent]:
         return map(self._event, group.sources)
 
     def lose(self, child: ChildSpan) -> None:
-        """This child will not be sent."""
+        """Count the events of a child that will not be sent."""
         for source in child.group.sources:
             if isinstance(source, Token):
                 self._count_shed("tokens")
             else:
-                self._count_shed("prompt_events" if isinstance(source, PromptEvent) else "markers")
-
-    def _add_tokens(self, tokens: list[Token]) -> None:
-        for token in tokens:
-            encoded, count = encode_token(token, self.start_ns)
-            if len(encoded) > _LARGEST_TOKEN and token.top:
-                self._count_shed("alternatives")
-                token = replace(token, top=())
-                encoded, count = encode_token(token, self.start_ns)
-            self._add(token, encoded, count)
+                self._count_shed("prompt_events" if source.name == "prompt" else "markers")
 
     def _add(self, source: _Source, encoded: bytes, attribute_count: int) -> None:
         group, budget = self._groups[-1], self._budget
@@ -148,10 +143,8 @@ class SpanTree:
         start_ns, end_ns = sorted(self._event(group.sources[at]).time_ns for at in (0, -1))
         return ChildSpan(group, start_ns, end_ns, values)
 
-    def _event(self, source: _Source) -> Event:
-        if isinstance(source, Token):
-            return events.token_event(source, self.start_ns)
-        return source.event() if isinstance(source, PromptEvent) else source
+    def _event(self, source: _Source) -> SpanEvent:
+        return events.token_event(source, self.start_ns) if isinstance(source, Token) else source
 
     def _count_shed(self, kind: str) -> None:
         self._shed[kind] = self._shed.get(kind, 0) + 1

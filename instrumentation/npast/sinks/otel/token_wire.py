@@ -1,5 +1,5 @@
-"""The bytes of `events.token_event`, written straight from the token, which is several times
-faster. A test holds the two to the same result for every field that a token has."""
+"""Encode a token's event straight from the token, which is several times faster than by way of
+`events.token_event`. A test holds the two to the same bytes for every field of a token."""
 
 import struct
 from collections.abc import Callable

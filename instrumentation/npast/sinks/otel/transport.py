@@ -23,37 +23,37 @@ _FIRST_BACKOFF = 1.0
 _RETRIES = 5
 
 
-class Client(Protocol):
+class OtlpClient(Protocol):
     def post(self, request: bytes, timeout: float) -> bytes:
-        """One attempt. Returns the response's body, or raises `Undelivered`."""
+        """Try once. Return the response's body, or raise `Undelivered`."""
 
     def close(self) -> None: ...
 
 
 class Transport:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: OtlpClient) -> None:
         self._client = client
         self._timeout = endpoint.timeout()
         self._closed = threading.Event()
 
     def send(self, request: bytes) -> int:
-        """How many of its spans the receiver rejected. Raises `Undelivered` if it took none,
-        after retries for as long as `OTEL_EXPORTER_OTLP_TIMEOUT` allows."""
+        """Return how many spans the receiver rejected. Raise `Undelivered` if it took none, after
+        retries for as long as `OTEL_EXPORTER_OTLP_TIMEOUT` allows."""
         deadline = time.monotonic() + self._timeout
-        refusals: list[Undelivered] = []
+        failures: list[Undelivered] = []
         while True:
             try:
                 return self._attempt(request, deadline)
             except Undelivered as error:
                 # A retry gets only the time that is left, so running out of it is not the cause.
-                if refusals and time.monotonic() >= deadline:
-                    raise refusals[-1] from error
-                backoff = _FIRST_BACKOFF * 2 ** len(refusals) * random.uniform(0.8, 1.2)
+                if failures and time.monotonic() >= deadline:
+                    raise failures[-1] from error
+                backoff = _FIRST_BACKOFF * 2 ** len(failures) * random.uniform(0.8, 1.2)
                 wait = error.retry_after or backoff
                 hopeless = not error.transient or time.monotonic() + wait >= deadline
-                if hopeless or len(refusals) == _RETRIES or self._closed.wait(wait):
+                if hopeless or len(failures) == _RETRIES or self._closed.wait(wait):
                     raise
-                refusals.append(error)
+                failures.append(error)
 
     def close(self) -> None:
         self._closed.set()
@@ -63,7 +63,7 @@ class Transport:
         body = self._client.post(request, max(deadline - time.monotonic(), 0.001))
         try:
             partial = ExportTraceServiceResponse.FromString(body).partial_success
-        except DecodeError:  # Some receivers say yes in words of their own.
+        except DecodeError:  # Some receivers answer a success with a body that is not protobuf.
             return 0
         if partial.error_message:  # It could quote a span.
             health.log.debug("npast: the OTLP endpoint says: %s", partial.error_message)

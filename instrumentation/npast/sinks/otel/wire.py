@@ -13,7 +13,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 
 from npast.sinks.otel.attributes import Scalar, Value
-from npast.sinks.otel.events import Event
+from npast.sinks.otel.events import SpanEvent
 
 K = TypeVar("K", bound=Hashable)
 
@@ -23,7 +23,7 @@ _SHORT_VARINTS = [bytes([number]) for number in range(0x80)]
 
 
 class Memo(dict[K, bytes]):
-    """Keeps short encodings of what recurs. A hit costs half of what one in `lru_cache` does."""
+    """Remembers short encodings of values that recur, at half the cost of `lru_cache`."""
 
     def __init__(self, encode: Callable[[K], bytes]) -> None:
         self._encode = encode
@@ -38,7 +38,7 @@ class Memo(dict[K, bytes]):
 
 
 def varint(number: int) -> bytes:
-    """Of a number that is not negative."""
+    """Encode a number that is not negative."""
     if number < 0x80:
         return _SHORT_VARINTS[number]
     if number < 0x4000:
@@ -69,14 +69,14 @@ def _element(value: Scalar) -> bytes:
     return _field(b"\x0a", _any_value(value))
 
 
-# An id or a text in an array; no bytes for `None`.
-PIECE_ELEMENTS = Memo[int | str | None](lambda value: b"" if value is None else _element(value))
+# The bytes of an id or a text as an element of an array. `None` has no bytes.
+PIECE_ELEMENTS = Memo[Scalar | None](lambda value: b"" if value is None else _element(value))
 _EVENT_HEADS = Memo[int](lambda size: b"\x5a" + varint(size))
 
 
 @lru_cache(maxsize=1 << 12)
 def array_prefix(key: str, size: int) -> bytes:
-    """What comes before the elements of an array attribute, if they take `size` bytes."""
+    """Return the bytes before the elements of an array attribute, if those take `size` bytes."""
     whole = _attribute(key, _field(b"\x2a", bytes(size)))
     return whole[: len(whole) - size]
 
@@ -84,7 +84,9 @@ def array_prefix(key: str, size: int) -> bytes:
 def encode_attribute(key: str, value: Value) -> bytes:
     if not isinstance(value, tuple):
         return _attribute(key, _any_value(value))
-    elements = b"".join(map(_element, value))
+    # Ids and texts recur. Other types stay out of the memo, where `True` and 1.0 would pass for 1.
+    recurs = value and type(value[0]) in (int, str)
+    elements = b"".join(map(PIECE_ELEMENTS.__getitem__ if recurs else _element, value))
     return array_prefix(key, len(elements)) + elements
 
 
@@ -93,18 +95,18 @@ def event_name(name: str) -> bytes:
 
 
 def frame_event(name: bytes, time_ns: int, attributes: Sequence[bytes]) -> bytes:
-    """An event, as a field of its span."""
+    """Encode an event as a field of its span."""
     body = _pack_time(0x09, time_ns) + name + b"".join(attributes)
     return _EVENT_HEADS[len(body)] + body
 
 
-def encode_event(event: Event) -> bytes:
+def encode_event(event: SpanEvent) -> bytes:
     attributes = [encode_attribute(key, value) for key, value in event.attributes.items()]
     return frame_event(event_name(event.name), event.time_ns, attributes)
 
 
 def encode_request(span: ReadableSpan, events: Sequence[bytes]) -> bytes:
-    """An export request for one span and its events. Several requests concatenate too."""
+    """Encode an export request for one span. Several requests can be joined into one."""
     [resource] = encode_spans([span]).resource_spans
     [scope] = resource.scope_spans
     head = scope.spans[0].SerializeToString()

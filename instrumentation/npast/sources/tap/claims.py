@@ -25,10 +25,10 @@ class SentRequest:
     assembled: bool = False
     longest_part: bytes = b""
     ended_ns: int | None = None
-    received: bytearray = field(default_factory=bytearray)  # As the engine read it, if copied.
+    received: bytearray = field(default_factory=bytearray)  # What the tap copied of it.
 
     def received_body(self) -> Json | None:
-        """`None` until all of it is there."""
+        """Return the body as the engine read it, or `None` until all of it is there."""
         head, _, rest = self.received.partition(b"\r\n\r\n")
         length = _LENGTH.search(head)
         if not length or len(rest) < int(length[1]):
@@ -46,13 +46,13 @@ class SentRequest:
 
 @dataclass(eq=False)
 class Claim:
-    """One answer's claim to a task."""
+    """An answer that is looking for its task, which is the engine's work on that answer."""
 
     answer: Answer
     request: SentRequest
     prompt_index: int = 0
     prefill: Prefill | None = None
-    task: EngineTask | None = None  # Once it is certain.
+    task: EngineTask | None = None  # Set once it is certain which task is this answer's.
     # If it never becomes certain: the tasks that it could be, and whether one of them must be.
     candidates: list[EngineTask] = field(default_factory=list)
     has_a_task: bool = False
@@ -64,11 +64,12 @@ class Claim:
 
     @property
     def released(self) -> bool:
-        """The server is done with it. A busy one can overlook a closed connection for minutes."""
+        """Whether the server is done with it. A busy one can miss a disconnect for minutes."""
         return self.answer.final or self.answer.error is not None
 
     def was_open_for(self, task: EngineTask) -> bool:
-        """A request precedes its task, and the task's tokens precede the response's end."""
+        """Return whether the task began after the request, and sampled before the response
+        ended."""
         ended_ns = self.request.ended_ns
         if self.released and ended_ns is not None:
             count = min(self.answer.count or 1, task.certain)
@@ -85,7 +86,7 @@ class Claim:
         return bool(part) and part in task.prompt
 
     def may_have_prompt_of(self, task: EngineTask) -> bool:
-        """For a task that no request has the prompt of."""
+        """A weaker test than `has_prompt_of`, for a task that no request passes that for."""
         if self.prompt is None:
             return True
         # An older server cuts the middle out of a prompt that does not fit.

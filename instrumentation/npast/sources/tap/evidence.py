@@ -1,4 +1,4 @@
-"""Whether a response can have come from a task's tokens."""
+"""Decide whether a response can have come from a task's tokens."""
 
 import re
 from enum import Enum
@@ -20,7 +20,7 @@ class Agreement(Enum):
 
 
 class Spellings(NamedTuple):
-    """A response may show special tokens or not."""
+    """The text of some tokens with and without special ones, since a response may show either."""
 
     shown: str
     hidden: str
@@ -61,7 +61,7 @@ def agreement(answer: Answer, spellings: Spellings) -> Agreement:
 
 
 def _valid(text: str) -> str:
-    """The server replaces, or holds back, what is not UTF-8."""
+    """Drop replacement characters: the server replaces, or holds back, what is not UTF-8."""
     return text.replace("\ufffd", "")
 
 

@@ -35,7 +35,7 @@ def describe(generation: Generation, model: frames.ModelInfo | None) -> None:
 
 
 def follow(claim: Claim, vocabulary: frames.Vocabulary) -> None:
-    """Add what has become certain."""
+    """Add to a running answer's record what has become certain since the last call."""
     generation, prompt = claim.answer.generation, claim.answer.generation.prompt
     if claim.task and claim.task.tokens:
         _add_task(claim, claim.task, vocabulary)
@@ -65,14 +65,14 @@ def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
         ]:
             if answer.count is None and _has_ended(generation, vocabulary):
                 break
-            tokens += _on_its_clock([token], task, claim)
+            tokens += _on_requests_clock([token], task, claim)
         if task.has_media:
             generation.notes.append(_MEDIA)
     if task and task.seed is not None:
         generation.settings.seed = task.seed
     if tokens and task and not among_twins:
         generation.end_ns = max(generation.end_ns or 0, tokens[-1].time_ns or 0)
-        if task.batches and not task.has_media:  # The tap's clock says.
+        if task.batches and not task.has_media:  # The tap's times are exact, so they are used.
             generation.timings.prompt_ms = generation.timings.predict_ms = None
         if any(token.prob is None and not token.non_finite for token in tokens):
             generation.notes.append(_NO_LOGITS)
@@ -95,7 +95,7 @@ def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
 
 
 def _has_ended(generation: Generation, vocabulary: frames.Vocabulary) -> bool:
-    """For an answer that the server gave no count of: whether its last token ends it."""
+    """Return whether the last token ends an answer that the server gave no count for."""
     tokens, stops = generation.tokens, [stop.encode() for stop in generation.settings.stop if stop]
     # A token has at least a byte. A special one has text for the server only if it is asked to.
     tail = tokens[-max(map(len, stops), default=1) :]
@@ -118,7 +118,7 @@ def _add_task(claim: Claim, task: EngineTask, vocabulary: frames.Vocabulary) -> 
     if task.slot is not None:
         generation.slot = task.slot
     generation.shifts += task.shifts[len(generation.shifts) :]
-    tokens += _on_its_clock(task.tokens[len(tokens) : task.certain], task, claim)
+    tokens += _on_requests_clock(task.tokens[len(tokens) : task.certain], task, claim)
 
 
 def _set_prompt(generation: Generation, ids: bytes, vocabulary: frames.Vocabulary) -> None:
@@ -132,22 +132,23 @@ def _set_prompt(generation: Generation, ids: bytes, vocabulary: frames.Vocabular
 
 
 def _admit(claim: Claim, task: EngineTask) -> None:
-    """The latest that the engine can have begun, until its batches or its response say more."""
+    """Assume the latest time at which the engine can have begun, until more is known."""
     generation = claim.answer.generation
     generation.admitted_ns = generation.admitted_ns or claim.request.epoch_ns + task.prompted_ns
 
 
 def _begin(claim: Claim, batches: list[tuple[int, int]]) -> None:
-    """Batches from before it was sent were those of an earlier try, whose cache it took over."""
+    """Note when the prompt's first batch went in. Batches from before the request was sent were
+    those of an earlier try, whose cache it took over."""
     generation, request = claim.answer.generation, claim.request
-    if own := [batch for batch in batches if batch[0] >= request.sent_ns]:
-        generation.admitted_ns = request.epoch_ns + own[0][0]
+    if recent := [batch for batch in batches if batch[0] >= request.sent_ns]:
+        generation.admitted_ns = request.epoch_ns + recent[0][0]
         if claim.answer.cached is None:
-            generation.prompt.cached = own[0][1]
+            generation.prompt.cached = recent[0][1]
 
 
-def _on_its_clock(tokens: list[Token], task: EngineTask, claim: Claim) -> list[Token]:
-    """The two differ only if the wall clock stepped while the request waited."""
+def _on_requests_clock(tokens: list[Token], task: EngineTask, claim: Claim) -> list[Token]:
+    """Move the tokens' times if the wall clock was set while the request waited."""
     if not (step_ns := claim.request.epoch_ns - task.epoch_ns):
         return tokens
     return [replace(token, time_ns=(token.time_ns or 0) + step_ns) for token in tokens]

@@ -22,16 +22,17 @@ class Matcher:
         self.claims: dict[Claim, None] = {}
         self._tasks = tasks
         # The tasks that have no owner yet, each with the claims that have its prompt.
-        self._free: dict[EngineTask, list[Claim]] = {}
+        self._unowned: dict[EngineTask, list[Claim]] = {}
         self._unclaimed: list[EngineTask] = []
         self._contested: set[Claim] = set()  # These have had a rival for some task.
-        self._unprovable: set[Claim] = set()  # A task that was given up may have been theirs.
-        self._spelled: dict[EngineTask, tuple[int, Spellings]] = {}  # With the count of tokens.
+        self._undecidable: set[Claim] = set()  # A task that was given up may have been theirs.
+        self._spelled: dict[EngineTask, tuple[int, Spellings]] = {}  # With the token count.
         # The routes on which some response was exactly this task's text.
         self._verbatim: defaultdict[EngineTask, set[str | None]] = defaultdict(set)
 
     def add(self, task: EngineTask) -> None:
-        """A request is tokenised before its task begins, so no claimant can come later."""
+        """Note which claims may own a new task. None can come later, since tokenising comes
+        first."""
         seeking = [c for c in self.claims if c.task is None and not (c.recorded and c.has_a_task)]
         waiting = [claim for claim in seeking if claim.was_open_for(task)]
         claimants = [claim for claim in waiting if claim.has_prompt_of(task)]
@@ -39,7 +40,7 @@ class Matcher:
             claimants += [claim for claim in waiting if claim.request.assembled]
         claimants = claimants or [claim for claim in waiting if claim.may_have_prompt_of(task)]
         if claimants:
-            self._free[task] = claimants
+            self._unowned[task] = claimants
         else:
             self._unclaimed.append(task)
         if len(claimants) > 1:
@@ -56,7 +57,7 @@ class Matcher:
         Read the responses first and then all frames, since a token's frame precedes its chunk.
         """
         options: defaultdict[Claim, list[EngineTask]] = defaultdict(list)
-        for task, claims in self._free.items():
+        for task, claims in self._unowned.items():
             for claim in claims:
                 options[claim].append(task)
         self._rule_out(options)
@@ -67,31 +68,31 @@ class Matcher:
 
     def clear_out(self, now_ns: int, idle: bool) -> None:
         """Forget the tasks and the recorded claims that can no longer be matched."""
-        for task, claims in list(self._free.items()):
+        for task, claims in list(self._unowned.items()):
             if all(claim.recorded for claim in claims) and self._tasks.is_over(task, now_ns):
-                self._unprovable.update(claims)
+                self._undecidable.update(claims)
                 self._discard(task)
                 if not any(claim.has_a_task for claim in claims):
                     self._unclaimed.append(task)
-        contending = {claim for claims in self._free.values() for claim in claims}
+        contending = {claim for claims in self._unowned.values() for claim in claims}
         recorded = [claim for claim in self.claims if claim.recorded]
         excess = sum(claim.task is None for claim in recorded) - _MAX_RECORDED
         for at, claim in enumerate(recorded):
             # An idle server has nothing left in its queue.
-            spent = claim not in contending and (claim.released or claim.answer.begun or idle)
-            if spent or claim.task or at < excess:
+            finished = claim not in contending and (claim.released or claim.answer.begun or idle)
+            if finished or claim.task or at < excess:
                 del self.claims[claim]
                 self._withdraw(claim)
 
     def _discard(self, task: EngineTask) -> None:
-        del self._free[task]
+        del self._unowned[task]
         self._spelled.pop(task, None)
         self._verbatim.pop(task, None)
 
     def _withdraw(self, claim: Claim) -> None:
         self._contested.discard(claim)
-        self._unprovable.discard(claim)
-        for claims in self._free.values():
+        self._undecidable.discard(claim)
+        for claims in self._unowned.values():
             if claim in claims:
                 claims.remove(claim)
 
@@ -135,14 +136,14 @@ class Matcher:
     def _bind_certain(self, options: dict[Claim, list[EngineTask]]) -> bool:
         rivals: defaultdict[EngineTask, set[Claim]] = defaultdict(set)
         for claim in options:
-            claim.candidates = [task for task in claim.candidates if task in self._free]
+            claim.candidates = [task for task in claim.candidates if task in self._unowned]
             # A response that fits no task still came from one of them.
             for task in claim.candidates or (options[claim] if claim.answer.begun else ()):
                 rivals[task].add(claim)
         bound = False
         for claim in list(options):
-            tasks = claim.candidates = [task for task in claim.candidates if task in self._free]
-            if claim in self._unprovable:
+            tasks = claim.candidates = [task for task in claim.candidates if task in self._unowned]
+            if claim in self._undecidable:
                 continue
             claim.has_a_task = bool(tasks) and (claim.answer.begun or _are_enough(tasks, rivals))
             if claim.has_a_task and len(tasks) == 1:

@@ -11,7 +11,7 @@ class Prefill:
     seq: int
     batches: list[tuple[int, int]]  # When each went in, and its first position.
     latest: frames.Stretch
-    processed: int  # The cached part included.
+    processed: int  # How many tokens are in the cache, reused ones included.
 
     def fits(self, prompt: bytes) -> bool:
         return self.latest.first >= 0 and prompt.startswith(self.latest.ids, 4 * self.latest.first)
@@ -45,6 +45,6 @@ class Prefills:
         self.in_flight, self.ended_ns = [], frame.time_ns
 
     def take(self, context: int, seq: int) -> list[tuple[int, int]]:
-        """A token was sampled for this sequence, so its prompt is in. Gives the batches."""
+        """Return and forget the batches of a sequence whose prompt is all in the cache."""
         prefill = self._open.pop((context, seq), None)
         return prefill.batches if prefill else []

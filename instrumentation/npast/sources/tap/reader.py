@@ -56,7 +56,7 @@ class TapReader:
             if type(frame) is frames.Sampled:
                 self.tasks.add_token(frame)
                 if context:
-                    context.whole(frame)
+                    context.complete(frame)
             elif type(frame) is frames.Tokenised:
                 if frame.tag in self._by_tag:
                     self._by_tag[frame.tag].add(frame)
@@ -69,7 +69,7 @@ class TapReader:
                 self.loaded = frame
             elif type(frame) is frames.OtherVersion:
                 self.other_version = True
-            elif task := self.tasks.add(context.whole(frame) if context else frame):
+            elif task := self.tasks.add(context.complete(frame) if context else frame):
                 self._matcher.add(task)
 
     def settle(self, now_ns: int, engine_gone: bool = False) -> None:

@@ -15,7 +15,8 @@ _QUIET_STEPS = 8
 
 @dataclass(eq=False)
 class EngineTask:
-    """Its own times are on the monotonic clock, and its tokens' count from `epoch_ns`."""
+    """The engine's work on one answer. Its times are on the monotonic clock, and those of its
+    tokens are that plus `epoch_ns`."""
 
     prompt: bytes  # Ids, as 32-bit integers.
     prompted_ns: int
@@ -50,7 +51,7 @@ class TaskTracker:
         self._step = 0
 
     def add(self, frame: frames.Frame) -> EngineTask | None:
-        """The task that this frame begins, if any."""
+        """Take in a frame, and return the task that it begins, if any."""
         match frame:
             case frames.Sampled():
                 self.add_token(frame)
@@ -81,11 +82,11 @@ class TaskTracker:
         return None
 
     def is_open(self, task: EngineTask) -> bool:
-        """Its sampler is still there, with this prompt."""
+        """Return whether the task's sampler still exists, and has been given no other prompt."""
         return task in self._by_chain.values()
 
     def is_over(self, task: EngineTask, now_ns: int) -> bool:
-        """The server does not announce an end, so silence has to do."""
+        """The server does not announce a task's end, so a long enough silence counts as one."""
         if task.superseded:
             return True
         # A long batch of some other prompt holds up every answer.

@@ -12,7 +12,7 @@ class TerminalContext:
         self._chain: int | None = None
         self._context = array("i")
 
-    def whole(self, frame: frames.Frame) -> frames.Frame:
+    def complete(self, frame: frames.Frame) -> frames.Frame:
         match frame:
             case frames.Prompted():
                 # Today's llama-cli is a server inside, with a new sampler for each whole prompt.

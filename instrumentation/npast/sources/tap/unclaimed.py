@@ -18,7 +18,7 @@ _NO_ENDING = "The engine does not say why this answer ended."
 
 
 class UnclaimedRecording:
-    """For a task that has tokens."""
+    """Records one task, which must have a token already."""
 
     def __init__(
         self, task: EngineTask, engine: Engine, recorder: Recorder, terminal: bool
@@ -42,7 +42,7 @@ class UnclaimedRecording:
         self._recording = recorder.start(generation, {})
 
     def follow(self, now_ns: int) -> bool:
-        """Whether it goes on."""
+        """Bring the record up to date, and return whether the task is still running."""
         task, tasks, answer = self._task, self._engine.reader.tasks, self._claim.answer
         filling.follow(self._claim, tasks.vocabulary)
         silent = now_ns > task.sampled_ns(-1) + _SILENT_NS and tasks.is_over(task, now_ns)
