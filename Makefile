@@ -19,10 +19,10 @@ setup: .venv/.dev
 
 # The tests of one file share their servers, so they stay on one worker.
 test: setup
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n logical --maxprocesses 8 --dist loadfile $(ARGS)
 
 quick: .venv/.quick
-	$(BIN)/python -m pytest -q -p tests.support.quick -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -q -p tests.support.quick -n logical --maxprocesses 4 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

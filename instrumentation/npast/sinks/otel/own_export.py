@@ -4,6 +4,7 @@ import hashlib
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
@@ -108,31 +109,28 @@ class OwnExport:
         self, generation: Generation, state: TraceState | None, chat: attributes.Attributes
     ) -> Iterator[bytes]:
         """Yield an export request for each span, the parent first: a tail sampler decides on it."""
-        layout = SpanTree(generation, self._extent, self._budget, chat)
+        tree = SpanTree(generation, self._extent, self._budget, chat)
         context = _context(generation, generation.span_id, state)
-        span = ReadableSpan(
+        make_span = partial(ReadableSpan, resource=self._resource, instrumentation_scope=SCOPE)
+        span = make_span(
             attributes.span_name(generation),
             context=context,
             parent=_context(generation, generation.parent_span_id, None),
-            resource=self._resource,
-            attributes=layout.attributes(),
+            attributes=tree.attributes(),
             kind=attributes.span_kind(generation),
             status=attributes.span_status(generation),
-            start_time=layout.start_ns,
-            end_time=layout.end_ns,
-            instrumentation_scope=SCOPE,
+            start_time=tree.start_ns,
+            end_time=tree.end_ns,
         )
-        yield wire.encode_request(span, layout.main.encoded)
-        for number, child in enumerate(layout.children):
-            span = ReadableSpan(
+        yield wire.encode_request(span, tree.main.encoded)
+        for number, child in enumerate(tree.children):
+            span = make_span(
                 CHILD_NAME,
                 context=_context(generation, _child_id(generation, number), state),
                 parent=context,
-                resource=self._resource,
                 attributes=child.attributes,
                 start_time=child.start_ns,
                 end_time=child.end_ns,
-                instrumentation_scope=SCOPE,
             )
             yield wire.encode_request(span, child.group.encoded)
 

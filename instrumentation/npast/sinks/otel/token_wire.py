@@ -19,19 +19,7 @@ from npast.sinks.otel.wire import (
     event_name,
     frame_event,
     pack_double,
-    varint,
 )
-
-
-def _integer(key: str) -> Callable[[int], bytes]:
-    # By the length of the number's varint, which ends the attribute.
-    prefixes = {n: encode_attribute(key, 1 << 7 * (n - 1))[:-n] for n in range(1, 11)}
-
-    def encode(number: int) -> bytes:
-        digits = varint(number & 0xFFFF_FFFF_FFFF_FFFF)
-        return prefixes[len(digits)] + digits
-
-    return encode
 
 
 def _array(key: str) -> Memo[int]:
@@ -45,7 +33,7 @@ def _encoder(name: str) -> Callable[[Any], bytes]:
         prefix = encode_attribute(key, 0.0)[:-8]
         return partial(struct.Struct(f"<{len(prefix)}sd").pack, prefix)
     if int in types:
-        return Memo(_integer(key)).__getitem__
+        return Memo[int](partial(encode_attribute, key)).__getitem__
     return Memo[str](lambda text: encode_attribute(key, text[:MAX_TEXT])).__getitem__
 
 
