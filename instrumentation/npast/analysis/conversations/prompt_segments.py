@@ -41,7 +41,7 @@ class _Span(NamedTuple):
     """Where a message's own text lies, in bytes."""
 
     kind: SegmentKind
-    index: int | None
+    message: int | None  # Its index in the request.
     start: int
     end: int
 
@@ -165,9 +165,9 @@ def _cuts(
                 cuts.append(("system", None, 0))
             else:
                 cut = 0
-        unopened = previous and previous.kind == "assistant" and span.index is None
+        unopened = previous and previous.kind == "assistant" and span.message is None
         if not unopened or _END.search(text, after):  # Or the model goes on with that message.
-            cuts.append((span.kind, span.index, cut))
+            cuts.append((span.kind, span.message, cut))
         previous = span
     return cuts
 
