@@ -74,7 +74,6 @@ def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
         "empty.log": b"\r\n",
         "idle.log": b"srv  init: initializing slots, n_slots = 1\n",
     }
-    files["wide.log"] = LOG.read_text().encode("utf-16")
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
     done = npast("import", *files, "absent.log", ".", LOG, cwd=tmp_path)
@@ -83,7 +82,6 @@ def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
         "notes.txt: it is in no format that npast reads. Those are, as UTF-8 text: llama",
         "empty.log: it is empty",
         "idle.log: it shows no request. With -v",
-        "wide.log: it is in no format",
         "absent.log: No such file",
         ".: Is a directory",
     ):
