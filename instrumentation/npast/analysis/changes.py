@@ -43,7 +43,9 @@ class _Section(NamedTuple):
     tokens: int | None
 
 
-class _Step(NamedTuple):
+class _Fate(NamedTuple):
+    """What became of one section."""
+
     what: What
     section: _Section
     before: str = ""
@@ -62,10 +64,10 @@ def since_the_turn_before(
     segmented = all(g.prompt.segments and g.prompt.tokens for g in (previous, generation))
     old, new = _sections(previous, segmented), _sections(generation, segmented)
     if old[0].text and new[0].text:
-        steps = list(_by_text(old, new, previous) if segmented else _as_one(old[0], new[0]))
+        fates = list(_by_text(old, new, previous) if segmented else _as_one(old[0], new[0]))
     else:
-        steps = list(_by_size(generation))
-    runs = [run for _, alike in groupby(steps, lambda step: step.what) for run in _runs([*alike])]
+        fates = list(_by_size(generation))
+    runs = [run for _, alike in groupby(fates, lambda fate: fate.what) for run in _runs([*alike])]
     changes = [_change(run) for run in runs[:_MOST_CHANGES]]
     left_out = len(runs) - len(changes)
     return Changes(previous_id=previous.id, changes=changes, left_out=left_out) if runs else None
@@ -85,18 +87,18 @@ def _sections(generation: Generation, segmented: bool) -> list[_Section]:
     ]
 
 
-def _as_one(old: _Section, new: _Section) -> Iterator[_Step]:
-    yield _Step("kept" if old.text == new.text else "edited", new, old.text)
+def _as_one(old: _Section, new: _Section) -> Iterator[_Fate]:
+    yield _Fate("kept" if old.text == new.text else "edited", new, old.text)
 
 
-def _by_size(generation: Generation) -> Iterator[_Step]:
+def _by_size(generation: Generation) -> Iterator[_Fate]:
     shared = generation.prompt.shared
     for segment in generation.prompt.segments if shared is not None else ():
         section = _Section(segment.kind, "", segment.start, segment.end - segment.start)
-        yield _Step("kept" if segment.end <= (shared or 0) else "unknown", section)
+        yield _Fate("kept" if segment.end <= (shared or 0) else "unknown", section)
 
 
-def _by_text(old: list[_Section], new: list[_Section], previous: Generation) -> Iterator[_Step]:
+def _by_text(old: list[_Section], new: list[_Section], previous: Generation) -> Iterator[_Fate]:
     # Each prompt ends by opening the answer. The earlier answer should come back as it was written.
     new = new[:-1] if new[-1].kind == "assistant" else new
     tokens = previous.tokens[:-1] if previous.stop_cause == "end_token" else previous.tokens
@@ -108,41 +110,41 @@ def _by_text(old: list[_Section], new: list[_Section], previous: Generation) -> 
     old = [*history, answer]
     shorter = min(len(old), len(new))
     same = next((at for at in range(shorter) if old[at][:2] != new[at][:2]), shorter)
-    yield from (_Step("kept", section) for section in new[:same])
+    yield from (_Fate("kept", section) for section in new[:same])
     old, new = old[same:], new[same:]
     matcher = SequenceMatcher(None, [p[:2] for p in old], [p[:2] for p in new], autojunk=False)
     for tag, old_start, old_end, start, end in matcher.get_opcodes():
         if tag == "equal":
-            yield from (_Step("kept", section) for section in new[start:end])
+            yield from (_Fate("kept", section) for section in new[start:end])
         else:
             yield from _paired(old[old_start:old_end], new[start:end], answer)
 
 
-def _paired(old: list[_Section], new: list[_Section], answer: _Section) -> Iterator[_Step]:
+def _paired(old: list[_Section], new: list[_Section], answer: _Section) -> Iterator[_Fate]:
     """Pair old segments with the new ones in their place. Those of one kind count as edited."""
     if old and old[-1] is answer:
         for at, section in enumerate(new):
             if section.text.startswith(answer.text.rstrip()):
                 yield from _paired(old[:-1], new[:at], answer)
-                yield from (_Step("added", section) for section in new[at:])
+                yield from (_Fate("added", section) for section in new[at:])
                 return
     at = 0
     while at < min(len(old), len(new)) and old[at].kind == new[at].kind:
-        yield _Step("edited", new[at], old[at].text)
+        yield _Fate("edited", new[at], old[at].text)
         at += 1
-    yield from (_Step("removed", section._replace(start=None)) for section in old[at:])
-    yield from (_Step("added", section) for section in new[at:])
+    yield from (_Fate("removed", section._replace(start=None)) for section in old[at:])
+    yield from (_Fate("added", section) for section in new[at:])
 
 
-def _runs(alike: list[_Step]) -> list[list[_Step]]:
+def _runs(alike: list[_Fate]) -> list[list[_Fate]]:
     what = alike[0].what
     as_one = what == "kept" or (what != "edited" and len(alike) > _MOST_LISTED)
-    return [alike] if as_one else [[step] for step in alike]
+    return [alike] if as_one else [[fate] for fate in alike]
 
 
-def _change(run: list[_Step]) -> Change:
+def _change(run: list[_Fate]) -> Change:
     what, first, before = run[0]
-    sections = [step.section for step in run]
+    sections = [fate.section for fate in run]
     passages = edits(before, first.text) if what == "edited" else []
     if what == "added" or what == "removed":
         passages = [Passage(what, shortened("".join(section.text for section in sections)))]

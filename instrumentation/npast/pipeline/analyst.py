@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from npast.analysis.conversations.linker import Linker
 from npast.analysis.conversations.memory import Archive
-from npast.analysis.conversations.turn import Request, Turn
+from npast.analysis.conversations.turn import RequestFacts, Turn
 from npast.analysis.divergence import LastPrompts
 from npast.analysis.findings import examine
 from npast.analysis.findings.case import Case
@@ -52,7 +52,8 @@ class Analyst:
             divergence = generation.prompt.divergence or self._prompts.follow(generation)
             prompt = replace(generation.prompt, divergence=divergence)
             generation = replace(generation, prompt=prompt)
-        answer, request = AnswerText(generation, reply.reasoning), Request(Turn(generation.id))
+        answer = AnswerText(generation, reply.reasoning)
+        request = RequestFacts(Turn(generation.id))  # Stands in if the linker fails.
         with health.guard("conversations"):
             generation, request = self._linker.ended(generation, reply, answer)
         self._window.update(generation)

@@ -15,7 +15,7 @@ from npast.analysis.conversations.memory import Archive, Memory
 from npast.analysis.conversations.previews import what_is_new
 from npast.analysis.conversations.prompt_segments import prompt_segments
 from npast.analysis.conversations.transcripts import by_transcript, transcript_of
-from npast.analysis.conversations.turn import Detail, Link, Request, Turn
+from npast.analysis.conversations.turn import Detail, Link, RequestFacts, Turn
 from npast.analysis.divergence import common_start, comparable, diverge
 from npast.analysis.text import AnswerText
 from npast.protocol.callers import named_in_body
@@ -29,13 +29,15 @@ _STORED_TRANSCRIPTS = 8
 class Linker:
     def __init__(self, archive: Archive | None) -> None:
         self._memory = Memory(archive)
-        self._running: dict[str, Request] = {}
+        self._running: dict[str, RequestFacts] = {}
 
     def start(self, generation: Generation, conversation: str | None) -> None:
         if generation.operation in VECTOR_OPERATIONS:
             return
         turn = Turn(generation.id, generation.client, generation.start_ns)
-        self._running[generation.id] = Request(turn, None if generation.derived else conversation)
+        self._running[generation.id] = RequestFacts(
+            turn, None if generation.derived else conversation
+        )
         self._memory.add(turn)
 
     def running(self, generation: Generation) -> Generation:
@@ -47,11 +49,11 @@ class Linker:
 
     def ended(
         self, generation: Generation, reply: Reply, answer: AnswerText
-    ) -> tuple[Generation, Request]:
+    ) -> tuple[Generation, RequestFacts]:
         """Add its final place and its segments, and remember it for the turns that follow."""
         request = self._running.pop(generation.id, None)
         if request is None:
-            return generation, Request(Turn(generation.id), reply=reply)
+            return generation, RequestFacts(Turn(generation.id), reply=reply)
         request.reply = reply
         request.turn.update(generation)
         # An export that has its place already keeps it.
@@ -109,7 +111,7 @@ class Linker:
         if request.digests or request.named:
             self._place(request, self._by_request(request))
 
-    def _by_request(self, request: Request) -> Link | None:
+    def _by_request(self, request: RequestFacts) -> Link | None:
         memory, turn, digests, named = self._memory, request.turn, request.digests, request.named
         link = None
         if named:
@@ -125,12 +127,12 @@ class Linker:
             link = None if first else matching.by_name(memory, turn, digests, named)
         return link
 
-    def _by_text(self, request: Request, prompt: str) -> Link | None:
+    def _by_text(self, request: RequestFacts, prompt: str) -> Link | None:
         self._read_store()
         turns = [*self._memory.from_store, *self._memory.detailed.values()]
         return by_transcript(prompt, (t for t in turns if request.named in (None, t.conversation)))
 
-    def _by_sizes(self, request: Request, prompt: Prompt) -> Link | None:
+    def _by_sizes(self, request: RequestFacts, prompt: Prompt) -> Link | None:
         wanted = sizes.history_sizes(prompt.segments)
         fitting = [
             turn
@@ -149,7 +151,7 @@ class Linker:
             if memory.archive and (whole := memory.archive.whole(found.id)):
                 memory.turns[found.id].transcript = transcript_of(whole, whole.prompt_text)
 
-    def _place(self, request: Request, link: Link | None) -> None:
+    def _place(self, request: RequestFacts, link: Link | None) -> None:
         turn = request.turn
         repeated = matching.repeated_turn(self._memory, turn, link, request.named)
         relative = link.earlier if link else repeated
@@ -159,7 +161,7 @@ class Linker:
         turn.retries, turn.attempt = (repeated.id, repeated.attempt + 1) if repeated else (None, 1)
         self._memory.add(turn)
 
-    def _remember(self, request: Request, generation: Generation, prompt: str) -> None:
+    def _remember(self, request: RequestFacts, generation: Generation, prompt: str) -> None:
         turn, digests, content = request.turn, request.digests, request.reply.content
         if request.chat and digests:
             answer = digest_message(Message("assistant", (content,), calls=generation.tool_calls))
@@ -173,7 +175,7 @@ class Linker:
         self._memory.keep_detail(turn, detail)
 
 
-def _with_place(generation: Generation, request: Request) -> Generation:
+def _with_place(generation: Generation, request: RequestFacts) -> Generation:
     if (turn := request.turn).conversation is None:
         return generation
     return replace(
@@ -188,7 +190,7 @@ def _with_place(generation: Generation, request: Request) -> Generation:
     )
 
 
-def _segmented(request: Request, generation: Generation, earlier: Detail | None) -> Prompt:
+def _segmented(request: RequestFacts, generation: Generation, earlier: Detail | None) -> Prompt:
     """Copy the prompt, adding its segments and what it shares with the earlier turn's."""
     prompt, chat, digests = replace(generation.prompt), request.chat, request.digests
     if earlier and earlier.prompt and comparable(prompt):

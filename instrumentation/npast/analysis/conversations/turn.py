@@ -106,7 +106,7 @@ class Link:
 
 
 @dataclass(slots=True)
-class Request:
+class RequestFacts:
     """What the linker learns about a generation that its record does not hold."""
 
     turn: Turn

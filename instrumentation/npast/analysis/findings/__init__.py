@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from npast.analysis.conversations.turn import Request, Turn
+from npast.analysis.conversations.turn import RequestFacts, Turn
 from npast.analysis.findings import (
     collapse,
     context,
@@ -54,7 +54,8 @@ CODES = tuple(dict.fromkeys(check.__name__ for check in (*_CHECKS, *_RECENT_CHEC
 
 def diagnose(generation: Generation) -> list[Finding]:
     """Say what went wrong in a generation, from its record alone."""
-    return examine(Case(generation, Request(Turn(generation.id)), AnswerText(generation)), Window())
+    case = Case(generation, RequestFacts(Turn(generation.id)), AnswerText(generation))
+    return examine(case, Window())
 
 
 def examine(

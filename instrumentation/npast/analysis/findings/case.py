@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from npast.analysis.conversations.turn import Request
+from npast.analysis.conversations.turn import RequestFacts
 from npast.analysis.findings.remedies import controls
 from npast.analysis.text import AnswerText, TokenText
 from npast.record import Generation
@@ -12,7 +12,7 @@ from npast.record.markers import earlier_answers
 class Case:
     """A generation that has ended, with what several checks need worked out once."""
 
-    def __init__(self, generation: Generation, request: Request, answer: AnswerText) -> None:
+    def __init__(self, generation: Generation, request: RequestFacts, answer: AnswerText) -> None:
         self.generation = generation
         self.request = request
         self.answer = answer

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import groupby
 
-from npast.analysis.conversations.turn import Request
+from npast.analysis.conversations.turn import RequestFacts
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.recent.window import Window
 from npast.analysis.findings.remedies import more_context
@@ -46,7 +46,7 @@ def history_dropped(case: Case, window: Window) -> Finding | None:
     )
 
 
-def dropped_messages(request: Request) -> list[int]:
+def dropped_messages(request: RequestFacts) -> list[int]:
     """List their indices in the last turn's request. An altered message does not count."""
     link, ours = request.link, request.digests
     theirs = link.earlier.detail.digests if link and link.earlier.detail else None

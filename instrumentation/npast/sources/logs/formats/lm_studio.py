@@ -27,7 +27,7 @@ _COUNTERS_FOLLOW = "target model llama_perf"
 _NEAR = 8  # Only the first line of a message has the time and the level.
 
 
-class _Request(Draft):
+class _LmStudioDraft(Draft):
     began = False
     counting = False  # The counters that follow are its own.
     timed = False
@@ -51,7 +51,7 @@ class LmStudioLog(LogFormat):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._request: _Request | None = None
+        self._request: _LmStudioDraft | None = None
         self._answer: Answer | None = None  # What the client was sent, as far as it is logged.
         self._current: Draft | None = None  # Its own, or a task of llama-server's.
         self._last_prefixed = -_NEAR  # The last line with its prefix.
@@ -131,7 +131,7 @@ class LmStudioLog(LogFormat):
             return False
         return True
 
-    def _read_progress(self, request: _Request, line: Line, text: str) -> bool:
+    def _read_progress(self, request: _LmStudioDraft, line: Line, text: str) -> bool:
         generation = request.generation
         if found := _PROGRESS.match(text):
             request.share = float(found[1]) / 100
@@ -198,13 +198,13 @@ class LmStudioLog(LogFormat):
                 self._request.dropped = True
             self._follow(task)
 
-    def _open(self, line: Line) -> _Request:
+    def _open(self, line: Line) -> _LmStudioDraft:
         request = self._request if self._request and not self._request.timed else self._begin(line)
         request.began = True
         return request
 
-    def _begin(self, line: Line) -> _Request:
-        request = self.begin(line, _Request)
+    def _begin(self, line: Line) -> _LmStudioDraft:
+        request = self.begin(line, _LmStudioDraft)
         self._follow(request)
         self._request = request
         return request

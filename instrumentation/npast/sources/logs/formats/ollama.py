@@ -33,7 +33,7 @@ _NEAR = 10  # Lines, from the last of llama-server's.
 _HUNG_UP = "Ollama also logs status 500 when the client hangs up."
 
 
-class _Request(Draft):
+class _OllamaDraft(Draft):
     stage = -1
     uses_go_runner = False
 
@@ -49,7 +49,7 @@ class OllamaLog(LogFormat):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._open: list[_Request] = []
+        self._open: list[_OllamaDraft] = []
         self._gpus: dict[str, str] = {}  # Listed once, for all the models that it loads.
         self._debug = False  # Every generation has a line before its [GIN] line.
         self._since: int | None = None  # The number of its first line.
@@ -92,7 +92,7 @@ class OllamaLog(LogFormat):
         else:
             self._start_up(message, rest)
 
-    def _prompted(self, request: _Request, stage: int, fields: Json) -> None:
+    def _prompted(self, request: _OllamaDraft, stage: int, fields: Json) -> None:
         generation, prompt = request.generation, request.generation.prompt
         if stage == 0:
             prompt.truncated = True
@@ -138,7 +138,7 @@ class OllamaLog(LogFormat):
         if draft is None:
             if status == 200 and (self._debug or _BRIEF.fullmatch(took)):
                 return  # It only loaded or unloaded a model.
-            draft = self._finish(self.new(line, _Request))
+            draft = self._finish(self.new(line, _OllamaDraft))
             draft.stamp += line.text
         generation = draft.generation
         generation.route = route
@@ -170,7 +170,7 @@ class OllamaLog(LogFormat):
             self.adopt(task)
         return task
 
-    def _finish(self, request: _Request) -> Draft:
+    def _finish(self, request: _OllamaDraft) -> Draft:
         """Finish a request, and give its draft: llama-server's, if that logged it too."""
         own = request.generation
 
@@ -196,17 +196,17 @@ class OllamaLog(LogFormat):
             generation.outcome = "cancelled"
         return task
 
-    def _at_stage(self, line: Line, stage: int) -> _Request:
+    def _at_stage(self, line: Line, stage: int) -> _OllamaDraft:
         # A request names itself as it arrives, and then waits for its turn.
         waiting = self._open[-1:] if stage < 2 else self._open
         request = next((r for r in waiting if r.stage < stage), None) or self._add(line)
         request.stage = stage
         return request
 
-    def _add(self, line: Line) -> _Request:
+    def _add(self, line: Line) -> _OllamaDraft:
         if len(self._open) >= MAX_OPEN:
             self._finish(self._open.pop(0))
-        self._open.append(self.new(line, _Request))
+        self._open.append(self.new(line, _OllamaDraft))
         return self._open[-1]
 
     def _start_up(self, message: str, rest: str) -> None:

@@ -19,7 +19,7 @@ _STILL_REASONING = (
 )
 
 
-class _Response(Draft):
+class _ResponseDraft(Draft):
     def __init__(self, generation: Generation, line: Line) -> None:
         super().__init__(generation, line)
         self.thinking: list[str] = []
@@ -51,7 +51,7 @@ class OllamaResponses(LogFormat):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._draft: _Response | None = None
+        self._draft: _ResponseDraft | None = None
 
     def read(self, line: Line) -> bool:
         if not (found := _FIGURE.match(line.text)):
@@ -111,6 +111,6 @@ class OllamaResponses(LogFormat):
         if (count := natural(body.get("eval_count"))) is not None:
             draft.set_count(count)
 
-    def _open(self, line: Line) -> _Response:
-        self._draft = self._draft or self.new(line, _Response)
+    def _open(self, line: Line) -> _ResponseDraft:
+        self._draft = self._draft or self.new(line, _ResponseDraft)
         return self._draft

@@ -20,7 +20,7 @@ def _is_first_line_alone(draft: Draft) -> bool:
     return only_prompt and draft.generation.engine == "llama-server"
 
 
-class _Call(Draft):
+class _CallDraft(Draft):
     def close(self) -> None:
         self.set_n_past_if_unshifted()
         super().close()
@@ -100,7 +100,7 @@ class PythonLog(LogFormat):
 
     def _open(self, line: Line) -> Draft:
         if self._draft is None:
-            self._draft = self.begin(line, _Call)
+            self._draft = self.begin(line, _CallDraft)
             if start_up := self._draft.start_up:
                 self._draft.generation.engine = start_up.engine
             self.program.offer(self._draft)

@@ -18,7 +18,7 @@ _PLAIN_TASK = re.compile(r"\[task id: (\d{1,9})\]", re.ASCII)
 _FIRST_POSITION = re.compile(r"\[(\d{1,9}), end\)", re.ASCII)
 
 
-class Event(NamedTuple):
+class LogEvent(NamedTuple):
     message: str
     slot: int | None = None
     task: int | None = None
@@ -39,22 +39,24 @@ def slot_context(values: Json) -> int | None:
     return first_natural(values.get("n_ctx_slot"), values.get("n_ctx"))
 
 
-def from_text(text: str) -> Event | None:
+def from_text(text: str) -> LogEvent | None:
     if found := _SLOT.match(text):
         task = int(found[2])
-        return Event(text[found.end() :].lstrip(), int(found[1]), task if task >= 0 else None)
+        return LogEvent(text[found.end() :].lstrip(), int(found[1]), task if task >= 0 else None)
     if found := _SERVER.match(text):
-        return Event(text[found.end() :])
+        return LogEvent(text[found.end() :])
     if found := _FIELDS.match(text):
         return from_fields(fields_in(text[found.end() :]) | {"msg": found[1]})
     if found := _PLAIN.match(text):
         task_id = _PLAIN_TASK.search(text, 0, 100)
-        return Event(text[found.end() :], int(found[1]), task_id and int(task_id[1]))
+        return LogEvent(text[found.end() :], int(found[1]), task_id and int(task_id[1]))
     return None
 
 
-def from_fields(fields: Json) -> Event | None:
+def from_fields(fields: Json) -> LogEvent | None:
     if (message := string(fields.get("msg") or fields.get("message"))) is None:
         return None
     slot = first_natural(fields.get("id_slot"), fields.get("slot_id"))
-    return Event(message, slot, first_natural(fields.get("id_task"), fields.get("task_id")), fields)
+    return LogEvent(
+        message, slot, first_natural(fields.get("id_task"), fields.get("task_id")), fields
+    )

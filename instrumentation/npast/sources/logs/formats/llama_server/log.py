@@ -11,7 +11,7 @@ from npast.record import Settings
 from npast.sources.logs.draft import timing
 from npast.sources.logs.formats.llama_server.bodies import Bodies
 from npast.sources.logs.formats.llama_server.events import (
-    Event,
+    LogEvent,
     from_fields,
     from_text,
     slot_context,
@@ -85,7 +85,7 @@ class ServerLog(LogFormat):
         elif text.startswith(_TIMINGS) and (figures := timing(text)):
             self._timing(figures, line)
         elif text.startswith("data stream, to_send"):  # Early in 2025 it had no prefix.
-            self._server(Event(text), line)
+            self._server(LogEvent(text), line)
         else:
             return text.startswith(_IGNORED)
         return True
@@ -100,7 +100,7 @@ class ServerLog(LogFormat):
         for slot in list(self._slots):
             self._retire(slot)
 
-    def _take(self, event: Event, line: Line) -> None:
+    def _take(self, event: LogEvent, line: Line) -> None:
         message = event.message
         if event.fields:
             line.dated(natural(event.fields.get("timestamp")))
@@ -149,7 +149,7 @@ class ServerLog(LogFormat):
         task.seen(line)
         task.timed(*figures)
 
-    def _server(self, event: Event, line: Line) -> None:
+    def _server(self, event: LogEvent, line: Line) -> None:
         message = event.message
         if message.startswith(("initializing", "new slot")):
             values, start_up = event.values(), self.program.current_start_up()
@@ -184,7 +184,7 @@ class ServerLog(LogFormat):
         if task:
             task.failed(message)
 
-    def _token(self, event: Event, line: Line) -> None:
+    def _token(self, event: LogEvent, line: Line) -> None:
         fields = event.fields
         if fields is not None:
             number = first_natural(fields.get("n_decoded"), fields.get("num_tokens_predicted"))
@@ -194,7 +194,7 @@ class ServerLog(LogFormat):
         elif "next token" in event.message:
             raise Unreadable("a token that is cut off")
         else:
-            self._task(event, line).prefill.done = True  # A report of progress.
+            self._task(event, line).progress.done = True  # A report of progress.
             return
         if text is None:
             raise Unreadable("a token without its text")
@@ -219,7 +219,7 @@ class ServerLog(LogFormat):
         elif not self._has_slots:
             self._bodies.request(text, line)
 
-    def _launch(self, event: Event, line: Line) -> None:
+    def _launch(self, event: LogEvent, line: Line) -> None:
         # One thread writes these lines, so those that have ended will get no more.
         for slot in [slot for slot, task in self._slots.items() if task.ended]:
             self._retire(slot)
@@ -228,7 +228,7 @@ class ServerLog(LogFormat):
         task.launched = True
         task.generation.settings, self.program.sampler = self.program.sampler, Settings()
 
-    def _task(self, event: Event, line: Line) -> Task:
+    def _task(self, event: LogEvent, line: Line) -> Task:
         task = self._slots.get(event.slot) if event.slot is not None else self._only_task()
         if task is None or (event.task is not None and task.id not in (None, event.task)):
             self._retire(event.slot)
@@ -240,7 +240,7 @@ class ServerLog(LogFormat):
         task.seen(line)
         return task
 
-    def _task_without_slot(self, event: Event, line: Line) -> Task | None:
+    def _task_without_slot(self, event: LogEvent, line: Line) -> Task | None:
         """Find the task that this release is for, if the log began at its error or timings."""
         if event.task is not None and -1 - event.task in self._slots:
             return self._slots.pop(-1 - event.task)

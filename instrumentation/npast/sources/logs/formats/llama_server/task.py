@@ -8,7 +8,7 @@ from npast.protocol.llama_server.entries import old_piece
 from npast.record import Failure, Generation, Shift, limit_reached, sampled_token
 from npast.sources.logs.draft import Draft, piece
 from npast.sources.logs.formats.llama_server.events import slot_context
-from npast.sources.logs.formats.llama_server.prefill import Prefill
+from npast.sources.logs.formats.llama_server.progress import PromptProgress
 from npast.sources.logs.formats.saved import SavedResponse
 from npast.sources.logs.lines import Line, valid_text
 
@@ -23,7 +23,7 @@ class Task(Draft):
         self.launched = False  # The log has its lines from the first on.
         self.ended = False
         self.is_released = False
-        self.prefill = Prefill()
+        self.progress = PromptProgress()
         self.response: SavedResponse | None = None
         self._held: int | None = None  # The tokens in the slot at its release.
         self._matched: int | None = None
@@ -80,10 +80,10 @@ class Task(Draft):
         prompt.rewind_failed, prompt.matched, prompt.cached = True, self._matched, 0
 
     def progressed(self, values: Json) -> None:
-        self.prefill.report(values)
+        self.progress.report(values)
 
     def prompt_done(self, _: Json) -> None:
-        self.prefill.done = True
+        self.progress.done = True
 
     def sampled(
         self, number: int | None, id: int | None, text: str, special: bool, time_ns: int | None
@@ -207,8 +207,8 @@ class Task(Draft):
 
     def _cancelled_early(self) -> None:
         prompt = self.generation.prompt
-        prompt.processed = self.prefill.reached(prompt.count, prompt.cached, self._held)
-        if not self.prefill.done and (note := self.prefill.note()):
+        prompt.processed = self.progress.reached(prompt.count, prompt.cached, self._held)
+        if not self.progress.done and (note := self.progress.note()):
             self.generation.notes.append(note)
 
     def _set_n_past(self, all_shifts_seen: bool) -> None:

@@ -6,7 +6,7 @@ _ROUNDING = 0.005  # Newer builds give the share to two places.
 _BATCH = 2048  # The default.
 
 
-class Prefill:
+class PromptProgress:
     def __init__(self) -> None:
         self.done = False
         self.position: int | None = None  # The cached part included.
