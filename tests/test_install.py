@@ -99,7 +99,7 @@ def test_the_lowest_versions_trace_a_generation(repository, tmp_path, model_path
     page = run(python, "-m", "npast", "show", span.trace_id, "--db", db).stdout
     shown = re.search(r"^Answer\n(.*)^Result  ok \(max tokens\) · 5 tokens", page, re.M | re.S)
     assert shown, page
-    assert shown[1].split() == answer.json["content"].split() != []
+    assert shown[1].replace("⟦length_cutoff⟧", "").split() == answer.json["content"].split() != []
 
 
 def test_beside_logfire_a_generation_is_one_whole_span(repository, tmp_path, model_path, otlp):
