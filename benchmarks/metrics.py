@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry
 
 from benchmarks.table import Row
-from npast.sinks.metrics import MetricsSink
+from npast.sinks.metrics.sink import MetricsSink
 from tests.support.records import make_generation
 
 ANSWERS, TOKENS = 50, 1000

@@ -11,7 +11,7 @@ from npast.demo.model import demo_model
 from npast.experiments.rescore import rescore
 from npast.experiments.target import connect
 from npast.record import Generation
-from npast.sources.http.upstream import parse_url
+from npast.sources.http.urls import parse_url
 from tests.support import llama_server as real
 from tests.support.quantised import quantised
 from tests.support.servers import npast_server

@@ -66,11 +66,12 @@ def llama(_shared_llama):
 @pytest.fixture
 def captured():
     """Traces every `Llama`, into a list of finished generations."""
+    from npast.pipeline.pipeline import LocalPipeline
     from npast.pipeline.recorder import Recorder
     from npast.sources.python import patches
     from tests.support.records import Finished, MemorySink
 
-    recorder = Recorder([MemorySink()])
+    recorder = Recorder(LocalPipeline([MemorySink()]))
     patches.patch(recorder)
     yield Finished(recorder)
     patches.unpatch()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import npast
 from npast.analysis import findings
+from npast.pipeline.pipeline import LocalPipeline
 from npast.pipeline.recorder import Recorder
 from tests.support.records import MemorySink
 
@@ -18,7 +19,7 @@ def test_the_source_the_finding_and_the_sink_work_together(monkeypatch):
         exec(example, names)
     monkeypatch.setattr(findings, "_CHECKS", (*findings._CHECKS, names["shouting"]))
     tally, memory = names["Tally"](), MemorySink()
-    recorder = Recorder([tally, memory])
+    recorder = Recorder(LocalPipeline([tally, memory]))
     for prompt in ("GO AWAY", "do come in"):
         names["echo"](recorder, prompt)
     recorder.close()

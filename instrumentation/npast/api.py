@@ -2,7 +2,9 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +14,7 @@ from npast.errors import need_extra
 from npast.pipeline import options as defaults
 from npast.pipeline.ages import moment_ns
 from npast.pipeline.options import Options, env_flag, env_int
+from npast.processes.messages import RECORDER_VARIABLE
 from npast.record import Generation
 
 if TYPE_CHECKING:
@@ -47,10 +50,11 @@ def instrument(
         registry: By default prometheus_client's global one.
     """
     global _recorder
+    if RECORDER_VARIABLE in os.environ:  # A start-up hook runs in the recorder process too.
+        return
     need_extra("llama", "llama_cpp", error=ImportError)
     from prometheus_client import REGISTRY
 
-    from npast.assembly import build_recorder
     from npast.sources.python import patches
 
     if store is None:
@@ -65,9 +69,24 @@ def instrument(
         keep_seconds=defaults.default_keep(),
     )
     uninstrument()
-    _recorder = build_recorder(options, registry or REGISTRY, tracer_provider)
+    _recorder = _start_recorder(options, registry or REGISTRY, tracer_provider)
     patches.patch(_recorder)
     atexit.register(uninstrument)
+
+
+def _start_recorder(
+    options: Options, registry: "CollectorRegistry", provider: "TracerProvider | None"
+) -> "Recorder":
+    """A frozen program, or one that embeds Python, has no interpreter for a recorder process."""
+    from npast.processes.remote import remote_recorder
+    from npast.processes.supervisor import CannotStart, Supervisor
+
+    if sys.executable and not getattr(sys, "frozen", False):
+        with suppress(CannotStart):
+            return remote_recorder(Supervisor(options), options, registry, provider)
+    from npast.assembly import build_recorder
+
+    return build_recorder(options, registry, provider)
 
 
 def uninstrument() -> None:
@@ -104,7 +123,7 @@ def generations(
     if db is not None and not Path(db).expanduser().exists():
         raise FileNotFoundError(f"there is no store at {db}")
     if _recorder is not None:
-        _recorder.flush(timeout=10)
+        _recorder.pipeline.flush(timeout=10)
     store = Store(defaults.default_store() if db is None else Path(db))
     return map(shareable, store.generations(since_ns, search=search))
 

@@ -1,11 +1,18 @@
-"""Build a recorder with the sinks that the options ask for."""
+"""Build the sinks that the options ask for, in this process."""
 
 from opentelemetry.trace import TracerProvider
 from prometheus_client import CollectorRegistry
 
 from npast.pipeline.options import Options
+from npast.pipeline.pipeline import LocalPipeline
 from npast.pipeline.recorder import Recorder
 from npast.pipeline.sink import Sink
+from npast.sinks.metrics.sink import MetricsSink
+from npast.sinks.otel.opener import SpanOpener
+from npast.sinks.otel.sink import EndSpan, SpanSink
+from npast.store import StoreSink
+from npast.store.archive import StoredTurns
+from npast.terminal.sink import Output, TerminalSink
 
 
 def build_recorder(
@@ -13,36 +20,30 @@ def build_recorder(
     registry: CollectorRegistry | None = None,
     tracer_provider: TracerProvider | None = None,
 ) -> Recorder:
-    """Without a `registry` no metrics are kept."""
-    from npast.sinks.otel import SpanSink
+    """For a command that has no request to keep out of the way of, such as `import`."""
+    opener = SpanOpener(tracer_provider, prompt=options.span_prompt, lossless=options.lossless)
+    pipeline = build_pipeline(options, registry, opener.end_span, not opener.has_provider)
+    return Recorder(pipeline, opener, options.top_k)
 
-    spans = SpanSink(tracer_provider, lossless=options.lossless, prompt=options.span_prompt)
-    sinks: list[Sink] = [spans]
+
+def build_pipeline(
+    options: Options,
+    registry: CollectorRegistry | None,
+    hand_back: EndSpan,
+    exports: bool,
+    output: Output | None = None,
+) -> LocalPipeline:
+    """Without a `registry` no metrics are kept. `SpanSink` explains the next two."""
+    lossless, archive = options.lossless, None
+    sinks: list[Sink] = [
+        SpanSink(hand_back, exports=exports, lossless=lossless, prompt=options.span_prompt)
+    ]
     if registry is not None:
-        from npast.sinks.metrics import MetricsSink
-
         sinks.append(MetricsSink(registry))
-    archive = None
     if options.store is not None:
-        from npast.store import StoreSink
-        from npast.store.archive import StoredTurns
-
         # A file's generations continue nothing that was recorded live.
-        archive = None if options.lossless else StoredTurns(options.store)
-
-        sinks.append(
-            StoreSink(options.store, options.store_mb, options.lossless, options.keep_seconds)
-        )
+        archive = None if lossless else StoredTurns(options.store)
+        sinks.append(StoreSink(options.store, options.store_mb, lossless, options.keep_seconds))
     if options.console != "off":
-        from npast.terminal import TerminalSink
-
-        sinks.append(TerminalSink(options.console, lossless=options.lossless))
-    return Recorder(
-        sinks,
-        tracing=spans,
-        content=options.content,
-        top_k=options.top_k,
-        probs=options.probs,
-        lossless=options.lossless,
-        archive=archive,
-    )
+        sinks.append(TerminalSink(options.console, lossless, output))
+    return LocalPipeline(sinks, content=options.content, lossless=lossless, archive=archive)

@@ -2,6 +2,8 @@ import resource
 
 import psutil
 
+from tests.support.processes import recorder_of
+
 MB = 1_000_000
 
 
@@ -11,8 +13,12 @@ def complete(server, tokens=3):
     return response
 
 
+def processes(server):
+    return psutil.Process(server.process.pid), recorder_of(server.process.pid)
+
+
 def memory(server):
-    return psutil.Process(server.process.pid).memory_info().rss
+    return sum(process.memory_info().rss for process in processes(server))
 
 
 def capped(megabytes):

@@ -7,7 +7,7 @@ from npast.pipeline.worker import BURST_CAPACITIES
 from npast.store import Store
 from tests.faults.helpers import MB, complete, dropped, memory, warnings
 from tests.support.fake_upstream import fake_upstream
-from tests.support.processes import NPAST, answers, eventually, free_port
+from tests.support.processes import NPAST, answers, eventually, free_port, in_the_recorder
 from tests.support.servers import Server, npast_server, open_request
 
 FORKING = """
@@ -26,22 +26,20 @@ for name in ("first child", "second child"):
 list(stream)
 """
 RAISING = """
-import npast.cli, npast.sinks.otel as otel
-otel.SpanSink.finish = otel.SpanSink.progress = lambda *_: {}["secret"]
-npast.cli.main()
+from npast.sinks.otel.sink import SpanSink
+SpanSink.finish = SpanSink.progress = lambda *_: {}["secret"]
 """
 STUCK = """
-import os, time, npast.cli
-from npast.pipeline import recorder, worker
-from npast.sinks.otel import SpanSink
+import os, time
+from npast.pipeline import pipeline, worker
+from npast.sinks.otel.sink import SpanSink
 
 def finish(*arguments, finish=SpanSink.finish):
     while os.path.exists(os.environ["STUCK_IF"]):
         time.sleep(0.01)
     finish(*arguments)
 
-SpanSink.finish, recorder.QUEUE_TOKENS, worker.BURST_SECONDS = finish, 1000, 600
-npast.cli.main()
+SpanSink.finish, pipeline.QUEUE_TOKENS, worker.BURST_SECONDS = finish, 1000, 600
 """
 
 
@@ -81,8 +79,8 @@ def test_nor_does_it_hold_up_the_engine_of_serve(model_path, db):
         assert b'"stop":true' in [next(events) for _ in range(301)][-1]
 
 
-def test_a_sink_that_raises_costs_neither_requests_nor_the_other_sinks(proxy):
-    with proxy(program=["-c", RAISING], faultless=False) as server:
+def test_a_sink_that_raises_costs_neither_requests_nor_the_other_sinks(proxy, tmp_path):
+    with proxy(env=in_the_recorder(tmp_path, RAISING), faultless=False) as server:
         for _ in range(3):
             assert len(server.record(complete(server)).tokens) == 3
         assert dropped(server, "spans") >= 6
@@ -93,9 +91,11 @@ def test_a_sink_that_raises_costs_neither_requests_nor_the_other_sinks(proxy):
 def test_behind_a_stuck_sink_a_burst_waits_and_the_rest_is_counted_as_lost(proxy, tmp_path):
     stuck = tmp_path / "stuck"
     stuck.touch()
-    with proxy("--console", "off", program=["-c", STUCK], env={"STUCK_IF": stuck}) as server:
+    env = in_the_recorder(tmp_path, STUCK) | {"STUCK_IF": stuck}
+    with proxy("--console", "off", env=env) as server:
         for _ in range(20):
             complete(server, 1000)
+            server.call("/metrics")  # So that the recorder process has read the request.
         lost = dropped(server, "pipeline")
         stuck.unlink()
         # Each fills the queue. A request's start can overtake the end of the one before it.

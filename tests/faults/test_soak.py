@@ -3,11 +3,10 @@
 import asyncio
 
 import aiohttp
-import psutil
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.faults.helpers import MB
+from tests.faults.helpers import MB, memory, processes
 from tests.support.processes import eventually
 
 REQUESTS, WARM_UP, CLIENTS = 50_000, 10_000, 8
@@ -42,18 +41,16 @@ def test_soak(proxy, otlp):
             )
         )
         series = len(server.call("/metrics").text.splitlines())
-        return process.memory_info().rss, process.num_threads(), process.num_fds(), series
+        threads = sum(process.num_threads() for process in processes(server))
+        return memory(server), threads, sum(p.num_fds() for p in processes(server)), series
 
     with proxy("--console", "summary") as server:
-        process = psutil.Process(server.process.pid)
         got = asyncio.run(send(server.url, iter(range(WARM_UP))))
-        memory, threads, descriptors, series = at_rest(WARM_UP)
+        size, threads, descriptors, series = at_rest(WARM_UP)
         got += asyncio.run(send(server.url, iter(range(WARM_UP, REQUESTS))))
         after = at_rest(REQUESTS)
-        print(
-            "memory, threads, descriptors, series:", (memory, threads, descriptors, series), after
-        )
-        assert after[0] < memory + 10 * MB  # 250 bytes a request.
+        print("memory, threads, descriptors, series:", (size, threads, descriptors, series), after)
+        assert after[0] < size + 10 * MB  # 250 bytes a request.
         assert (after[1] <= threads + 1, after[2] <= descriptors + 2, after[3]) == (
             True,
             True,

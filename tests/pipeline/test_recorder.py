@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from npast.pipeline import clock, health
 from npast.pipeline.delivery import Delivery
+from npast.pipeline.pipeline import LocalPipeline
 from npast.pipeline.recorder import Recorder
 from npast.protocol.chat import Reply
 from npast.record import Generation, Piece, Prompt
@@ -25,7 +26,7 @@ def test_finishing_waits_for_no_sink():
             super().finish(generation)
 
     sink = Slow()
-    recorder = Recorder([sink])
+    recorder = Recorder(LocalPipeline([sink]))
     recorder.start(make_generation()).finish()
     assert sink.finished == []
     release.set()
@@ -35,7 +36,7 @@ def test_finishing_waits_for_no_sink():
 
 def test_a_sink_never_sees_a_record_change():
     sink = MemorySink()
-    recorder = Recorder([sink])
+    recorder = Recorder(LocalPipeline([sink]))
     recording = recorder.start(Generation(capture="engine"))
     recording.generation.prompt.count = 4
     recording.generation.tokens.append(make_token(0))
@@ -54,7 +55,7 @@ def test_messages_carry_all_that_analysis_needs_through_a_pickle(monkeypatch):
         Delivery, "handle", lambda self, sent: handle(self, pickle.loads(pickle.dumps(sent)))
     )
     sink = MemorySink()
-    recorder, messages = Recorder([sink]), []
+    recorder, messages = Recorder(LocalPipeline([sink])), []
     for question, answer in (("Who?", "Ada."), ("When?", "1843.")):
         messages = [*messages, {"role": "user", "content": question}]
         recording = recorder.start(make_generation(operation="chat", start_ns=len(messages)))
@@ -69,7 +70,7 @@ def test_messages_carry_all_that_analysis_needs_through_a_pickle(monkeypatch):
 
 def test_a_step_of_the_wall_clock_changes_no_duration(monkeypatch):
     monkeypatch.setattr(clock, "_epoch_ns", 0)
-    recorder, wall = Recorder([]), time.time_ns
+    recorder, wall = Recorder(LocalPipeline([])), time.time_ns
     first = recorder.start(Generation(capture="engine"))
     monkeypatch.setattr(time, "time_ns", lambda: wall() - 3600 * 10**9)
     first.finish()
@@ -87,7 +88,7 @@ def test_a_prompt_is_compared_with_the_last_that_reached_its_slot_and_holds_none
         )
 
     sink = MemorySink()
-    recorder, earlier = Recorder([sink]), asking(7001)
+    recorder, earlier = Recorder(LocalPipeline([sink])), asking(7001)
     for generation in (earlier, asking(7002, tokens=[]), asking(7003)):
         recorder.start(generation).finish()
     recorder.replay(asking(7004), analysed=True)
@@ -106,7 +107,7 @@ def test_behind_a_hung_sink_the_bodies_of_requests_count_towards_the_bound():
             release.wait()
 
     sink, body_bytes = Hung(), 5_000_000
-    recorder = Recorder([sink])
+    recorder = Recorder(LocalPipeline([sink]))
     for _ in range(100):
         recorder.start(make_generation(), body={}, body_bytes=body_bytes).finish()
     release.set()

@@ -15,8 +15,8 @@ from npast.native import gpu
 from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.record import Failure, Generation, Prompt, Timings
-from npast.sinks.metrics import MetricsSink
 from npast.sinks.metrics.series import Families
+from npast.sinks.metrics.sink import MetricsSink
 from tests.support.fake_nvml import fake_nvml
 from tests.support.processes import eventually
 from tests.support.records import make_generation, make_token

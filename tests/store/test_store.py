@@ -36,7 +36,7 @@ def test_any_bytes_come_back_exactly(tmp_path_factory, pieces):
 def test_only_its_owner_can_read_it(tmp_path):
     recorder = build_recorder(Options(store=tmp_path / "new" / "npast.db"))
     recorder.start(Generation(capture="engine"))
-    recorder.flush()
+    recorder.pipeline.flush()
     files = list((tmp_path / "new").iterdir())
     assert len(files) >= 3
     assert {path.stat().st_mode & 0o077 for path in [tmp_path / "new", *files]} == {0}

@@ -4,10 +4,8 @@ import os
 import subprocess
 from contextlib import contextmanager
 
-import psutil
-
 from tests.support import programs
-from tests.support.processes import NPAST, free_port, running
+from tests.support.processes import NPAST, free_port, running, started_by
 from tests.support.servers import Server
 
 
@@ -30,7 +28,7 @@ def ollama_serve(home, n_ctx):
     command = [*NPAST, "run", "--db", db, "--", programs.ollama(), "serve"]
     with running(command, f"{url}/api/version", env) as process:
         server = Server(process, url, db)
-        [child] = psutil.Process(process.pid).children()
+        [child] = started_by(process.pid)
         [own] = [c.laddr for c in child.net_connections() if c.status == "LISTEN"]
         server.env, server.bare, server.home = env, f"http://{own.ip}:{own.port}", home
         yield server

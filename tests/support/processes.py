@@ -111,3 +111,25 @@ def gone(process):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def is_recorder(process):
+    return "npast.processes.host" in " ".join(process.as_dict(["cmdline"])["cmdline"] or ())
+
+
+def recorder_of(pid):
+    """The recorder process of this process, once it has one."""
+    return eventually(lambda: next(filter(is_recorder, psutil.Process(pid).children()), None))
+
+
+def started_by(pid, recursive=False):
+    """The children of npast that are the user's command."""
+    return [child for child in psutil.Process(pid).children(recursive) if not is_recorder(child)]
+
+
+def in_the_recorder(folder, code):
+    """The variables that make each recorder process run this code as it starts."""
+    guarded = f"import os\nif 'NPAST_IS_RECORDER' in os.environ:\n    exec({code!r}, {{}})\n"
+    (folder / "sitecustomize.py").write_text(guarded)
+    paths = str(folder), os.environ.get("PYTHONPATH")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}

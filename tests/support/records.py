@@ -79,8 +79,8 @@ class Finished(Sequence):
         self._recorder = recorder
 
     def __getitem__(self, at):
-        self._recorder.drain()
-        return self._recorder.sinks[0].finished[at]
+        self._recorder.pipeline.drain()
+        return self._recorder.pipeline.sinks[0].finished[at]
 
     def __len__(self):
         return len(self[:])
@@ -89,12 +89,12 @@ class Finished(Sequence):
         return self[:] == other
 
     def clear(self):
-        self._recorder.drain()
-        self._recorder.sinks[0].finished.clear()
+        self._recorder.pipeline.drain()
+        self._recorder.pipeline.sinks[0].finished.clear()
 
     def pop(self):
-        self._recorder.drain()
-        return self._recorder.sinks[0].finished.pop()
+        self._recorder.pipeline.drain()
+        return self._recorder.pipeline.sinks[0].finished.pop()
 
 
 def store_all(path, generations, max_mb=1024):

@@ -3,6 +3,7 @@
 import sys
 from contextlib import closing
 from dataclasses import replace
+from typing import cast
 
 import click
 from click.core import ParameterSource
@@ -12,6 +13,7 @@ from npast.cli.log_files import open_log, reason
 from npast.errors import UserError
 from npast.pipeline import health
 from npast.pipeline.options import Options
+from npast.pipeline.pipeline import LocalPipeline
 from npast.pipeline.recorder import Recorder
 from npast.sources.logs.draft import specific_notes
 from npast.sources.logs.reader import LogReader
@@ -43,7 +45,8 @@ def command(files: tuple[str, ...], options: Options) -> None:
                 failed = True
                 click.echo(f"Error: {words.escape(name)}: {reason(error)}", err=True)
         recorder.close(timeout=None)
-    if trimmed := sum(sink.trimmed for sink in recorder.sinks if isinstance(sink, StoreSink)):
+    sinks = cast(LocalPipeline, recorder.pipeline).sinks
+    if trimmed := sum(sink.trimmed for sink in sinks if isinstance(sink, StoreSink)):
         click.echo(
             f"The store's limits removed its oldest {words.count(trimmed, 'generation')}. "
             "--db-max-mb and --keep change them.",
@@ -76,7 +79,7 @@ def _import(name: str, recorder: Recorder, store: Store | None, top_k: int | Non
                 if generation.capture == "log" and len(notes) < _MOST_NOTES:
                     notes += [note for note in specific_notes(generation) if note not in notes]
     finally:
-        recorder.flush()
+        recorder.pipeline.flush()
         remark = f", {already_stored:,} of them already stored" if already_stored else ""
         for line in (*reader.report.lines(remark), *notes):
             click.echo(words.escape(f"{name}: {line}"), err=True)

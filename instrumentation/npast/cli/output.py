@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from npast.terminal.sink import write
+from npast.terminal.stdout import write
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -26,19 +26,16 @@ def command(url: str, probs: bool, options: Options, listen: Listen) -> None:
 
     Point clients at this proxy in place of URL. `npast run` sees more, and costs less.
     """
-    from npast.assembly import build_recorder
-    from npast.sources.http.upstream import Upstream, parse_url, refuse_own_address
-    from npast.web.proxy.app import Proxy
-    from npast.web.routes import server_registry
+    from npast.sources.http.messages import Backend
+    from npast.sources.http.urls import parse_url, refuse_own_address
+    from npast.web.proxy.app import Relay
     from npast.web.server import Server, announce
 
-    options = replace(options, probs=probs)
-    upstream = Upstream(parse_url(url), next(iter(listen.api_keys), None))
-    registry = server_registry()
-    with listen.bind() as bound, closing(build_recorder(options, registry)) as recorder:
-        refuse_own_address(upstream.url, address_of(bound))
-        announce(bound)
-        if probs:
-            click.echo(_COST_OF_PROBS, err=True)
-        proxy = Proxy(upstream, recorder, registry, options, listen)
-        Server(proxy, proxy.end_requests).run([bound])
+    backend = Backend(parse_url(url), next(iter(listen.api_keys), None))
+    with listen.bind() as bound:
+        refuse_own_address(backend.url, address_of(bound))
+        with closing(Relay(backend, replace(options, probs=probs), listen)) as relay:
+            announce(bound)
+            if probs:
+                click.echo(_COST_OF_PROBS, err=True)
+            Server(relay, relay.end_requests).run([bound])

@@ -20,7 +20,7 @@ from npast.experiments.replay import Plan, Replay, replay, request
 from npast.experiments.target import connect
 from npast.protocol.json_access import Json
 from npast.record import Generation, Settings
-from npast.sources.http.upstream import parse_url
+from npast.sources.http.urls import parse_url
 from npast.store import Store
 from npast.terminal import verdict, words
 from npast.terminal.difference import difference

@@ -14,7 +14,7 @@ from npast.cli.output import print_bytes, print_lines
 from npast.experiments.rescore import rescore, scorable
 from npast.experiments.target import connect
 from npast.record import Generation
-from npast.sources.http.upstream import parse_url
+from npast.sources.http.urls import parse_url
 from npast.store import Store
 from npast.terminal import verdict, words
 from npast.terminal.experiments import drift_lines

@@ -9,7 +9,7 @@ from npast.cli.flags import span_prompt_flag
 from npast.cli.selection import selected, selection_flags
 from npast.errors import UserError
 from npast.pipeline import health
-from npast.pipeline.options import SpanPrompt, default_content
+from npast.pipeline.options import Options, SpanPrompt, default_content
 from npast.terminal.words import count
 
 
@@ -18,15 +18,14 @@ from npast.terminal.words import count
 @span_prompt_flag
 def command(span_prompt: SpanPrompt, **selection: Any) -> None:
     """Send stored generations to the OTLP endpoint again, under their own ids and times."""
-    from npast.pipeline.recorder import Recorder
-    from npast.sinks.otel import SpanSink, transport
+    from npast.assembly import build_recorder
+    from npast.sinks.otel import transport
 
     if not transport.is_configured():
         raise UserError("set OTEL_EXPORTER_OTLP_ENDPOINT to say where the spans go")
     sent = unsampled = 0
-    spans = SpanSink(lossless=True, prompt=span_prompt)
-    recorder = Recorder([spans], tracing=spans, content=default_content(), lossless=True)
-    with closing(recorder):
+    options = Options(content=default_content(), span_prompt=span_prompt, lossless=True)
+    with closing(build_recorder(options)) as recorder:
         for generation in selected(**selection):
             recorder.replay(generation, analysed=True)
             sent += bool(generation.sampled)

@@ -56,7 +56,7 @@ class Target:
             self._model = usual_model
         if swapped and self._model:
             # On a model's own path, no filter rewrites a request.
-            self._upstream = self._upstream.beside(self.url, model_prefix(self._model))
+            self._upstream = Upstream(self.url, self._upstream.key, model_prefix(self._model))
             await self._send("/tokenize", {"content": ""})  # This waits for it to be loaded.
             await swapper.is_loaded(self._model, {})  # It then knows the model's id.
             self.facts = swapper.named(await self._upstream.facts({}), self._model)
@@ -174,7 +174,7 @@ async def connect(
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
     )
     try:
-        async with upstream, session:
+        async with session:
             target = Target(upstream, session, model)
             await target.learn(usual_model)
             yield target

@@ -53,6 +53,9 @@ class Delivery:
         sinks = self._sinks
         if message.generation.operation in VECTOR_OPERATIONS:
             sinks = tuple(sink for sink in sinks if sink.takes_vectors)
+        if isinstance(message, Started | Replayed) and message.span:
+            for sink in sinks:
+                sink.span_opened(message.generation, message.span)
         match message:
             case Started(generation, conversation, body):
                 self._analyst.start(generation, conversation)

@@ -9,6 +9,8 @@ from threading import RLock
 
 log = logging.getLogger("npast")
 
+Losses = dict[tuple[str, str], int]  # Counts, by stage and kind.
+
 # Tests set this, so that a swallowed failure cannot hide a bug.
 strict = False
 
@@ -16,6 +18,8 @@ strict = False
 EXPECTED_LOSSES = (
     ("otlp", "spans"),
     ("pipeline", "generations"),
+    ("recorder", "generations"),
+    ("recorder", "processes"),
     ("span_budget", "tokens"),
     ("store", "generations"),
     ("tap", "frames"),
@@ -25,6 +29,8 @@ EXPECTED_LOSSES = (
 _lock = RLock()
 _dropped: Counter[tuple[str, str]] = Counter()
 _warned: set[str] = set()
+# In the recorder process: what its parent, and the recorder processes before it, have lost.
+dropped_elsewhere: Losses = {}
 
 
 def drop(stage: str, kind: str, count: int = 1) -> None:
@@ -33,7 +39,7 @@ def drop(stage: str, kind: str, count: int = 1) -> None:
         _dropped[stage, kind] += count
 
 
-def dropped() -> dict[tuple[str, str], int]:
+def dropped() -> Losses:
     with _lock:
         return dict(_dropped)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from npast.pipeline.sink import SpanIds
 from npast.protocol.chat import Reply
 from npast.protocol.json_access import Json
 from npast.record import Generation
@@ -14,6 +15,7 @@ class Started(NamedTuple):
     generation: Generation
     conversation: str | None  # The name that a header of the request gives it.
     body: Json | None  # The request's. If it is not known yet, `BodyRead` brings it.
+    span: SpanIds | None
 
 
 class BodyRead(NamedTuple):
@@ -42,6 +44,7 @@ class Replayed(NamedTuple):
     generation: Generation
     analysed: bool
     only: str | None  # The name of the one sink that gets it.
+    span: SpanIds | None
 
 
 class Whole(NamedTuple):

@@ -2,35 +2,28 @@
 
 A source is any code that makes a `Generation`, gives it to `Recorder.start`, appends tokens to it
 and calls `Recording.finish`; or that gives a whole one to `Recorder.replay`. The recorder assigns
-its ids and queues snapshots of it. All other work runs on the pipeline's thread.
+its ids and queues snapshots of it. All other work is done beyond that queue.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 
-from opentelemetry import context, propagate
-
-from npast.analysis.conversations.memory import Archive
 from npast.pipeline import health
 from npast.pipeline.clock import epoch_ns
-from npast.pipeline.delivery import Delivery
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import (
     BodyRead,
     Finished,
     Grew,
-    Message,
     Replayed,
     Started,
     Whole,
     snapshot,
     weight,
 )
-from npast.pipeline.pacing import breathe
-from npast.pipeline.sink import Sink, Tracing
-from npast.pipeline.worker import Worker
+from npast.pipeline.pipeline import Pipeline
+from npast.pipeline.sink import SpanIds, Tracing
 from npast.protocol.callers import client_of, named_in_headers
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.derived import is_step, read_derived
@@ -38,7 +31,6 @@ from npast.protocol.json_access import Json
 from npast.record import Failure, Generation, LoadedModel, Outcome
 
 TICK_SECONDS = 0.2
-QUEUE_TOKENS = 200_000
 _AWAITED_SECONDS = 2
 # A request's body stays in memory until its end is handled. Parsed, it is several times its size.
 _BODY_BYTES_A_TOKEN = 100
@@ -73,7 +65,7 @@ class Recording:
         with self._lock:
             self.has_body, self._body_bytes = True, size
             if self in self._recorder._running:
-                self._recorder._queue.insist(BodyRead(snapshot(self.generation), body), 1)
+                self._recorder.pipeline.send(BodyRead(snapshot(self.generation), body), 1)
 
     def catch_up(self) -> None:
         """Run `deferred`, from any thread. It also runs before each snapshot."""
@@ -101,43 +93,27 @@ class Recording:
         """For a source that runs on the application's thread, after `finish`."""
         tracing = self._recorder.tracing
         if tracing and tracing.is_awaited(self.generation):
-            self._recorder.drain(_AWAITED_SECONDS)
+            self._recorder.pipeline.drain(_AWAITED_SECONDS)
 
-    def _tick(self, queue: Worker[Message]) -> None:
+    def _tick(self) -> None:
         with self._lock:
             self.catch_up()
             grown = snapshot(self.generation)
             if not self._finished:
-                queue.put(Grew(grown))
+                self._recorder.pipeline.send(Grew(grown), 1)
 
 
 class Recorder:
-    """Hands generations to the sinks. `top_k` tells sources how many alternatives to capture, and
-    `probs` whether they may ask a server for them.
-    With `lossless`, a source waits for room in the queue."""
+    """Hands generations to a pipeline. `top_k` tells sources how many alternatives to capture."""
 
-    def __init__(
-        self,
-        sinks: Sequence[Sink],
-        *,
-        tracing: Tracing | None = None,
-        content: bool = True,
-        top_k: int = 5,
-        probs: bool = True,
-        lossless: bool = False,
-        archive: Archive | None = None,
-    ) -> None:
-        self.sinks = tuple(sinks)
+    def __init__(self, pipeline: Pipeline, tracing: Tracing | None = None, top_k: int = 5) -> None:
+        self.pipeline = pipeline
         self.tracing = tracing
-        self.content = content
         self.top_k = top_k
-        self.n_probs = max(top_k, 1) if probs else 0
-        delivery = self._delivery = Delivery(self.sinks, content, archive, self._later)
-        self._queue: Worker[Message] = Worker("pipeline", delivery.handle, QUEUE_TOKENS, lossless)
         self.after_fork()
         reset_after_fork(self)
-        for sink in self.sinks:
-            sink.attach(self.drain)
+        if tracing:
+            tracing.attach(pipeline.drain)
 
     def after_fork(self) -> None:
         # What was running is the parent's to finish.
@@ -147,7 +123,7 @@ class Recorder:
         self._closed = False
 
     def expect(self, model: str) -> None:
-        self._queue.insist(Whole(LoadedModel(name=model)), 1)
+        self.pipeline.send(Whole(LoadedModel(name=model)), 1)
 
     def start(
         self,
@@ -155,10 +131,12 @@ class Recorder:
         headers: Mapping[str, str] | None = None,
         body: Json | None = None,
         body_bytes: int = 0,
+        span: SpanIds | None = None,
     ) -> Recording:
         """Begin a live generation, under the `traceparent` in `headers` or else the current span.
 
-        Its `trace_id` is set on return. Header names must be lower case or case-insensitive.
+        `span` is given if the relay has opened it already. The generation's `trace_id` is set on
+        return. Header names must be lower case or case-insensitive.
         The request's `body` is read later, on another thread, so nobody may change it.
         """
         recording = Recording(self, generation)
@@ -169,12 +147,9 @@ class Recorder:
         recording.has_body, recording._body_bytes = body is not None, body_bytes
         if headers:
             generation.client = client_of(headers)
-        with _trace_context(headers):
-            self._identify(generation)
-        if not self._queue.put(
-            Started(snapshot(generation), named_in_headers(headers or {}), body)
-        ):
-            self._refuse(generation)
+        span = self._identify(generation, headers or {}, span)
+        started = Started(snapshot(generation), named_in_headers(headers or {}), body, span)
+        if not self._begin(started, 1):
             return recording
         with self._changed:
             self._running[recording] = None
@@ -191,20 +166,8 @@ class Recorder:
 
         One that is `analysed`, as a stored one is, gets no new findings. `only` names one sink.
         """
-        if only is None:
-            self._identify(generation)
-        if not self._queue.put(Replayed(snapshot(generation), analysed, only), weight(generation)):
-            self._refuse(generation)
-
-    def drain(self, timeout: float | None = None) -> bool:
-        """Wait until the sinks were given all that is queued. False if time ran out."""
-        return self._queue.flush(timeout)
-
-    def flush(self, timeout: float | None = None) -> None:
-        """Wait until all that has ended can be seen on this machine."""
-        self.drain(timeout)
-        for sink in self.sinks:
-            sink.flush(timeout)
+        span = self._identify(generation, {}) if only is None else None
+        self._begin(Replayed(snapshot(generation), analysed, only, span), weight(generation))
 
     def close(self, timeout: float | None = 10) -> None:
         """End what still runs as cancelled, and give each stage `timeout` seconds to flush."""
@@ -215,28 +178,26 @@ class Recorder:
             self._changed.notify()
         for recording in list(self._running):
             recording.finish("cancelled")
-        if self._queue.close(timeout):
-            self._delivery.release()
-        for sink in self.sinks:
-            with health.guard(sink.name):
-                sink.close(timeout)
-
-    def _later(self, seconds: float, message: Message) -> None:
-        timer = threading.Timer(seconds, self._queue.insist, (message, 0))
-        timer.daemon = True
-        timer.start()
-
-    def _identify(self, generation: Generation) -> None:
-        with health.guard("spans"):
-            if self.tracing and (ids := self.tracing.open_span(generation)):
-                generation.trace_id, generation.span_id = ids.trace_id, ids.span_id
-                generation.parent_span_id, generation.sampled = ids.parent_span_id, ids.sampled
-
-    def _refuse(self, generation: Generation) -> None:
+        self.pipeline.close(timeout)
         if self.tracing:
-            self.tracing.discard_span(generation)
-        health.drop("pipeline", "generations")
-        health.warn_once("pipeline", "the sinks are not keeping up, so requests go unrecorded")
+            with health.guard("spans"):
+                self.tracing.close(timeout)
+
+    def _identify(
+        self, generation: Generation, headers: Mapping[str, str], span: SpanIds | None = None
+    ) -> SpanIds | None:
+        with health.guard("spans"):
+            span = span or (self.tracing.open_span(generation, headers) if self.tracing else None)
+        if span:
+            generation.trace_id, generation.span_id = span.trace_id, span.span_id
+            generation.parent_span_id, generation.sampled = span.parent_span_id, span.sampled
+        return span
+
+    def _begin(self, message: Started | Replayed, weight: int) -> bool:
+        accepted = self.pipeline.begin(message, weight)
+        if self.tracing and not accepted:
+            self.tracing.discard_span(message.generation.id)
+        return accepted
 
     def _finish(self, recording: Recording, reply: Reply) -> None:
         with self._changed:
@@ -244,29 +205,18 @@ class Recorder:
             if recording not in self._running:
                 return
             del self._running[recording]
-        # The queue is bounded by refusing requests at their start, so that none is half recorded.
         generation = recording.generation
         body = recording._body_bytes // _BODY_BYTES_A_TOKEN
-        self._queue.insist(Finished(snapshot(generation), reply), weight(generation) + body)
+        self.pipeline.send(Finished(snapshot(generation), reply), weight(generation) + body)
 
     def _tick(self) -> None:
         while not self._closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._running or self._closed)
             time.sleep(TICK_SECONDS)
-            breathe()
-            if not self._queue.pending:  # Or snapshots would pile up behind a slow sink.
+            if self.pipeline.is_idle:  # Or snapshots would pile up behind a slow sink.
                 for recording in list(self._running):
-                    recording._tick(self._queue)
-
-
-@contextmanager
-def _trace_context(headers: Mapping[str, str] | None) -> Iterator[None]:
-    token = context.attach(propagate.extract(headers or {}, context.get_current()))
-    try:
-        yield
-    finally:
-        context.detach(token)
+                    recording._tick()
 
 
 def _fill_timings(generation: Generation) -> None:

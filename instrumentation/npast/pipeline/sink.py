@@ -1,10 +1,19 @@
 """What a destination for records implements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from npast.protocol.chat import Chat, Reply
 from npast.record import Generation, Token
+
+
+class SpanIds(NamedTuple):
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    sampled: bool
+    trace_state: str = ""  # As in the `tracestate` header.
+    is_applications: bool = False  # The span belongs to the application's tracer provider.
 
 
 class Sink:
@@ -26,6 +35,9 @@ class Sink:
     def take(self, record: Any) -> None:
         """Gets each whole record of a type in `takes`, redacted as a generation would be."""
 
+    def span_opened(self, generation: Generation, span: SpanIds) -> None:
+        """Called just before `start`, if the generation has a span."""
+
     def start(self, generation: Generation) -> None:
         """The request arrived. Its prompt may not be known yet."""
 
@@ -46,21 +58,20 @@ class Sink:
         """Deliver what is queued, waiting at most `timeout` seconds, and release resources."""
 
 
-class SpanIds(NamedTuple):
-    trace_id: str
-    span_id: str
-    parent_span_id: str | None
-    sampled: bool
-
-
 class Tracing(Protocol):
     """Where the recorder gets a generation's ids. Its methods run on the caller's thread."""
 
-    def open_span(self, generation: Generation) -> SpanIds | None:
-        """Under the current trace context, and quickly. It takes no content from the record."""
+    def attach(self, drain: Callable[[float | None], bool]) -> None:
+        """As `Sink.attach`."""
 
-    def discard_span(self, generation: Generation) -> None:
+    def open_span(self, generation: Generation, headers: Mapping[str, str]) -> SpanIds | None:
+        """Under the headers' `traceparent`, or else the current span. It reads no content."""
+
+    def discard_span(self, generation_id: str) -> None:
         """The sinks will not get this generation after all."""
 
     def is_awaited(self, generation: Generation) -> bool:
         """Whether the application counts on this span having ended when its call returns."""
+
+    def close(self, timeout: float | None) -> None:
+        """Wait until the spans of the generations that the sinks have got are ended."""

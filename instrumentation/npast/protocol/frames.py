@@ -2,7 +2,7 @@
 
 import struct
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from enum import IntEnum
 from ipaddress import IPv6Address
 from typing import NamedTuple
@@ -164,6 +164,21 @@ class Freed(NamedTuple):
 Frame = (FramesLost | OtherVersion | ModelInfo | Vocabulary | Loaded | Arrived | Received) | (
     Tokenised | Prompted | Decode | Decoded | Sampled | Shifted | Freed
 )
+
+
+def skim(data: bytes, until_ns: int, kinds: Container[int]) -> tuple[int, dict[int, bytes]]:
+    """Where the frames up to this time end, and the last of them of each of these kinds."""
+    at, found = 0, dict[int, bytes]()
+    while at + HEADER.size <= len(data):
+        size, kind, version, _, time_ns = HEADER.unpack_from(data, at)
+        if version != VERSION:
+            break
+        if time_ns > until_ns:
+            return at, found
+        if kind in kinds:
+            found[kind] = data[at : at + HEADER.size + size]
+        at += HEADER.size + size
+    return len(data), found
 
 
 def read_frames(data: bytes) -> Iterator[Frame]:

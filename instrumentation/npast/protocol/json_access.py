@@ -1,6 +1,7 @@
 """Take values from JSON that may have any shape. What has the wrong type counts as absent."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,9 +10,10 @@ Json = dict[str, Any]
 _LARGEST = 2**31
 _LARGE_BYTES = 200_000
 _LONG_LIST = 200
+_PAUSE_SECONDS = 0.002
 
 
-def decode(data: bytes | str) -> Any:
+def decode(data: bytes | str | msgspec.Raw) -> Any:
     """`None` if it is not JSON."""
     try:
         return msgspec.json.decode(data)
@@ -19,21 +21,20 @@ def decode(data: bytes | str) -> Any:
         return None
 
 
-def decode_lazily(data: bytes | msgspec.Raw, pause: Callable[[], None]) -> Any:
+def decode_lazily(data: bytes | msgspec.Raw) -> Any:
     """As `decode`, but the objects of a long list stay raw, for `each_mapping` to read.
 
     Decoding a vast response in one call would hold the GIL, and so every stream, for a second.
-    Each level still scans it all, so `pause` is called before each.
+    Each level still scans it all, so the streams get a pause to catch up before each.
     """
-    opening = bytes(memoryview(data)[:2])
-    if len(data) < _LARGE_BYTES or opening not in (b'{"', b"[{"):
-        return decode(bytes(data))
-    pause()
+    if len(data) < _LARGE_BYTES or bytes(memoryview(data)[:2]) not in (b'{"', b"[{"):
+        return decode(data)
+    time.sleep(_PAUSE_SECONDS)
     try:
         parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
         if isinstance(parts, dict):
-            return {name: decode_lazily(part, pause) for name, part in parts.items()}
-        return parts if len(parts) > _LONG_LIST else [decode_lazily(part, pause) for part in parts]
+            return {name: decode_lazily(part) for name, part in parts.items()}
+        return parts if len(parts) > _LONG_LIST else [decode_lazily(part) for part in parts]
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 

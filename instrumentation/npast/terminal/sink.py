@@ -1,24 +1,29 @@
 """Print generations from a thread of its own, so that a stalled terminal stalls no request."""
 
-import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Literal, Protocol
+
+from rich.console import Console
 
 from npast.pipeline import health
-from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import weight
-from npast.pipeline.pacing import breathe
 from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
 from npast.terminal import verdict
 from npast.terminal.live import LiveView, Shown, has_news
 from npast.terminal.screen import Screen
+from npast.terminal.stdout import StandardOutput
 
 QUEUE_TOKENS = 100_000
-_LINES_A_BREATH = 4
 _LINES_A_WRITE = 256
+
+
+class Output(Protocol):
+    console: Console  # It says how wide the output is, and whether it shows colour.
+
+    def write(self, text: str) -> bool:
+        """False if the output is closed. It may block."""
 
 
 class TerminalSink(Sink):
@@ -27,17 +32,18 @@ class TerminalSink(Sink):
     name = "terminal"
     takes_vectors = False
 
-    def __init__(self, mode: Literal["summary", "tokens"], lossless: bool = False) -> None:
+    def __init__(
+        self,
+        mode: Literal["summary", "tokens"],
+        lossless: bool = False,
+        output: Output | None = None,
+    ) -> None:
         self._mode = mode
-        self._lossless = lossless
-        self._screen = Screen()
+        self._output = output or StandardOutput()
+        self._screen = Screen(self._output.console)
         self._broken = False
         # An item makes its lines only when the worker reads it.
         self._worker: Worker[Iterable[str]] = Worker(self.name, self._print, QUEUE_TOKENS, lossless)
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
         self._view = LiveView(self._screen)
         self._shown: dict[str, Shown] = {}
 
@@ -76,38 +82,16 @@ class TerminalSink(Sink):
             with health.guard(self.name):
                 for line in lines:
                     pending.append(line + "\n")
-                    if len(pending) % _LINES_A_BREATH == 0 and not self._lossless:
-                        breathe()
                     if len(pending) == _LINES_A_WRITE:
                         self._write(pending)
         self._write(pending)
 
     def _write(self, lines: list[str]) -> None:
-        text = "".join(lines)
-        lines.clear()
-        try:
-            write(text)
-        except (OSError, ValueError):  # Its reader has gone, or the application closed it.
+        if lines and not self._output.write("".join(lines)):
             self._broken = True
+        lines.clear()
 
 
 def summary_lines(screen: Screen, generation: Generation) -> Iterator[str]:
     yield verdict.summary(screen, generation)
     yield from verdict.problems(screen, generation)
-
-
-def write(text: str) -> None:
-    """Write to standard output at once, with escapes for what its encoding lacks."""
-    stream = sys.stdout
-    if stream is None:
-        return
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    data = text.encode(encoding, errors="backslashreplace")
-    if stream is sys.__stdout__ and os.name == "posix":
-        # Past the buffer: Python aborts at exit if a blocked thread holds that buffer's lock.
-        descriptor = sys.stdout.fileno()
-        while data:
-            data = data[os.write(descriptor, data) :]
-    else:
-        stream.write(data.decode(encoding))
-        stream.flush()

@@ -1,27 +1,35 @@
 """The routes that every tracing server adds to its own: `/metrics` and the viewer."""
 
-from collections.abc import Awaitable, Callable, Iterable
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
 
-from npast.pipeline.options import Options
+from npast.processes.host import Host
 from npast.web.listen import Listen
+from npast.web.remote_routes import serve_routes
 from npast.web.viewer import viewer_routes
-
-TRACE_HEADER = "x-npast-trace-id"
 
 MoreMetrics = Callable[[Request], Awaitable[Iterable[Metric]]]
 
 
-def server_registry() -> CollectorRegistry:
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    return registry
+class _BothProcesses(ProcessCollector):
+    """The `process_*` series of the recorder process and its parent together."""
+
+    def collect(self) -> Iterable[Metric]:
+        own = {family.name: family for family in super().collect()}
+        for family in ProcessCollector(pid=os.getppid, registry=None).collect():
+            if family.name in own and not family.name.endswith("start_time_seconds"):
+                [sample], [other] = family.samples, own[family.name].samples
+                family.samples = [sample._replace(value=sample.value + other.value)]
+            yield family
 
 
 class _Joined:
@@ -48,11 +56,17 @@ def metrics_route(registry: CollectorRegistry, more: MoreMetrics | None = None) 
     return Route("/metrics", metrics)
 
 
-def own_routes(
-    registry: CollectorRegistry,
-    options: Options,
+@asynccontextmanager
+async def own_routes(
+    host: Host,
     listen: Listen,
     more: MoreMetrics | None = None,
     prefix: str = "",
-) -> list[BaseRoute]:
-    return [metrics_route(registry, more), *viewer_routes(options.store, listen, prefix=prefix)]
+    guard: Callable[[ASGIApp], ASGIApp] | None = None,
+) -> AsyncIterator[None]:
+    """The recorder process's service for them."""
+    _BothProcesses(registry=host.registry)
+    viewer = viewer_routes(host.options.store, listen, prefix=prefix)
+    router = Router([metrics_route(host.registry, more), *viewer], redirect_slashes=False)
+    serve_routes(host, guard(router) if guard else router)
+    yield

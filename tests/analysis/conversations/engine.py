@@ -4,6 +4,7 @@ import itertools
 import re
 from array import array
 
+from npast.pipeline.pipeline import LocalPipeline
 from npast.pipeline.recorder import Recorder
 from npast.protocol.chat import Reply
 from npast.record import Piece, Pieces, Prompt, Settings, Token
@@ -30,9 +31,9 @@ LONG = "The train left a quiet station at dawn, and nobody on the platform saw i
 
 
 class Engine:
-    def __init__(self, template="ChatML", sinks=()):
+    def __init__(self, template="ChatML", sinks=(), tracing=None):
         self.sink, self.wrap = MemorySink(), TEMPLATES[template]
-        self.recorder = Recorder([self.sink, *sinks], tracing=next(iter(sinks), None))
+        self.recorder = Recorder(LocalPipeline([self.sink, *sinks]), tracing)
         self.ids, self.clock = {}, itertools.count(START_NS, 10**9)
         self.patience_ns, self.headers = 0, None
 
@@ -66,7 +67,7 @@ class Engine:
         recording = self.recorder.start(generation, headers=self.headers, body=body)
         reply = Reply("" if calls else answer, ended_ns=start + self.patience_ns)
         recording.finish(generation.outcome, reply=reply)
-        self.recorder.drain()
+        self.recorder.pipeline.drain()
         return self.sink.finished[-1]
 
 

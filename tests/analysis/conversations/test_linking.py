@@ -10,7 +10,8 @@ from npast.protocol.calls import anthropic_calls, openai_calls, responses_calls
 from npast.protocol.chat import read_chat
 from npast.protocol.derived import PASS, derived_headers
 from npast.record import Derived, ToolCall, spell, to_json
-from npast.sinks.otel import SpanSink
+from npast.sinks.otel.opener import SpanOpener
+from npast.sinks.otel.sink import SpanSink
 from tests.analysis.conversations.engine import LONG, TEMPLATES, Engine, chat
 from tests.support.puppet import TOOLS
 
@@ -137,7 +138,8 @@ def test_an_experiment_stays_out_of_conversations(engine):
 @pytest.mark.parametrize("asked", ["", "SPAN_ONLY"])
 def test_spans_carry_the_conversation_and_if_asked_its_messages(otlp, monkeypatch, asked):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", asked)
-    engine = Engine(sinks=[SpanSink(prompt="full")])
+    opener = SpanOpener()
+    engine = Engine(sinks=[SpanSink(opener.end_span, prompt="full")], tracing=opener)
     texts = [f"{number} {'long' * 2500}" for number in range(6)]
     call = ToolCall(name="read_file", arguments='{"path": "a"}', id="c1")
     turn = engine.ask(chat(*texts, "Now?"), "x", [call], TOOLS, finish_reason="tool_calls")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npast.analysis.findings import diagnose
+from npast.protocol.json_access import decode
 from npast.protocol.llama_server import sse
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.chats import as_chat
@@ -75,7 +76,7 @@ def test_any_json_gives_a_sound_record(parts):
     assert from_json(to_json(generation)) == generation
     diagnose(generation)
     for part in parts:
-        Additions(5, True).remove_from(part)
+        assert decode(Additions(5, True).strip(to_json(part))) is not None or part is None
 
 
 @given(OBJECTS, st.sampled_from(["/v1/messages", "/v1/responses"]))

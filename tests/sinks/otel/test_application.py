@@ -82,7 +82,7 @@ def test_the_caller_of_a_long_answer_does_not_wait_and_that_of_a_short_one_has_i
         assert not recorder.tracing.is_awaited(make_generation(4096))
         call(recorder, 4096)
         call(recorder, 10)
-        recorder.drain()  # On a busy machine the call's own wait can run out.
+        recorder.pipeline.drain()  # On a busy machine the call's own wait can run out.
         assert [len(indices(span)) for span in exporter.get_finished_spans()] == [10]
         assert provider.force_flush(10) is False
         released.set()

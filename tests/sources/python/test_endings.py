@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from npast.pipeline import health
+from npast.pipeline.pipeline import LocalPipeline
 from npast.pipeline.recorder import Recorder, Recording
 from npast.pipeline.sink import Sink
 from npast.sources.python import patches
@@ -77,7 +78,7 @@ def test_tokens_reach_the_sinks_while_their_stream_is_open(llama):
             seen.extend(token.id for token in tokens)
 
     seen = []
-    with closing(Recorder([Watching()])) as recorder:
+    with closing(Recorder(LocalPipeline([Watching()]))) as recorder:
         patches.patch(recorder)
         try:
             with closing(llama.generate(llama.tokenize(COUNT.encode()))) as stream:

@@ -63,7 +63,7 @@ def tasks_in(data, tasks):
 
 
 def test_frames_arrive_whole_as_the_ring_wraps(built):
-    ring, tasks = Ring(20_011), TaskTracker()
+    ring, tasks = Ring.create(20_011), TaskTracker()
     with requests_to(built, ring) as generate:
         for _ in range(20):
             generate(50)
@@ -78,7 +78,7 @@ def test_frames_arrive_whole_as_the_ring_wraps(built):
 
 
 def test_with_nobody_reading_it_drops_and_counts_and_the_engine_goes_on(built):
-    ring, tasks = Ring(20_011), TaskTracker()
+    ring, tasks = Ring.create(20_011), TaskTracker()
     with requests_to(built, ring) as generate:
         generate(20_000)
         generate(10)
@@ -92,14 +92,14 @@ def test_with_nobody_reading_it_drops_and_counts_and_the_engine_goes_on(built):
 
 @pytest.mark.parametrize("capacity", [8, 5000, 10_000_000])
 def test_nonsense_from_two_threads_does_no_harm(built, capacity):
-    (program, environment), ring = built, Ring(capacity)
+    (program, environment), ring = built, Ring.create(capacity)
     subprocess.run([program], env=os.environ | environment(ring), check=True)
     assert ring.owner
     tasks_in(ring.take(), TaskTracker())
 
 
 def test_the_real_server_tasks_clean(built, model_path):
-    ring = Ring()
+    ring = Ring.create()
     body = {
         "prompt": "1, 2, 3," * 30,
         "n_predict": 40,
@@ -131,7 +131,7 @@ def test_a_program_that_opens_libllama_privately_tasks_as_it_would_without_the_t
     ):
         subprocess.run([*shared, *arguments], cwd=tmp_path, check=True)
     program = f"import ctypes; print(ctypes.CDLL({str(tmp_path / caller)!r}).add(42))"
-    ring = Ring()
+    ring = Ring.create()
     environment = os.environ | tap_environment([ring], 5)
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
     assert (done.returncode, done.stdout, bool(ring.owner)) == (0, b"42\n", False)
@@ -143,6 +143,6 @@ def test_the_real_engine_opened_privately_gives_the_same_answer(model_path):
         "llama = Llama(sys.argv[1], n_threads=1, n_threads_batch=1, verbose=False);"
         "print(llama('1, 2, 3,', max_tokens=3, temperature=0)['choices'][0]['text'])"
     )
-    environment = os.environ | tap_environment([Ring()], 5)
+    environment = os.environ | tap_environment([Ring.create()], 5)
     command = [sys.executable, "-c", program, model_path]
     assert subprocess.check_output(command, env=environment) == b" 4,\n"

@@ -16,7 +16,7 @@ from npast.web.proxy.portless import is_portless
 from tests.support import llama_server as real
 from tests.support import programs
 from tests.support.fast_model import fast_model
-from tests.support.processes import NPAST, eventually, free_port, gone, npast, running
+from tests.support.processes import NPAST, eventually, free_port, gone, npast, running, started_by
 from tests.support.servers import Server, call, npast_server, open_request
 from tests.web.proxy.requests import ROUTES
 
@@ -24,7 +24,7 @@ LONG = {"prompt": "1, 2, 3,", "n_predict": 1500, "temperature": 0, "stream": Tru
 
 
 def engine_of(server):
-    [child] = psutil.Process(server.process.pid).children()
+    [child] = started_by(server.process.pid)
     return child
 
 
@@ -85,7 +85,7 @@ def test_a_signal_reaches_the_server_and_its_exit_code_comes_back(run, number, c
 def test_killing_npast_leaves_no_child(db, script):
     with npast_server("run", "--", *script, *real.command(fast_model()), db=db) as server:
         processes = psutil.Process(server.process.pid).children(recursive=True)
-        assert len(processes) == 1 + bool(script)
+        assert len(processes) == 2 + bool(script)  # With the recorder process.
         server.process.kill()
         eventually(lambda: all(map(gone, processes)))
 

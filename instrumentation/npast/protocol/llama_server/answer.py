@@ -64,6 +64,8 @@ class Answer:
             prompt.count = self.prompt_count = update.prompt_count
         if update.cached is not None:
             prompt.cached = self.cached = update.cached
+        if update.load_ms is not None:
+            generation.timings.load_ms = update.load_ms
         if update.prompt_ms is not None:
             generation.timings.prompt_ms = update.prompt_ms
         if update.final:

@@ -8,14 +8,16 @@ import json
 from typing import Any
 
 from npast.protocol.json_access import Json, mapping, mappings, string
+from npast.protocol.llama_server.routes import ROUTES
 
 _MEDIA = ("image", "image_url", "input_image", "input_audio")
 
 
-def as_chat(route: str, body: Json) -> Json:
-    if route == "/v1/messages":
+def as_chat(path: str, body: Json) -> Json:
+    api = ROUTES[path].api if path in ROUTES else None
+    if api == "anthropic":
         return _from_anthropic(body)
-    return _from_responses(body) if route == "/v1/responses" else body
+    return _from_responses(body) if api == "responses" else body
 
 
 def has_media(body: Json) -> bool:

@@ -1,4 +1,4 @@
-"""What a request asks for, what npast adds to it, and how that is taken out of the response."""
+"""What npast adds to a request, and how that is taken out of the response."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -6,40 +6,8 @@ from typing import Any, ClassVar, Self
 
 import msgspec
 
-from npast.protocol.json_access import Json, first_natural, mapping, mappings
-from npast.record import Operation
-
-# Each path that generates, and the usual name of its route.
-ROUTES = {
-    "/completion": "/completion",
-    "/completions": "/completion",
-    "/infill": "/infill",
-    "/v1/completions": "/v1/completions",
-    "/v1/chat/completions": "/v1/chat/completions",
-    "/chat/completions": "/v1/chat/completions",
-    "/api/chat": "/v1/chat/completions",
-    "/v1/responses": "/v1/responses",
-    "/responses": "/v1/responses",
-    "/v1/messages": "/v1/messages",
-}
-_WITHOUT_ENTRIES = ("/v1/responses", "/v1/messages")
-MAX_ANSWERS = 1024
-
-
-def operation(route: str) -> Operation:
-    return "text_completion" if route in ("/completion", "/infill", "/v1/completions") else "chat"
-
-
-def prompts(route: str, body: Json) -> list[Any]:
-    """A completion's prompts: each a string, or a list of ids and strings."""
-    prompt = body.get("prompt") if route in ("/completion", "/v1/completions") else None
-    if isinstance(prompt, list) and prompt and not any(type(part) is int for part in prompt):
-        return prompt
-    return [prompt]
-
-
-def answers_per_prompt(body: Json) -> int:
-    return first_natural(body.get("n_cmpl"), body.get("n")) or 1
+from npast.protocol.json_access import Json, decode_lazily, mapping, mappings
+from npast.protocol.routes import Route
 
 
 @dataclass(frozen=True)
@@ -55,18 +23,6 @@ class Additions:
         "timings": "timings_per_token",
         "fields": "response_fields",
     }
-
-    @classmethod
-    def wanted(cls, route: str, body: Json, probs: int) -> "Additions":
-        """A client that asks for probabilities itself gets just what it asked for."""
-        if route in _WITHOUT_ENTRIES or not body:
-            return cls()
-        # n_probs, since `logprobs` is refused together with tools in a stream.
-        asked = body.get("n_probs") or body.get("logprobs")
-        timings = body.get("stream") is True and not body.get("timings_per_token")
-        # The server's own routes put a running count on each chunk anyway.
-        timings = timings and route.startswith("/v1/")
-        return cls(0 if asked else probs, timings, response_fields(route, body))
 
     def __bool__(self) -> bool:
         return bool(self.probs or self.timings or self.fields)
@@ -90,7 +46,14 @@ class Additions:
             del fields["response_fields"]
         return msgspec.json.encode(fields)
 
-    def remove_from(self, response: Any) -> None:
+    def strip(self, data: bytes) -> bytes:
+        """A chunk or a whole response, as the client would have got it."""
+        if (response := decode_lazily(data)) is None:
+            return data
+        self._remove_from(response)
+        return msgspec.json.encode(response)
+
+    def _remove_from(self, response: Any) -> None:
         for body in mappings(response if isinstance(response, list) else [response]):
             choices, settings = (
                 mappings(body.get("choices")),
@@ -112,16 +75,16 @@ class Additions:
                 if "timings_per_token" in settings:
                     settings["timings_per_token"] = False
             if "__verbose" in body:
-                self.remove_from(body["__verbose"])
+                self._remove_from(body["__verbose"])
             if self.fields and body.get("stop") is True:
                 picked = _pick(body, self.fields)
                 body.clear()
                 body.update(picked)
 
 
-def response_fields(route: str, body: Json) -> tuple[str, ...]:
+def response_fields(route: Route, body: Json) -> tuple[str, ...]:
     """The paths that a client wants of the last chunk; empty for all of it."""
-    paths = body.get("response_fields") if route in ("/completion", "/infill") else None
+    paths = body.get("response_fields") if route.api == "native" else None
     valid = isinstance(paths, list) and all(isinstance(path, str) for path in paths)
     return tuple(paths or ()) if valid else ()
 

@@ -1,12 +1,13 @@
-"""Pass on a stream of server-sent events, however it arrives, as whole events only."""
+"""Find the events of a stream, however its bytes arrive."""
 
 import re
+from collections.abc import Callable, Iterator
 
 # An event that is still open at this size is given up as it is, to bound the memory.
 MAX_EVENT_BYTES = 64_000_000
 
 # An event's field name and its value. Older servers send a failure in a field named "error".
-PAYLOAD = re.compile(rb"^(data|error): ?([^\r\n]*)", re.MULTILINE)
+_PAYLOAD = re.compile(rb"^(data|error): ?([^\r\n]*)", re.MULTILINE)
 _END = re.compile(rb"\r?\n\r?\n")
 _LINE_END = re.compile(rb"\n")
 
@@ -16,7 +17,23 @@ class Events:
 
     def __init__(self, lines: bool = False) -> None:
         self._usual_end, self._end = (b"\n", _LINE_END) if lines else (b"\n\n", _END)
+        self._lines = lines
         self._open = bytearray()
+
+    def payloads(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
+        """Of each event that `data` completes: its JSON, and whether it is marked as an error."""
+        events = self.feed(data)
+        if self._lines:
+            return ((line, False) for line in events.splitlines())
+        return ((value, name == b"error") for name, value in _PAYLOAD.findall(events))
+
+    def rewrite(self, data: bytes, change: Callable[[bytes], bytes]) -> bytes:
+        """The events that `data` completes, with their JSON changed. Empty JSON drops its event."""
+        events = self.feed(data)
+        if self._lines:
+            return b"".join(map(change, events.splitlines(keepends=True)))
+        changed = _PAYLOAD.sub(lambda f: f[0].removesuffix(f[2]) + change(f[2]), events)
+        return changed.replace(b"data: \n\n", b"")
 
     def feed(self, data: bytes) -> bytes:
         """The events that `data` completes. With `rest`, they join up to the input."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import Candidate, Entry
 from npast.protocol.llama_server.positions import fill_positions
+from npast.protocol.llama_server.routes import ROUTES
 from npast.protocol.llama_server.updates import Update
 from npast.record import Alternative, Piece, Token, piece_text, spell
 
@@ -85,7 +86,8 @@ class HttpTokens:
 
     def _implies_token(self, update: Update) -> bool:
         """Routes without entries have no running count either, but each text took a token."""
-        countless = self._generation.route in ("/v1/messages", "/v1/responses")
+        route = ROUTES.get(self._generation.route or "")
+        countless = route is not None and not route.lists_tokens
         return bool(update.texts.keys() & {"content", "reasoning"} and (update.count or countless))
 
     def close(self, time_ns: int | None) -> None:

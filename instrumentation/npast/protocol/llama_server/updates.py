@@ -51,6 +51,7 @@ class Update(Struct, kw_only=True):
     stop_cause: StopCause | None = None
     prompt_count: int | None = None
     cached: int | None = None
+    load_ms: float | None = None
     prompt_ms: float | None = None
     predict_ms: float | None = None
     response_id: str | None = None

@@ -5,37 +5,12 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from npast.protocol.json_access import Json, decode, mapping, mappings, string
+from npast.protocol.json_access import Json, decode, decode_lazily, mapping, mappings, string
 from npast.protocol.llama_server.chats import as_chat, has_media
 from npast.protocol.llama_server.requests import Additions
-from npast.protocol.settings import read_settings
-from npast.record import Operation, Settings
+from npast.protocol.routes import Route
 
-ROUTES: dict[str, Operation] = {
-    "/api/chat": "chat",
-    "/api/generate": "text_completion",
-    "/v1/chat/completions": "chat",
-    "/v1/completions": "text_completion",
-    "/v1/responses": "chat",
-    "/v1/messages": "chat",
-}
-_WITH_LOGPROBS = ("/api/chat", "/api/generate", "/v1/chat/completions")
-_WITH_USAGE_ON_REQUEST = ("/v1/chat/completions", "/v1/completions")
-_MAX_TOP = 20
-_RENAMED = {"num_predict": "max_tokens", "num_keep": "n_keep"}
-# With another value for one of these, Ollama loads the model again.
-_LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
 _Fields = dict[str, msgspec.Raw]
-
-
-def is_native(route: str) -> bool:
-    return route.startswith("/api/")
-
-
-def generates(route: str, body: Json) -> bool:
-    """Without input, a request only loads or unloads its model."""
-    has_input = not is_native(route) or body.get("messages") or body.get("prompt")
-    return bool(has_input) and not body.get("_debug_render_only")
 
 
 def full_name(model: object) -> str:
@@ -49,38 +24,17 @@ def unloads(body: Json) -> bool:
     return str(body.get("keep_alive")).rstrip("smh") in ("0", "0.0")
 
 
-def load_key(body: Json) -> str:
-    """Requests with the same key can share a loaded model."""
-    options = map(mapping(body.get("options")).get, _LOAD_OPTIONS)
-    return repr([full_name(body.get("model")), unloads(body), body.get("shift"), *options])
-
-
-def settings_of(route: str, body: Json) -> Settings:
-    """Only what the request says. The model's own defaults are not known."""
-    settings = Settings(stream=is_native(route))
-    if is_native(route):
-        options = {_RENAMED.get(key, key): v for key, v in mapping(body.get("options")).items()}
-        own = {"stream": body.get("stream"), "tools": body.get("tools")}
-        body = options | own | {"grammar": body.get("format")}
-    read_settings(body, settings, "llama-server")
-    return settings
-
-
-def as_native(route: str, body: Json) -> tuple[str, Json] | None:
+def as_native(route: Route, body: Json) -> Json | None:
     """The request that Ollama makes of this one, as far as its prompt goes. `None` with images."""
-    if is_native(route):
-        return route, body
-    if route == "/v1/completions":
-        return "/api/generate", {name: body.get(name) for name in ("model", "prompt", "suffix")}
+    if route.api == "native":
+        return body
+    if route.operation == "text_completion":
+        return {name: body.get(name) for name in ("model", "prompt", "suffix")}
     if has_media(body):
         return None
-    chat = as_chat(route, body)
+    chat = as_chat(route.name, body)
     messages = list(map(_native_message, mappings(chat.get("messages"))))
-    return "/api/chat", {
-        "model": body.get("model"),
-        "messages": messages,
-        "tools": chat.get("tools"),
-    }
+    return {"model": body.get("model"), "messages": messages, "tools": chat.get("tools")}
 
 
 def _native_message(message: Json) -> Json:
@@ -104,15 +58,6 @@ class OllamaAdditions(Additions):
 
     KEYS: ClassVar = {"probs": "logprobs", "timings": "stream_options"}
 
-    @classmethod
-    def wanted(cls, route: str, body: Json, probs: int) -> "OllamaAdditions":
-        if not body or full_name(body.get("model")).endswith("cloud"):
-            return cls()
-        asked = body.get("logprobs") or body.get("top_logprobs") or route not in _WITH_LOGPROBS
-        counted = mapping(body.get("stream_options")).get("include_usage")
-        usage = route in _WITH_USAGE_ON_REQUEST and body.get("stream") is True and not counted
-        return cls(0 if asked else min(probs, _MAX_TOP), usage)
-
     def add_to(self, data: bytes) -> bytes:
         fields: dict[str, Any] = msgspec.json.decode(data, type=_Fields)
         if self.probs:
@@ -121,8 +66,10 @@ class OllamaAdditions(Additions):
             fields["stream_options"] = {"include_usage": True}
         return msgspec.json.encode(fields)
 
-    def stripped(self, data: bytes, part: Json) -> bytes:
-        """`data`, which decodes to `part`, as the client would have got it; empty if not at all."""
+    def strip(self, data: bytes) -> bytes:
+        """Empty for a chunk that the client would not have got at all."""
+        if not isinstance(part := decode_lazily(data), dict):
+            return data
         if self.timings and part.get("choices") == []:
             return b""
         if self.probs and _is_only_logprobs(part):

@@ -46,6 +46,7 @@ def read_ollama(body: Json) -> list[Update]:
         finish_reason=reason if reason in ("stop", "length") else None,
         prompt_count=natural(body.get("prompt_eval_count")),
         cached=natural(body.get("prompt_eval_cached_count")),
+        load_ms=milliseconds(body.get("load_duration")),
         prompt_ms=milliseconds(body.get("prompt_eval_duration")),
         predict_ms=milliseconds(body.get("eval_duration")),
     )

@@ -1,5 +1,6 @@
 """The series that belong to no model: lost telemetry, and the GPUs."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import Metric
@@ -21,7 +22,10 @@ def losses() -> Metric:
     family = CounterMetricFamily(
         "npast_telemetry_dropped", "Telemetry that was lost.", labels=["stage", "kind"]
     )
-    for labels, count in (dict.fromkeys(health.EXPECTED_LOSSES, 0) | health.dropped()).items():
+    counts = Counter(dict.fromkeys(health.EXPECTED_LOSSES, 0))
+    counts.update(health.dropped())
+    counts.update(health.dropped_elsewhere)
+    for labels, count in counts.items():
         family.add_metric(labels, count)
     return family
 

@@ -8,7 +8,6 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from npast.analysis.findings.recent.cache import MISS_REASONS
-from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.sink import Sink
 from npast.record import VECTOR_OPERATIONS, Generation, LoadedModel, Token
 from npast.sinks.metrics.process import gpu_readings, losses
@@ -35,12 +34,8 @@ class MetricsSink(Sink):
         self._registry = registry
         self._drain: Callable[[float | None], bool] = lambda _: True
         self._families = Families()
-        self.after_fork()
-        reset_after_fork(self)
-        registry.register(self)
-
-    def after_fork(self) -> None:
         self._live: dict[str, _Live] = {}
+        registry.register(self)
 
     def attach(self, drain: Callable[[float | None], bool]) -> None:
         self._drain = drain

@@ -8,7 +8,7 @@ from functools import partial
 from importlib.metadata import version
 
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, TraceFlags, TraceState
 
@@ -36,8 +36,6 @@ class OwnExport:
         self._budget = budget
         self._lossless = lossless
         self._resource = _resource()
-        provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
-        self.tracer = provider.get_tracer(SCOPE.name, SCOPE.version)
         self._enabled = transport.is_configured()
         self._transport = transport.open_transport() if self._enabled else None
         self._worker: Worker[_Item] = Worker("otlp", self._export, QUEUE_TOKENS, lossless)

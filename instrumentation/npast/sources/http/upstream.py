@@ -3,19 +3,17 @@
 import asyncio
 import time
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlencode
 
-import aiohttp
 import msgspec
 from prometheus_client import Metric
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
-from npast.errors import UserError
 from npast.protocol.json_access import (
     Json,
     decode,
@@ -27,6 +25,8 @@ from npast.protocol.json_access import (
     strings,
 )
 from npast.record import NO_PIECES, Piece, Pieces, Runtime, model_name, piece_text
+from npast.sources.http import client
+from npast.sources.http.client import Question, Response
 from npast.sources.model_file import identified
 
 _ASK_SECONDS = 10
@@ -34,10 +34,11 @@ _SCRAPE_SECONDS = 2
 _FRESH_SECONDS = 2
 _THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 _PIECES_A_QUESTION = 2000
-_NOT_UP = (0, 502, 503, 504)  # 0 is no answer at all.
 _KEY_HEADERS = "authorization", "x-api-key"
 
 Headers = Mapping[str, str]
+# Sends a question, or gives `None` because it might make the server load a model.
+Guard = Callable[[Question], Awaitable[Response | None]]
 
 
 @dataclass
@@ -53,69 +54,29 @@ class Facts:
     asked_at: float = 0
 
 
-class Response(NamedTuple):
-    status: int = 0
-    body: bytes = b""
-
-    @property
-    def is_up(self) -> bool:
-        """Whether the server is running and loaded, whatever it made of the question."""
-        return self.status not in _NOT_UP
-
-    @property
-    def json(self) -> Json:
-        return mapping(decode(self.body)) if self.status == 200 else {}
-
-
-def parse_url(text: str) -> URL:
-    """Also as users paste it: without a scheme, or with the `/v1` of an OpenAI client's."""
-    try:
-        url = URL(text.strip() if "://" in text else f"http://{text.strip()}")
-        if url.scheme not in ("http", "https") or not url.host or not url.port:
-            raise ValueError
-    except ValueError:
-        raise UserError("URL must be a server's address, such as http://127.0.0.1:8080") from None
-    if url.user or url.password:
-        raise UserError("URL must hold no credentials; clients send their own, or use --api-key")
-    return url.with_path(url.path.rstrip("/").removesuffix("/v1"))
-
-
-def refuse_own_address(url: URL, own: str) -> None:
-    if str(url).replace("//localhost", "//127.0.0.1") == own:
-        raise UserError(f"{url} is this proxy's own address. Choose another --port.")
-
-
 class Upstream:
-    """`prefix` is the server's `--api-prefix`, and `key` opens it to npast's own questions."""
+    """`prefix` is the server's `--api-prefix`, and `key` opens it to npast's own questions.
+    `cache_type` is known only of a server that npast started."""
 
-    def __init__(self, url: URL, key: str | None = None, prefix: str = "") -> None:
+    def __init__(
+        self,
+        url: URL,
+        key: str | None = None,
+        prefix: str = "",
+        *,
+        cache_type: str | None = None,
+        guard: Guard | None = None,
+    ) -> None:
         self.url = url
+        self.key = key
         self.prefix = prefix
+        self.is_local = url.host in _THIS_MACHINE
         self.router = False
-        self.may_swap = False  # It may be no llama-server, but a program that starts them.
         self.wants_key = False
-        self.may_ask: Callable[[], bool] = lambda: True
-        self.open_questions = 0
-        self.cache_type: str | None = None  # Known only of a server that npast started.
-        self._credentials = {"authorization": f"Bearer {key}"} if key else {}
+        self.unasked = 0  # How many questions the guard has held back.
+        self._cache_type = cache_type
+        self._guard = guard
         self._facts: dict[str, Facts] = {}
-
-    async def __aenter__(self) -> None:
-        # A new connection each time: the server can close a used one without an answer.
-        connector = aiohttp.TCPConnector(limit=0, force_close=True)
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
-
-    def beside(self, url: URL, prefix: str = "") -> "Upstream":
-        """A server behind this one."""
-        other = Upstream(url, prefix=prefix)
-        other._session, other._credentials = self._session, self._credentials
-        return other
 
     async def ask(self, path: str, headers: Headers, body: Json | None = None) -> Json:
         """Empty unless it answers with 200."""
@@ -126,7 +87,8 @@ class Upstream:
     ) -> Response:
         """With a client's credentials if it gave any, and else with npast's own."""
         given = {name: headers[name] for name in _KEY_HEADERS if name in headers}
-        return await self._fetch(path, given or self._credentials, body, seconds)
+        own = {"authorization": f"Bearer {self.key}".encode().decode("latin-1")} if self.key else {}
+        return await self._fetch(path, given or own, body, seconds)
 
     async def takes_key(self, headers: Headers) -> bool:
         """Whether the server lets in a client with these headers, and nothing of npast's."""
@@ -153,8 +115,9 @@ class Upstream:
         identity = [props.get(name) for name in ("model_path", "model_alias", "total_slots")]
         if not settings or known.identity == (identity, settings):
             return known
+        unasked = self.unasked
         facts = await self._describe(props, settings, headers, model)
-        if not self.may_ask():  # Some of its questions went unasked.
+        if self.unasked > unasked:
             return known
         facts.identity, facts.asked_at = (identity, settings), time.monotonic()
         self._facts[self._key(model)] = facts
@@ -222,7 +185,7 @@ class Upstream:
         add_bos = bool(empty) and empty[0].text == props.get("bos_token")
         runtime = Runtime(
             version=string(props.get("build_info")),
-            cache_type=None if self.router else self.cache_type,
+            cache_type=None if self.router else self._cache_type,
             n_ctx=natural(settings.get("n_ctx")) or None,
             n_ctx_train=natural(meta.get("n_ctx_train")),
             n_slots=natural(props.get("total_slots")),
@@ -232,7 +195,7 @@ class Upstream:
         )
         # The path means the same file here only on this machine, and from the server's folder.
         file = Path(string(props.get("model_path")) or "")
-        if self.url.host in _THIS_MACHINE and (file.is_absolute() or self.cache_type):
+        if self.is_local and (file.is_absolute() or self._cache_type):
             runtime = await asyncio.to_thread(identified, runtime, file)
         pieces = {piece.id: piece for piece in end if piece.id is not None}
         resumes = {200: decode(lookup.body) == [], 404: False}.get(lookup.status)
@@ -245,21 +208,13 @@ class Upstream:
     async def _fetch(
         self, path: str, headers: dict[str, str], body: Json | None, seconds: float
     ) -> Response:
-        if not self.may_ask():
+        lines = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+        lines.append((b"content-type", b"application/json"))
+        method, data = ("GET", b"") if body is None else ("POST", msgspec.json.encode(body))
+        question = Question(method, self.prefix + path, lines, data, seconds)
+        response = await (self._guard(question) if self._guard else client.ask(self.url, question))
+        if response is None:
+            self.unasked += 1
             return Response()
-        self.open_questions += 1
-        try:
-            async with self._session.request(
-                "GET" if body is None else "POST",
-                str(self.url).rstrip("/") + self.prefix + path,
-                data=body and msgspec.json.encode(body),
-                headers=headers | {"content-type": "application/json"},
-                timeout=aiohttp.ClientTimeout(total=seconds),
-                allow_redirects=False,
-            ) as response:
-                self.wants_key |= response.status == 401
-                return Response(response.status, await response.read())
-        except (aiohttp.ClientError, OSError, ValueError):
-            return Response()
-        finally:
-            self.open_questions -= 1
+        self.wants_key |= response.status == 401
+        return response

@@ -10,7 +10,6 @@ from typing import Any
 from llama_cpp import Llama
 
 from npast.pipeline import health
-from npast.pipeline.pacing import token_sampled
 from npast.pipeline.recorder import Recorder
 from npast.record import Operation
 from npast.sources.python.call import Call, new_generation
@@ -192,7 +191,6 @@ def _sample(original: Method) -> Method:
                 call.sampled(id, kwargs.get("idx"))
             except Exception as error:
                 health.failed("capture", error)
-        token_sampled()
         return id
 
     return sample

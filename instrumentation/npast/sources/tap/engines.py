@@ -1,7 +1,6 @@
 """One tapped process, from when it takes a ring until its last answer is recorded."""
 
 import os
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -28,6 +27,7 @@ class Engine:
         self._pid = ring.owner
         own = os.fsdecode(self._read("cmdline")).split("\0")[:-1]
         self._name, self._defaults = read_arguments(own or words)
+        self.reader.read(ring.kept_frames(), 0)
 
     @property
     def alive(self) -> bool:
@@ -42,16 +42,16 @@ class Engine:
             runtime.n_ctx, runtime.n_ctx_train, runtime.n_slots = (n or None for n in loaded[1:])
         return Facts(self._name, runtime, self._defaults)
 
-    def poll(self, stopped: bool) -> None:
+    def poll(self, now_ns: int, stopped: bool) -> None:
         """With `stopped`, it is taken to be gone."""
         if ring := self.ring:
             gone = stopped or not self.alive  # First, so that its last frames are read.
-            self.reader.read(ring.take(), time.monotonic_ns())
-            if gone:
+            self.reader.read(ring.take(now_ns), now_ns)
+            if gone and not ring.unread:
                 self.ring = None
-            if gone and not stopped:
-                ring.release()
-        self.reader.settle(time.monotonic_ns(), self.ring is None)
+                if not stopped:
+                    ring.release()
+        self.reader.settle(now_ns, self.ring is None)
 
     def _read(self, name: str) -> bytes:
         try:

@@ -1,13 +1,8 @@
 """Ollama in front of a tapped llama-server. It passes on no tag, so a task is known by evidence."""
 
-import time
-from functools import partial
-
 from npast.protocol.llama_server.updates import Update
-from npast.protocol.ollama.requests import OllamaAdditions, full_name
-from npast.sources.http.exchange import Request
-from npast.sources.http.ollama.exchange import OllamaExchange
-from npast.sources.http.ollama.server import Ollama
+from npast.sources.http.exchange import Exchange
+from npast.sources.http.ollama.exchange import OllamaTokens
 from npast.sources.tap import filling
 from npast.sources.tap.claims import Claim, SentRequest
 from npast.sources.tap.engines import Engine
@@ -18,43 +13,38 @@ from npast.sources.tap.tasks import EngineTask
 _NOT_FOUND = "Ollama answered for a model without a task that the tap saw"
 
 
-class TappedOllama(OllamaExchange):
+class TappedOllamaTokens(OllamaTokens):
     """Its own task is among those that begin while it is open. If others fit its response as well,
     it keeps what they share. Until the tap has shown that it sees the model, the tokens come from
     the response, and the tasks only show whether it does."""
 
-    def __init__(self, tap: Tap, ollama: Ollama, request: Request) -> None:
-        super().__init__(ollama, request)
-        self._name = full_name(self.model)
-        self._tapped = tap.has_seen_a_model and self._name not in tap.unseen_models
-        if self._tapped:
-            self.additions = OllamaAdditions(timings=self.additions.timings)
+    def __init__(self, exchange: Exchange, tap: Tap, is_tapped: bool) -> None:
+        super().__init__(exchange)
+        self.is_tapped = is_tapped
+        self._name = self._request.dialect.model_key(self._request.model)
         self._tap = tap
-        self._claim = Claim(self.answers[0], SentRequest(time.monotonic_ns(), self.epoch_ns))
+        sent = SentRequest(self._request.sent_ns, exchange.epoch_ns)
+        self._claim = Claim(exchange.answers[0], sent)
         self._tasks: dict[EngineTask, Engine] = {}
         tap.onlookers[self] = self._tasks
 
-    def _updated(self, index: int, update: Update, time_ns: int) -> None:
-        if self._tapped:
-            self._note_begun()
-        else:
-            super()._updated(index, update, time_ns)
+    def updated(self, index: int, update: Update, time_ns: int) -> None:
+        if not self.is_tapped:
+            super().updated(index, update, time_ns)
 
-    def _closed(self) -> None:
-        super()._closed()
-        self._claim.request.ended_ns = time.monotonic_ns()
-        self._tap.poll()
+    def closed(self) -> None:
+        self._claim.request.ended_ns = self._exchange.ended_ns
         del self._tap.onlookers[self]
 
-    async def _complete_tokens(self) -> None:
+    async def complete(self) -> None:
         claim, answer = self._claim, self._claim.answer
         fitting: dict[EngineTask, Engine] = {t: e for t, e in self._tasks.items() if self._fits(t)}
         if fitting:
             self._tap.unseen_models.discard(self._name)
-        elif answer.count and self._tapped:
+        elif answer.count and self.is_tapped:
             self._tap.give_up_on(self._name, _NOT_FOUND)
-        if not self._tapped or len(set(fitting.values())) != 1:
-            await super()._complete_tokens()
+        if not self.is_tapped or len(set(fitting.values())) != 1:
+            await super().complete()
             return
         claim.candidates, claim.has_a_task = list(fitting), True
         claim.task = claim.candidates[0] if len(fitting) == 1 else None
@@ -65,7 +55,7 @@ class TappedOllama(OllamaExchange):
         answer.generation.timings.load_ms = waited_ns / 1e6 if waited_ns > 0 else None
         answer.generation.capture, answer.generation.prob_kind = "engine", "raw"
         filling.describe(answer.generation, tasks.model)
-        await self._apart(answer, partial(filling.complete, claim, tasks.vocabulary))
+        filling.complete(claim, tasks.vocabulary)
 
     def _fits(self, task: EngineTask) -> bool:
         answer = self._claim.answer

@@ -7,11 +7,18 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+import click
+
 from npast.pipeline import health
+from npast.protocol import frames
 
 CAPACITY = 32 * 1024 * 1024  # A vocabulary is up to 4 MB, a prompt 4 bytes a token, a token 140.
 MAX_PROCESSES = 32  # At once. A ring takes memory only as it is written.
 _HEADER = struct.Struct("=4Q")
+_COUNT = struct.Struct("=Q")
+_OVERFLOWED = "the tap's buffer overflowed, so some tokens are marked missing"
+# The tap writes these once for a model, so they are kept for the next recorder process.
+_KEPT = frames.Kind.MODEL, frames.Kind.LOADED, frames.Kind.VOCABULARY
 
 
 def library() -> str | None:
@@ -34,9 +41,14 @@ def open_rings(count: int = MAX_PROCESSES) -> "list[Ring]":
     if reason := why_no_tap():
         raise NoTap(reason)
     try:
-        return [Ring() for _ in range(count)]
+        return [Ring.create() for _ in range(count)]
     except OSError as error:
         raise NoTap(f"the tap's shared memory cannot be made: {error.strerror}") from None
+
+
+def say_over_http(reason: str) -> None:
+    said = f"npast: capturing over HTTP, which hides some tokens: {reason}. See `npast doctor`."
+    click.echo(said, err=True)
 
 
 # With this, the tap also copies each request as the engine reads it.
@@ -57,13 +69,26 @@ def tap_environment(rings: "Sequence[Ring]", top_k: int, tap: str | None = None)
 
 
 class Ring:
-    """It is read with system calls, which also order the reads on any processor."""
+    """It is read with system calls, which also order the reads on any processor.
 
-    def __init__(self, capacity: int = CAPACITY) -> None:
-        self._capacity = capacity
-        self.file = os.memfd_create("npast-tap")
-        os.ftruncate(self.file, _HEADER.size + capacity)
-        self._dropped = 0
+    A second file holds what outlives a reader: the count of dropped frames that it has reported,
+    and then the frames that describe the model.
+    """
+
+    def __init__(self, file: int, kept_file: int) -> None:
+        self.file, self.kept_file = file, kept_file
+        self._capacity = os.fstat(file).st_size - _HEADER.size
+
+    @classmethod
+    def create(cls, capacity: int = CAPACITY) -> "Ring":
+        file, kept_file = os.memfd_create("npast-tap"), os.memfd_create("npast-tap-kept")
+        os.ftruncate(file, _HEADER.size + capacity)
+        os.ftruncate(kept_file, _COUNT.size)
+        return cls(file, kept_file)
+
+    @classmethod
+    def of_process(cls, pid: int, files: tuple[int, int]) -> "Ring":
+        return cls(*(os.open(f"/proc/{pid}/fd/{file}", os.O_RDWR) for file in files))
 
     @property
     def owner(self) -> int:
@@ -81,27 +106,34 @@ class Ring:
         with mmap.mmap(self.file, 0) as memory:
             if len(memory) > mmap.PAGESIZE:
                 memory.madvise(mmap.MADV_REMOVE, mmap.PAGESIZE)
-        self._dropped = 0
+        os.ftruncate(self.kept_file, _COUNT.size)
+        os.pwrite(self.kept_file, _COUNT.pack(0), 0)
         os.pwrite(self.file, bytes(_HEADER.size - 8), 0)
         os.pwrite(self.file, bytes(8), _HEADER.size - 8)
 
-    def take(self) -> bytes:
-        """All whole frames that were written since the last call."""
+    def kept_frames(self) -> bytes:
+        return os.pread(self.kept_file, self._capacity, _COUNT.size)
+
+    def take(self, until_ns: int = sys.maxsize) -> bytes:
+        """The frames that were written since the last call, up to this time."""
         written, read, dropped, _ = self._header()
-        if dropped > self._dropped:
-            health.drop("tap", "frames", dropped - self._dropped)
-            health.warn_once(
-                "tap", "the tap's buffer overflowed, so some tokens are marked missing"
-            )
-            self._dropped = dropped
+        if dropped and (new := dropped - _COUNT.unpack(os.pread(self.kept_file, 8, 0))[0]):
+            health.drop("tap", "frames", new)
+            health.warn_once("tap", _OVERFLOWED)
+            os.pwrite(self.kept_file, _COUNT.pack(dropped), 0)
         if written == read:
             return b""
         start, size = read % self._capacity, min(written - read, self._capacity)
         first = min(size, self._capacity - start)
         data = os.pread(self.file, first, _HEADER.size + start)
         data += os.pread(self.file, size - first, _HEADER.size)
-        os.pwrite(self.file, struct.pack("=Q", written), 8)
-        return data
+        end, kept = frames.skim(data, until_ns, _KEPT)
+        if kept:
+            kept = frames.skim(self.kept_frames(), sys.maxsize, _KEPT)[1] | kept
+            size = os.pwrite(self.kept_file, b"".join(kept.values()), _COUNT.size)
+            os.ftruncate(self.kept_file, _COUNT.size + size)
+        os.pwrite(self.file, _COUNT.pack(read + end), 8)
+        return data[:end]
 
     def _header(self) -> tuple[int, ...]:
         return _HEADER.unpack(os.pread(self.file, _HEADER.size, 0))

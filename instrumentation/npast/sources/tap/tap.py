@@ -1,10 +1,6 @@
 """Every tapped process under one command, as they come and go, and which has each request."""
 
-import asyncio
-import secrets
-import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from npast.pipeline import health
 from npast.pipeline.recorder import Recorder
@@ -16,14 +12,10 @@ from npast.sources.tap.terminal_context import TerminalContext
 from npast.sources.tap.unclaimed import UnclaimedRecording
 
 POLL_SECONDS = 0.2
+STATIC = "this program is static, or its libllama is not one that the tap knows"
 _MAX_AWAITED = 4096
 
 Arrival = Callable[[Engine, frames.Arrived], None]
-
-
-class Follower(Protocol):
-    def catch_up(self) -> None: ...
-    def record_begun(self) -> None: ...
 
 
 class Tap:
@@ -38,7 +30,6 @@ class Tap:
         terminal: Sequence[str] = (),
     ) -> None:
         self.engines: list[Engine] = []
-        self.exchanges: set[Follower] = set()
         # For requests that carry no tag: the tasks that began while each was open.
         self.onlookers: dict[object, dict[EngineTask, Engine]] = {}
         self.has_seen_a_model = False
@@ -59,9 +50,14 @@ class Tap:
     def attached(self) -> bool:
         return any(ring.owner for ring in self._rings)
 
+    @property
+    def is_usable(self) -> bool:
+        return bool(self._rings) and not self.given_up
+
     def give_up(self, reason: str) -> None:
-        self.given_up = True
-        self._fall_back(reason)
+        if self._rings:
+            self.given_up = True
+            self._fall_back(reason)
 
     def give_up_on(self, model: str, reason: str) -> None:
         """Until the tap sees one of that model's requests again."""
@@ -69,39 +65,29 @@ class Tap:
             self.unseen_models.add(model)
         self._fall_back(reason)
 
-    def await_request(self, arrived: Arrival) -> int:
-        """The tag for a request. It is random, so that no client can give another's."""
-        while not (tag := secrets.randbits(32)) or tag in self._awaited:
-            pass
+    def await_request(self, tag: int, arrived: Arrival) -> None:
         self._awaited[tag] = arrived
         if len(self._awaited) > _MAX_AWAITED:
             del self._awaited[next(iter(self._awaited))]
-        return tag
 
-    def watch_for(self, model: str) -> int:
-        """The tag for a request to a model that was given up on, which may be in reach again."""
+    def watch_for(self, tag: int, model: str) -> None:
+        """This request is for a model that was given up on, which may be in reach again."""
 
         def arrived(engine: Engine, _: frames.Arrived) -> None:
             self._returning[model] = engine
 
-        return self.await_request(arrived)
+        self.await_request(tag, arrived)
 
     def forget(self, tag: int) -> None:
         self._awaited.pop(tag, None)
 
-    async def keep_polling(self) -> None:
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            self.poll()
-
-    def poll(self) -> None:
+    def poll(self, now_ns: int) -> None:
+        """Read the frames up to this time. Later ones may be of requests that are not known yet."""
         with health.guard("tap"):
-            for exchange in self.exchanges:
-                exchange.catch_up()
             self._find_engines()
         for engine in self.engines:
             with health.guard("tap"):
-                engine.poll(self.stopped)
+                engine.poll(now_ns, self.stopped)
                 self._take_unclaimed(engine)
             if engine.reader.other_version:
                 self.give_up("the tap was compiled for another version of npast; install it again")
@@ -112,12 +98,9 @@ class Tap:
                     self.unseen_models.discard(model)
                 if engine.reader.tasks.model or not engine.ring:
                     del self._returning[model]
-            now_ns = time.monotonic_ns()
             self._unclaimed = [
                 recording for recording in self._unclaimed if recording.follow(now_ns)
             ]
-            for exchange in self.exchanges:
-                exchange.record_begun()
 
     def _find_engines(self) -> None:
         taken = {engine.ring for engine in self.engines}

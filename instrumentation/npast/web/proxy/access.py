@@ -2,18 +2,14 @@
 
 import re
 
-from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
 from yarl import URL
 
 from npast.protocol.derived import PASS_HEADER
-from npast.sources.http.exchange import TAG_HEADER
-from npast.sources.http.relay import Header
-from npast.sources.http.upstream import Upstream
+from npast.sources.http.client import Header
 from npast.web.bodies import Refusal
 from npast.web.listen import is_loopback
-from npast.web.viewer.guard import KEY_CHECKED
+from npast.web.proxy.changes import TAG_HEADER
 
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 _NOT_FORWARDED = _HOP_BY_HOP | {b"content-length", b"expect", b"http2-settings"}
@@ -34,25 +30,6 @@ def keep_tools_local(request: Request) -> None:
     from_network = port is not None and not is_loopback(host)
     if from_network and _TOOL_ROUTES.intersection(request.scope["path"].split("/")):
         raise Refusal(403, "llama-server's tools are not offered to the network without --api-key")
-
-
-class ServersKey:
-    """The server may want a key that npast was not told, as from a script or its own settings.
-    The viewer shows that server's prompts, so it takes only keys that the server takes."""
-
-    def __init__(self, app: ASGIApp, upstream: Upstream) -> None:
-        self._app = app
-        self._upstream = upstream
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app, upstream, path = self._app, self._upstream, scope.get("path", "")
-        keyed = upstream.wants_key
-        if keyed and path.startswith("/npast/api/"):
-            if await upstream.takes_key({}):  # It was started again, without one.
-                keyed = upstream.wants_key = False
-            elif not await upstream.takes_key(Headers(scope=scope)):
-                app = Refusal(401, "this needs the server's API key, and that server up").response()
-        await app({**scope, KEY_CHECKED: keyed}, receive, send)
 
 
 def request_headers(request: Request, upstream: URL) -> list[Header]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from starlette.requests import Request
 from starlette.types import Send
@@ -12,22 +13,32 @@ from yarl import URL
 
 from npast.pipeline import health
 from npast.protocol.llama_server import sse
+from npast.protocol.llama_server.requests import Additions
 from npast.record import Failure, Outcome
-from npast.sources.http import relay
-from npast.sources.http.exchange import TAG_HEADER, Exchange
-from npast.sources.http.relay import Header, Reply
+from npast.sources.http import client
+from npast.sources.http.client import Header, Incoming
+from npast.sources.http.messages import Framing
 from npast.web.bodies import Refusal
 from npast.web.connection import Outlet
 from npast.web.proxy import access
-from npast.web.routes import TRACE_HEADER
+from npast.web.proxy.changes import TAG_HEADER
+from npast.web.proxy.tee import Copy
+from npast.web.remote_routes import TRACE_HEADER
 
 Ending = tuple[Outcome, Failure | None]
 
-_MAX_READ_BYTES = 100_000_000
+# How any stream ends. It counts only for an answer that the stream has left unfinished.
+STREAM_ENDED: Ending = (
+    "error",
+    Failure(type="upstream_error", message="the stream ended before the answer"),
+)
+
+_MAX_COPIED_BYTES = 100_000_000
+_MANY_BYTES = 100_000  # Work on more goes to a thread, so that it holds up no other stream.
 # No addition causes these: a wrong key, an unknown model, and a server that is busy or loading.
 _NOT_ABOUT_THE_REQUEST = (401, 404, 429, 503)
 _OPENS_WITH_ERROR = re.compile(rb'\s*(event: ?error|error:|(data: ?)?\{\s*"error"\s*:\s*["{])')
-_STREAM_TYPES = b"text/event-stream", b"application/x-ndjson"
+_FRAMINGS: dict[bytes, Framing] = {b"text/event-stream": "events", b"application/x-ndjson": "lines"}
 
 
 class Forwarding:
@@ -40,7 +51,7 @@ class Forwarding:
         headers: list[Header],
         data: bytes | None,
         send: Send,
-        exchange: Exchange | None = None,
+        copy: Copy | None = None,
     ) -> None:
         self._upstream = upstream
         self._request = request
@@ -48,118 +59,115 @@ class Forwarding:
         self._headers = headers
         self._data = data
         self._send = send
-        self._exchange = exchange
-        self._own = {TRACE_HEADER: exchange.trace_id} if exchange and exchange.trace_id else {}
-        self._replies = ExitStack()
+        self._copy = copy
+        self._own = {TRACE_HEADER: copy.trace_id} if copy and copy.trace_id else {}
+        self._connections = ExitStack()
         self._answered = self._started = False
 
-    async def run(self, refused: Callable[[set[str], bytes], None] | None = None) -> Ending:
-        """The outcome is for an answer that the response leaves unfinished. `refused` is told
-        of additions that made the server fail, and what it said. Cancelling this closes the
-        connection, which is how the server learns to stop."""
+    async def run(self) -> Ending:
+        """The outcome is for an answer that the response leaves unfinished. Cancelling this closes
+        the connection, which is how the server learns to stop."""
         try:
-            with self._replies:
-                reply = await self._ask_with_additions(refused)
-                await self._pass_on(reply)
+            with self._connections:
+                incoming = await self._ask_with_changes()
+                await self._pass_on(incoming)
         except OSError as error:
             return await self._fail(error)
-        if reply.status >= 400:
-            return "rejected" if reply.status < 500 else "error", Failure(type=str(reply.status))
-        if not _is_stream(reply):
-            return "ok", None
-        if self._exchange and self._exchange.outlives_client:  # `DELETE /v1/stream` ends it so.
-            return "cancelled", None
-        return "error", Failure(type="upstream_error", message="the stream ended before the answer")
+        if incoming.status >= 400:
+            return "rejected" if incoming.status < 500 else "error", Failure(
+                type=str(incoming.status)
+            )
+        return STREAM_ENDED if _is_stream(incoming) else ("ok", None)
 
-    async def _ask_with_additions(self, refused: Callable[[set[str], bytes], None] | None) -> Reply:
-        """If the server fails and an addition may be why, the client's own request goes next."""
-        reply, exchange = await self._ask(), self._exchange
-        if not (exchange and (added := exchange.added)):
-            return reply
-        complaint = await self._complaint(reply)
-        if complaint is None or reply.status in _NOT_ABOUT_THE_REQUEST:
-            return reply
-        if not exchange.additions_may_explain(reply.status):
-            return reply
-        exchange.withhold(added)
+    async def _ask_with_changes(self) -> Incoming:
+        """If the server fails and a change may be why, the client's own request goes next."""
+        incoming, changes = await self._ask(), self._copy and self._copy.changes
+        if not (changes and (names := changes.names)):
+            return incoming
+        complaint = await self._complaint(incoming)
+        if complaint is None or incoming.status in _NOT_ABOUT_THE_REQUEST:
+            return incoming
+        if not changes.may_explain(incoming.status, incoming.header(b"server")):
+            return incoming
+        changes.withhold(names)
         plain = await self._ask()
         if await self._complaint(plain) is not None:
-            return reply if self._started and not _is_stream(plain) else plain
-        if refused:
-            refused(added, complaint)
+            return incoming if self._started and not _is_stream(plain) else plain
+        changes.blame(names, complaint)
         return plain
 
-    async def _ask(self) -> Reply:
-        request, headers, data, exchange = self._request, self._headers, self._data, self._exchange
+    async def _ask(self) -> Incoming:
+        request, headers, data = self._request, self._headers, self._data
         query = request.scope["query_string"]
         target = request.scope["raw_path"] + (b"?" + query if query else b"")
         if self._outlet.wants_websocket:
             headers = [*headers, (b"upgrade", b"websocket")]
-        if exchange:
+        if changes := self._copy and self._copy.changes:
             headers = [header for header in headers if header[0] != b"accept-encoding"]
-            if exchange.tag:  # First, since the tap reads only a request's first bytes.
-                headers.insert(0, (TAG_HEADER.encode(), b"%08x" % exchange.tag))
-            if exchange.additions and data:
+            if changes.tag:  # First, since the tap reads only a request's first bytes.
+                headers.insert(0, (TAG_HEADER.encode(), b"%08x" % changes.tag))
+            if changes.additions and data:
                 with health.guard("proxy"):
-                    data = exchange.additions.add_to(data)
-        reply = await relay.request(self._upstream, request.method, target, headers, data)
-        self._replies.enter_context(closing(reply))
+                    data = changes.additions.add_to(data)
+        incoming = await client.request(self._upstream, request.method, target, headers, data)
+        self._connections.enter_context(closing(incoming))
         if data is None:
-            await reply.upload(request.stream())
-        return reply
+            await incoming.upload(request.stream())
+        return incoming
 
-    async def _complaint(self, reply: Reply) -> bytes | None:
-        """The start of the reply's body, if it is a failure. None of it is used up."""
+    async def _complaint(self, incoming: Incoming) -> bytes | None:
+        """The start of the response's body, if it is a failure. None of it is used up."""
         try:
-            await reply.head()
-            if reply.status < 400 and _is_stream(reply):  # Its first event may be long in coming.
-                await self._start_stream(reply)
-            start = await reply.peek()
+            await incoming.head()
+            if incoming.status < 400 and _is_stream(
+                incoming
+            ):  # Its first event may be long in coming.
+                await self._start_stream(incoming)
+            start = await incoming.peek()
         except ConnectionError:
             return b""
-        return start if reply.status >= 400 or _OPENS_WITH_ERROR.match(start) else None
+        return start if incoming.status >= 400 or _OPENS_WITH_ERROR.match(start) else None
 
-    async def _pass_on(self, reply: Reply) -> None:
-        await reply.head()
-        self._answered, exchange = True, self._exchange
-        headers = access.response_headers(reply.headers)
-        # A client that asked for a vast list of probabilities just gets it.
-        vast = int(reply.header(b"content-length") or 0) > _MAX_READ_BYTES
-        if exchange:
-            exchange.answered(reply.status)
-        if reply.status == 101:
-            await self._tunnel(reply)
-        elif exchange is None or (vast and not exchange.additions):
-            await self._start(reply.status, headers)
-            await self._stream(reply, lambda part: part)
+    async def _pass_on(self, incoming: Incoming) -> None:
+        await incoming.head()
+        self._answered, copy, framing = True, self._copy, _framing(incoming)
+        headers = access.response_headers(incoming.headers)
+        if copy:
+            copy.answered(incoming.status, framing)
+        if incoming.status == 101:
+            await self._tunnel(incoming)
+        elif not (copy and (additions := copy.changes.additions)):
+            # A client that asked for a vast list of probabilities just gets it.
+            vast = int(incoming.header(b"content-length") or 0) > _MAX_COPIED_BYTES
+            await self._start(incoming.status, headers)
+            await self._stream(incoming, copy.add if copy and not vast else bytes)
             await self._end(b"")
-        elif _is_stream(reply):
-            await self._start_stream(reply)
-            events = sse.Events(lines=b"ndjson" in reply.header(b"content-type"))
-            await self._stream(reply, lambda part: exchange.passed(events.feed(part)))
-            await self._end(events.rest())
-        else:
-            parts = []
-            while part := await reply.read():
-                parts.append(part)
-            body = await exchange.passed_whole(b"".join(parts))
+        elif framing == "whole":
+            body = copy.add(await incoming.read_all())
+            strip = partial(_stripped, additions, body)
+            body = await asyncio.to_thread(strip) if len(body) > _MANY_BYTES else strip()
             length = b"content-length", b"%d" % len(body)
-            await self._start(reply.status, [*_without_length(headers), length])
+            await self._start(incoming.status, [*_without_length(headers), length])
             await self._end(body)
+        else:
+            events, strip_one = sse.Events(framing == "lines"), partial(_stripped, additions)
+            await self._start_stream(incoming)
+            await self._stream(incoming, lambda part: events.rewrite(copy.add(part), strip_one))
+            await self._end(events.rest())
 
-    async def _tunnel(self, reply: Reply) -> None:
+    async def _tunnel(self, incoming: Incoming) -> None:
         """Copy a WebSocket's bytes both ways, until either end closes."""
         outlet, self._started = self._outlet, True
-        from_client = outlet.switch_protocols(reply.headers)
+        from_client = outlet.switch_protocols(incoming.headers)
 
         async def copy_to_server() -> None:
             while data := await from_client.read(2**16):
-                await reply.send(data)
+                await incoming.send(data)
 
         copying = asyncio.create_task(copy_to_server())
         try:
             with suppress(OSError):
-                while data := await reply.read():
+                while data := await incoming.read():
                     await outlet.write_raw(data)
         finally:
             copying.cancel()
@@ -176,8 +184,10 @@ class Forwarding:
             await refusal.response(self._own)(request.scope, request.receive, self._send)
         return "error", Failure(type=refusal.type, message=str(refusal))
 
-    async def _start_stream(self, reply: Reply) -> None:
-        await self._start(reply.status, _without_length(access.response_headers(reply.headers)))
+    async def _start_stream(self, incoming: Incoming) -> None:
+        await self._start(
+            incoming.status, _without_length(access.response_headers(incoming.headers))
+        )
 
     async def _start(self, status: int, headers: list[Header]) -> None:
         if not self._started:
@@ -186,7 +196,7 @@ class Forwarding:
             start = {"type": "http.response.start", "status": status, "headers": headers + own}
             await self._send(start)
 
-    async def _stream(self, reply: Reply, passed: Callable[[bytes], bytes]) -> None:
+    async def _stream(self, incoming: Incoming, passed: Callable[[bytes], bytes]) -> None:
         outlet = self._outlet
 
         def shortcut(part: bytes) -> bool:
@@ -194,8 +204,8 @@ class Forwarding:
                 outlet.write(passed(part))
             return ready
 
-        reply.shortcut = shortcut
-        while part := await reply.read():
+        incoming.shortcut = shortcut
+        while part := await incoming.read():
             message = {"type": "http.response.body", "body": passed(part), "more_body": True}
             await self._send(message)
 
@@ -203,8 +213,20 @@ class Forwarding:
         await self._send({"type": "http.response.body", "body": body})
 
 
-def _is_stream(reply: Reply) -> bool:
-    return reply.header(b"content-type").startswith(_STREAM_TYPES)
+def _framing(incoming: Incoming) -> Framing:
+    return _FRAMINGS.get(incoming.header(b"content-type").partition(b";")[0].strip(), "whole")
+
+
+def _is_stream(incoming: Incoming) -> bool:
+    return _framing(incoming) != "whole"
+
+
+def _stripped(additions: Additions, data: bytes) -> bytes:
+    try:  # Not `health.guard`, which would cost too much for each chunk.
+        return additions.strip(data)
+    except Exception as error:
+        health.failed("proxy", error)
+        return data
 
 
 def _without_length(headers: list[Header]) -> list[Header]:

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from yarl import URL
 
-from npast.sources.http.upstream import parse_url
+from npast.sources.http.urls import parse_url
+from npast.sources.tap.ring import (
+    COPY_REQUESTS,
+    NoTap,
+    Ring,
+    open_rings,
+    say_over_http,
+    tap_environment,
+)
 from npast.web.proxy.child import private_port
 from npast.web.proxy.command_line import ServerCommand, default_port, read_command
 from npast.web.proxy.ollama import is_ollama_serve, wanted_address
@@ -29,3 +37,13 @@ def plan_launch(
         wanted = replace(wanted, port=default_port(words))
     line = [*wanted.words, "--host", "127.0.0.1", "--port", str(private)]
     return replace(wanted, words=line), address
+
+
+def open_tap(top_k: int, swapped: bool) -> tuple[list[Ring], dict[str, str]]:
+    """The rings, and the variables that put the tap into servers; or neither, having said why."""
+    try:
+        rings = open_rings()
+    except NoTap as reason:
+        say_over_http(str(reason))
+        return [], {}
+    return rings, tap_environment(rings, top_k) | (COPY_REQUESTS if swapped else {})

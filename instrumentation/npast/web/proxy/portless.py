@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,16 +12,8 @@ import click
 from npast.errors import UserError
 from npast.pipeline.recorder import Recorder
 from npast.sources.tap.ring import NoTap, open_rings, tap_environment
-from npast.sources.tap.tap import POLL_SECONDS, Tap
+from npast.sources.tap.tap import POLL_SECONDS, STATIC, Tap
 from npast.web.proxy.child import exit_code
-from npast.web.proxy.programs import program_name
-from npast.web.proxy.tapped import STATIC
-
-
-def is_portless(words: Sequence[str]) -> bool:
-    name = program_name(words[0])
-    name = "-".join([name, *words[1:2]]) if name == "llama" else name
-    return name in ("llama-cli", "llama-completion")
 
 
 def run_portless(words: Sequence[str], recorder: Recorder) -> int:
@@ -44,7 +37,7 @@ def run_portless(words: Sequence[str], recorder: Recorder) -> int:
             process.wait(POLL_SECONDS)
         tap.stopped = process.returncode is not None
         attached = attached or tap.attached
-        tap.poll()
+        tap.poll(time.monotonic_ns())
     if not attached:
         _say_untraced(STATIC)
     return exit_code(process)

@@ -9,19 +9,18 @@ import msgspec
 from fastapi import APIRouter, Depends, FastAPI, Request
 from llama_cpp.server import app as upstream
 from llama_cpp.server.types import DetokenizeInputRequest, TokenizeInputRequest
-from prometheus_client import CollectorRegistry
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
+from starlette.routing import BaseRoute, Route
 
-from npast.pipeline.options import Options
 from npast.protocol.json_access import decode, mapping
 from npast.record import Failure
 from npast.sources.python.call import new_generation
 from npast.web.bodies import Refusal, disconnected, json_response, read_body
 from npast.web.listen import Listen
-from npast.web.routes import TRACE_HEADER, own_routes
+from npast.web.remote_routes import TRACE_HEADER, RemoteRoutes
 from npast.web.serve import native, openai
 from npast.web.serve.engine import Engine, Job
 from npast.web.serve.requests import Chat, Common, Completion, NativeCompletion, parse
@@ -43,11 +42,10 @@ _EXTRAS: list[tuple[str, type[BaseModel], Callable[..., Awaitable[BaseModel]]]] 
 _watchers: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
 
 
-def create_app(
-    engine: Engine, registry: CollectorRegistry, options: Options, listen: Listen
-) -> FastAPI:
-    # FastAPI's own pages load their scripts from a CDN.
-    app = FastAPI(routes=own_routes(registry, options, listen), openapi_url=None)
+def create_app(engine: Engine, own_routes: RemoteRoutes, listen: Listen) -> FastAPI:
+    own = "/metrics", "/npast", "/npast/{rest:path}"
+    routes: list[BaseRoute] = [Route(path, own_routes) for path in own]
+    app = FastAPI(routes=routes, openapi_url=None)  # Its own pages load their scripts from a CDN.
 
     async def authorise(request: Request) -> None:
         listen.check(request.headers)

@@ -7,11 +7,13 @@ from typing import Any
 
 import click
 
-from npast.assembly import build_recorder
 from npast.errors import need_extra
 from npast.pipeline.options import Options
+from npast.processes.messages import Service
+from npast.processes.remote import remote_recorder
+from npast.processes.supervisor import Supervisor
 from npast.web.listen import Listen
-from npast.web.routes import server_registry
+from npast.web.remote_routes import RemoteRoutes
 from npast.web.server import Server
 
 
@@ -25,12 +27,16 @@ def serving(
     from npast.web.serve.engine import Engine
     from npast.web.serve.models import find_model
 
-    registry = server_registry()
+    supervisor = Supervisor(options)
+    own_routes, service = (
+        RemoteRoutes(supervisor),
+        Service("npast.web.routes:own_routes", (listen,)),
+    )
     with (
         listen.bind() as bound,
-        closing(build_recorder(options, registry)) as recorder,
+        closing(remote_recorder(supervisor, options, services=(service,))) as recorder,
         closing(Engine(find_model(model), recorder, max_waiting, **settings)) as engine,
     ):
         click.echo(f"npast: {engine.describe()}", err=True)
-        app = create_app(engine, registry, options, listen)
+        app = create_app(engine, own_routes, listen)
         yield Server(app, end_requests=engine.interrupt_all), bound

@@ -9,7 +9,9 @@ import msgspec
 
 from npast.protocol.json_access import Json, mappings
 from npast.protocol.llama_server.long_prompts import CHARACTERS_A_TOKEN, START_ONLY, kept_tokens
-from npast.protocol.ollama.requests import as_native, is_native
+from npast.protocol.ollama.requests import as_native
+from npast.protocol.ollama.routes import CHAT, GENERATE
+from npast.protocol.routes import Route
 from npast.record import Generation, Truncation
 from npast.sources.http.ollama.server import Ollama, Unanswered
 from npast.sources.http.upstream import Headers
@@ -38,14 +40,14 @@ class PromptCheck:
         self._patient_until = time.monotonic() + _PATIENT_SECONDS
         self._long = False
 
-    async def run(self, route: str, body: Json) -> None:
+    async def run(self, route: Route, body: Json) -> None:
         try:
-            if not (native := as_native(route, body)) or not self._n_ctx:
+            if (native := as_native(route, body)) is None or not self._n_ctx:
                 raise Unanswered
-            self._path, self._body = native
+            self._path, self._body = (CHAT if route.operation == "chat" else GENERATE).name, native
             self._messages = mappings(self._body.get("messages"))
             async with asyncio.timeout(_MOST_SECONDS), self._ollama.checking:
-                await self._check(exact=is_native(route))
+                await self._check(exact=route.api == "native")
         except (Unanswered, TimeoutError):
             self._generation.notes.append(_UNCHECKED)
 
@@ -115,7 +117,7 @@ class PromptCheck:
 
         async def rendered(end: str) -> str:
             messages = [{"role": "user", "content": content} for content in (_MARK, end)]
-            return await self._fitted("/api/chat", same | {"messages": messages})
+            return await self._fitted(CHAT.name, same | {"messages": messages})
 
         async def fits(parts: int) -> bool:
             return _MARK in await rendered(text[len(text) * parts // _PARTS :])

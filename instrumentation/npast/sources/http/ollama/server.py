@@ -3,19 +3,21 @@
 import asyncio
 import re
 import time
-from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from npast.native import gpu
 from npast.protocol.json_access import Json, mapping, mappings, natural, string
-from npast.protocol.ollama.requests import full_name, load_key, unloads
+from npast.protocol.ollama.dialect import OLLAMA
+from npast.protocol.ollama.requests import full_name, unloads
 from npast.record import Runtime
+from npast.sources.http.client import Question, Response
+from npast.sources.http.messages import GuardedQuestion
+from npast.sources.http.swapper import AskGuarded
 from npast.sources.http.upstream import Facts, Headers, Upstream
 
 _RENDERS_SINCE = [0, 12, 11]  # An older one would take a question for a request, and answer it.
 _STARTS_LLAMA_SERVER_SINCE = [0, 30]
 _LULL_SECONDS = 0.5
+_ASK_SECONDS = 2
 
 
 def _numbers(version: str) -> list[int]:
@@ -28,41 +30,37 @@ def why_untapped(version: str) -> str | None:
     return None
 
 
+async def ollama_version(upstream: Upstream) -> str | None:
+    """Empty if the server is not Ollama, and `None` if it is not up."""
+    response = await upstream.fetch("/api/version", {}, None, _ASK_SECONDS)
+    if version := string(response.json.get("version")):
+        response = await upstream.fetch("/", {}, None, _ASK_SECONDS)
+    if version and response.body == b"Ollama is running":  # Others imitate some of its routes.
+        return version
+    return "" if response.is_up else None
+
+
 class Unanswered(Exception):
     """Ollama was not asked, or did not say."""
 
 
 class Ollama:
-    """`local` is whether it runs on this machine."""
-
-    def __init__(self, upstream: Upstream, version: str, local: bool) -> None:
+    def __init__(self, upstream: Upstream, version: str, ask_guarded: AskGuarded) -> None:
         self.version = version
         self.renders = _numbers(version) >= _RENDERS_SINCE
         self.starts_llama_server = why_untapped(version) is None
         self.names: dict[str, str] = {}  # As Ollama spells those that it has had loaded.
         self.first_kept: dict[str, int] = {}  # For each model, in the last chat that did not fit.
         self.checking = asyncio.Lock()  # One prompt at a time, in the order of the answers.
+        self.stirred_ns = 0  # When a request last came or went, on the monotonic clock.
         self._upstream = upstream
-        self._local = local
+        self._ask_guarded = ask_guarded
         self._trained: dict[str, int | None] = {}
-        self._open: Counter[str] = Counter()
-        self._stirred = 0.0  # When a request last came or went.
-
-    @asynccontextmanager
-    async def serving(self, body: Json) -> AsyncIterator[None]:
-        key = load_key(body)
-        self._open[key] += 1
-        self._stirred = time.monotonic()
-        try:
-            yield
-        finally:
-            self._open -= Counter([key])
-            self._stirred = time.monotonic()
 
     async def lull(self, at_latest: float) -> None:
         """An agent's next turn follows an answer at once, and must have the tokeniser first."""
         while (now := time.monotonic()) < at_latest:
-            if now >= (quiet := self._stirred + _LULL_SECONDS):
+            if now >= (quiet := self.stirred_ns / 1e9 + _LULL_SECONDS):
                 return
             await asyncio.sleep(min(quiet, at_latest) - now)
 
@@ -71,7 +69,8 @@ class Ollama:
         for entry in mappings((await self._upstream.ask("/api/ps", headers)).get("models")):
             if (name := string(entry.get("name"))) and full_name(name) == full_name(model):
                 self.names[full_name(name)] = name
-                runtime = Runtime(version=self.version, gpus=gpu.names() if self._local else ())
+                gpus = gpu.names() if self._upstream.is_local else ()
+                runtime = Runtime(version=self.version, gpus=gpus)
                 runtime.n_ctx = natural(entry.get("context_length")) or None
                 runtime.gpu_layers = 0 if entry.get("size_vram") == 0 else None
                 runtime.n_ctx_train = await self._trained_for(name, entry.get("digest"), headers)
@@ -88,13 +87,19 @@ class Ollama:
 
     async def render(self, path: str, body: Json, headers: Headers, n_ctx: int | None) -> str:
         """Only while the model is loaded as `body` wants it, and nothing is about to end that."""
-        facts = await self.loaded(body.get("model"), headers)
-        stays = not unloads(body) and self._open.keys() <= {load_key(body)}
-        if not (self.renders and facts.name and facts.runtime.n_ctx == n_ctx and stays):
+        model, upstream, since_ns = string(body.get("model")), self._upstream, time.monotonic_ns()
+
+        async def guard(question: Question) -> Response | None:
+            keys = frozenset([OLLAMA.load_key(model, body)])
+            return await self._ask_guarded(GuardedQuestion(question, keys, since_ns))
+
+        facts = await self.loaded(model, headers)
+        if not (self.renders and facts.name and facts.runtime.n_ctx == n_ctx) or unloads(body):
             raise Unanswered
         # Its `keep_alive` would replace that of a later request.
         quiet = {"stream": False, "logprobs": False, "top_logprobs": 0, "keep_alive": None}
-        said = await self._upstream.ask(path, headers, body | quiet | {"_debug_render_only": True})
+        guarded = Upstream(upstream.url, upstream.key, upstream.prefix, guard=guard)
+        said = await guarded.ask(path, headers, body | quiet | {"_debug_render_only": True})
         if (text := string(mapping(said.get("_debug_info")).get("rendered_template"))) is None:
             raise Unanswered
         return text

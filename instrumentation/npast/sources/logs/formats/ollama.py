@@ -7,6 +7,7 @@ llama-server instead, whose lines stand among its own. Either way a [GIN] line e
 import re
 
 from npast.protocol.json_access import Json, first_natural, natural, string
+from npast.protocol.ollama.routes import ROUTES
 from npast.record import Failure, Shift
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.json_values import fields_in
@@ -17,8 +18,6 @@ from npast.sources.logs.program import LogFormat, Program
 _MESSAGE = re.compile(r'time=(\S+) level=\w+ source=(\w+)\.go:\d+ msg=("[^"]*+"|\S*)', re.ASCII)
 _GIN = re.compile(r'\[GIN\] [^|]++\| +(\d{3}) +\| +(\S+) +\|[^|]*+\| *POST +"([\w/]+)["?]')
 _BRIEF = re.compile(r"[\d.]+[µμun]s|\d(?:\.\d+)?ms")
-_CHATS = ("/api/chat", "/v1/chat/completions", "/v1/responses", "/v1/messages")
-_COMPLETIONS = ("/api/generate", "/v1/completions")
 _OFFLOADED = re.compile(r"offloaded (\d{1,9})/(\d{1,9}) layers", re.ASCII)
 _SIZE = re.compile(r"(?:KvSize:|--ctx-size )(\d{1,9}) ", re.ASCII)
 _PARALLEL = re.compile(r"(?:Parallel:|--parallel )([1-9]\d{0,3})\b", re.ASCII)
@@ -132,7 +131,8 @@ class OllamaLog(LogFormat):
     def _answered(self, line: Line, status: int, took: str, route: str) -> None:
         # A text to embed can be cut too, and that is all that it logs of one.
         cut_to_embed = "embed" in route and self._open and self._open[0].stage == 2
-        if route not in _CHATS + _COMPLETIONS and not cut_to_embed:
+        generates = route in ROUTES and not ROUTES[route].is_vector
+        if not (generates or cut_to_embed):
             return
         draft: Draft | None = self._finish(self._open.pop(0)) if self._open else self._task(line)
         if draft is None:
@@ -143,7 +143,7 @@ class OllamaLog(LogFormat):
         generation = draft.generation
         generation.route = route
         if "embed" not in route:
-            generation.operation = "chat" if route in _CHATS else "text_completion"
+            generation.operation = ROUTES[route].operation
         generation.notes.append(f"Ollama answered with status {status} after {took[:20]}.")
         # With others still open, this status may be one of theirs.
         if generation.outcome != "interrupted" or (self._open and status != 200):

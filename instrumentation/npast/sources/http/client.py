@@ -7,20 +7,48 @@ chunk, which costs several times as much as passing the chunk on.
 import asyncio
 import socket
 from collections.abc import AsyncIterable, Callable
-from typing import cast
+from contextlib import closing, suppress
+from typing import NamedTuple, cast
 
 import httptools
 from yarl import URL
+
+from npast.protocol.json_access import Json, decode, mapping
 
 Header = tuple[bytes, bytes]
 
 _CONNECT_SECONDS = 10
 _HIGH_WATER_BYTES = 256 * 1024
 _PEEKED_BYTES = 4096
+_NOT_UP = (0, 502, 503, 504)  # 0 is no answer at all.
 
 
-class Reply(asyncio.Protocol):
-    """`head` and `read` raise `ConnectionError` if the server goes away."""
+class Question(NamedTuple):
+    """A request that npast makes on its own account."""
+
+    method: str
+    target: str
+    headers: list[Header]
+    body: bytes
+    seconds: float
+
+
+class Response(NamedTuple):
+    status: int = 0
+    body: bytes = b""
+
+    @property
+    def is_up(self) -> bool:
+        """Whether the server is running and loaded, whatever it made of the question."""
+        return self.status not in _NOT_UP
+
+    @property
+    def json(self) -> Json:
+        return mapping(decode(self.body)) if self.status == 200 else {}
+
+
+class Incoming(asyncio.Protocol):
+    """A response as it arrives. `head` and `read` raise `ConnectionError` if it breaks off."""
 
     def __init__(self, method: str) -> None:
         self.status = 0
@@ -57,6 +85,12 @@ class Reply(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.resume_reading()
         return data
+
+    async def read_all(self) -> bytes:
+        parts = []
+        while part := await self.read():
+            parts.append(part)
+        return b"".join(parts)
 
     async def upload(self, parts: AsyncIterable[bytes]) -> None:
         """Send the body of a request that had none, no faster than the server takes it."""
@@ -150,14 +184,14 @@ async def request(
     target: bytes,
     headers: list[Header],
     body: bytes | None,
-) -> Reply:
+) -> Incoming:
     """On a new connection, since the server can close a used one without an answer.
 
-    Without a `body`, call `Reply.upload`. Raises `OSError`.
+    Without a `body`, call `Incoming.upload`. Raises `OSError`.
     """
     async with asyncio.timeout(_CONNECT_SECONDS):
         transport, reply = await asyncio.get_running_loop().create_connection(
-            lambda: Reply(method),
+            lambda: Incoming(method),
             url.raw_host or "",
             url.port or 0,
             ssl=True if url.scheme == "https" else None,
@@ -172,3 +206,16 @@ async def request(
         lines.append(b"content-length: %d" % len(body))
     transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", body or b""])
     return reply
+
+
+async def ask(url: URL, question: Question) -> Response:
+    """With status 0 if there is no whole answer in time."""
+    method, target, headers, body, seconds = question
+    if b"host" not in dict(headers):
+        headers = [(b"host", (url.host_port_subcomponent or "").encode()), *headers]
+    with suppress(OSError):
+        async with asyncio.timeout(seconds):
+            with closing(await request(url, method, target.encode(), headers, body)) as incoming:
+                await incoming.head()
+                return Response(incoming.status, await incoming.read_all())
+    return Response()

@@ -1,0 +1,195 @@
+"""Make records of the requests and responses that the relay copies to the recorder process."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+
+from npast.pipeline import health
+from npast.pipeline.recorder import Recorder
+from npast.protocol.json_access import string
+from npast.protocol.llama_server.dialect import LLAMA_SERVER
+from npast.protocol.llama_server.requests import read_request
+from npast.protocol.ollama.dialect import OLLAMA
+from npast.sources.http.exchange import Exchange, ModelFinder, Request, TokenSource
+from npast.sources.http.finder import LoadWatcher
+from npast.sources.http.front import Front
+from npast.sources.http.messages import (
+    Advice,
+    Answered,
+    ChildEnded,
+    Closed,
+    Copied,
+    Opened,
+    Stopping,
+)
+from npast.sources.http.ollama.exchange import OllamaModel, OllamaTokens
+from npast.sources.http.ollama.server import why_untapped
+from npast.sources.http.tokens import ResponseTokens
+from npast.sources.tap.finder import TappedModel
+from npast.sources.tap.ollama import TappedOllamaTokens
+from npast.sources.tap.tap import POLL_SECONDS, STATIC, Tap
+from npast.sources.tap.tokens import TappedTokens
+
+_LAST_WORK_SECONDS = 2
+_EXIT_SECONDS = 0.5
+_MOST_MODELS = 256
+
+
+class Traffic:
+    """`authorises` says whether a request with these headers may have its text recorded at once.
+    `ended` is called when all of a request has been passed to the recorder."""
+
+    def __init__(
+        self,
+        front: Front,
+        tap: Tap,
+        recorder: Recorder,
+        authorises: Callable[[Mapping[str, str]], bool],
+        ended: Callable[[], None],
+    ) -> None:
+        self._front, self._tap, self._recorder = front, tap, recorder
+        self._authorises = authorises
+        self._ended = ended
+        self._open: dict[int, Exchange] = {}  # In order of arrival.
+        self._finishing: dict[asyncio.Task[None], Exchange] = {}
+        self._resumes: dict[str | None, bool | None] = {}
+        self._stopping = False
+        self._identifying = asyncio.create_task(self._identify())
+
+    @property
+    def advice(self) -> Advice:
+        front, tap = self._front, self._tap
+        return Advice(
+            front.ollama_version,
+            front.upstream.wants_key,
+            tap.given_up,
+            tap.has_seen_a_model,
+            frozenset(tap.unseen_models),
+            self._resumes | {None: front.upstream.known(None).resumes},
+        )
+
+    def opened(self, opened: Opened) -> None:
+        self._front.recognise(opened.ollama or None)
+        (route, path_model), body = opened.destination, read_request(opened.body)
+        request = Request(
+            OLLAMA if opened.ollama else LLAMA_SERVER,
+            route,
+            body,
+            len(opened.body),
+            Headers(raw=opened.headers),
+            path_model or string(body.get("model")),
+            bool(path_model),
+            opened.time_ns,
+        )
+        exchange = Exchange(request, self._front, self._recorder, self._authorises(request.headers))
+        exchange.begin(*self._compose(exchange, opened), opened.span)
+        self._open[opened.number] = exchange
+        self._stirred(opened.time_ns)
+
+    def answered(self, answered: Answered) -> None:
+        self._open[answered.number].answered(answered)
+
+    def copied(self, copied: Copied) -> None:
+        for number, parts, times_ns in copied.parts:
+            with health.guard("proxy"):
+                self._open[number].read(parts, times_ns)
+        self._poll(copied.time_ns)
+
+    def closed(self, closed: Closed) -> None:
+        """The relay has just sent `Copied`, so the tap has been read up to this time."""
+        exchange = self._open.pop(closed.number)
+        exchange.close(*closed[1:])
+        task = asyncio.create_task(self._finish(exchange))
+        self._finishing[task] = exchange
+        task.add_done_callback(self._finishing.pop)
+        self._stirred(closed.time_ns)
+        self._poll(closed.time_ns)
+
+    def stopping(self, _: Stopping) -> None:
+        self._stopping = True
+
+    def child_ended(self, _: ChildEnded) -> None:
+        self._tap.stopped = True
+
+    async def close(self) -> None:
+        """The relay sends no more, so the tap is read by this process's clock."""
+        self._identifying.cancel()
+        self._poll(time.monotonic_ns())
+        for number in list(self._open):  # The relay was killed.
+            self.closed(Closed(number, time.monotonic_ns(), "interrupted", None))
+        deadline = time.monotonic() + _LAST_WORK_SECONDS
+        while self._finishing and time.monotonic() < deadline:
+            await asyncio.wait(self._finishing, timeout=POLL_SECONDS)
+            self._poll(time.monotonic_ns())
+        for task in list(self._finishing):
+            task.cancel()
+            with suppress(asyncio.CancelledError):
+                await task
+
+    def _compose(self, exchange: Exchange, opened: Opened) -> tuple[ModelFinder, TokenSource]:
+        tap, request = self._tap, exchange.request
+        vectors = TokenSource(exchange) if request.route.is_vector else None
+        if opened.ollama and (ollama := self._front.ollama):
+            tap.keeps_unclaimed = False
+            finder = OllamaModel(exchange, ollama)
+            if tap.is_usable and not vectors:
+                return finder, TappedOllamaTokens(exchange, tap, opened.tapped)
+            return finder, vectors or OllamaTokens(exchange)
+        if opened.tag and opened.tapped:
+            tapped = TappedModel(exchange, tap, opened.tag)
+            return tapped, vectors or TappedTokens(exchange, tap, tapped)
+        if opened.tag:
+            tap.watch_for(opened.tag, request.dialect.model_key(request.model))
+        if vectors:
+            return ModelFinder(exchange), vectors
+        watcher = LoadWatcher(exchange)
+        return watcher, ResponseTokens(exchange, watcher)
+
+    def _poll(self, time_ns: int) -> None:
+        self._tap.poll(time_ns)
+        for exchange in (*self._open.values(), *self._finishing.values()):
+            exchange.record_begun()
+            if exchange.facts.resumes is not None and len(self._resumes) < _MOST_MODELS:
+                model = exchange.request.dialect.model_key(exchange.request.model)
+                self._resumes[model] = exchange.facts.resumes
+
+    def _stirred(self, time_ns: int) -> None:
+        """A request came or went. llama-server does not say which are waiting, but it fills its
+        slots in order of arrival. Ollama does not say how many it has."""
+        if ollama := self._front.ollama:
+            ollama.stirred_ns = time_ns
+            return
+        taken = 0
+        for exchange in self._open.values():
+            if taken >= (exchange.facts.runtime.n_slots or taken + 1):
+                break
+            if not exchange.tokens.is_tapped:
+                exchange.admit(time_ns)
+            taken += len(exchange.answers)
+
+    async def _finish(self, exchange: Exchange) -> None:
+        outcome, error = exchange.ending
+        broken = not all(answer.final or answer.error for answer in exchange.answers)
+        if outcome == "error" and broken and self._front.backend.is_child:
+            # Its sockets close a moment before its exit shows whether a hang-up ended it.
+            await asyncio.sleep(0 if self._stopping else _EXIT_SECONDS)
+            exchange.ending = "interrupted" if self._stopping else outcome, error
+        try:
+            await exchange.finish()
+        finally:
+            self._ended()
+
+    async def _identify(self) -> None:
+        """Known before the first request, the server's model labels the metrics from the start."""
+        front, tap = self._front, self._tap
+        if name := await front.identify():
+            self._recorder.expect(name)
+        if front.ollama:
+            tap.keeps_unclaimed = False
+            if reason := why_untapped(front.ollama.version):
+                tap.give_up(reason)
+        elif (name or front.upstream.router or not front.backend.may_swap) and not tap.attached:
+            tap.give_up(STATIC)

@@ -1,0 +1,104 @@
+"""Copy requests and responses to the recorder process, without ever waiting for it."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Mapping
+from time import monotonic_ns
+
+from npast.pipeline import health
+from npast.pipeline.clock import epoch_ns
+from npast.pipeline.sink import SpanIds
+from npast.processes.channel import Channel
+from npast.processes.supervisor import Supervisor
+from npast.protocol.dialect import Dialect
+from npast.protocol.routes import Route
+from npast.record import Failure, Generation, Outcome
+from npast.sinks.otel.opener import SpanOpener
+from npast.sources.http.messages import Advice, Answered, Closed, Copied, Framing, Opened
+from npast.web.proxy.changes import Changes
+
+_TICK_SECONDS = 0.2
+_CUT = Failure(type="recorder_behind", message="npast fell behind, and missed part of the response")
+
+
+class Copy:
+    """Of one response. Its parts gather here, and go to the recorder process at each tick."""
+
+    def __init__(self, opened: Opened, changes: Changes, channel: Channel) -> None:
+        self.number = opened.number
+        self.trace_id = opened.span.trace_id if opened.span else None
+        self.changes = changes
+        self.channel = channel  # To the recorder process that knows of the request.
+        self.is_cut = False
+        self.parts: list[bytes] = []
+        self.times_ns: list[int] = []
+
+    def answered(self, status: int, framing: Framing) -> None:
+        has_all_fields, notes = bool(self.changes.additions.fields), self.changes.notes
+        self.channel.send(Answered(self.number, status, framing, has_all_fields, notes))
+
+    def add(self, part: bytes) -> bytes:
+        """All that the relay does for a chunk, if it has added nothing to the request."""
+        self.parts.append(part)
+        self.times_ns.append(monotonic_ns())
+        return part
+
+
+class Tee:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self.advice = Advice()
+        self.numbers = itertools.count()
+        self._supervisor = supervisor
+        self._spans = SpanOpener(adopts=False)
+        self._open: set[Copy] = set()
+        supervisor.handle(Advice, self._take_advice)
+
+    def open_span(
+        self, dialect: Dialect, route: Route, headers: Mapping[str, str]
+    ) -> SpanIds | None:
+        """Here, since the response's head gives the client its trace id."""
+        generation = Generation(capture="http", engine=dialect.engine, operation=route.operation)
+        generation.start_ns = epoch_ns() + time.monotonic_ns()
+        with health.guard("spans"):
+            return self._spans.open_span(generation, headers)
+        return None
+
+    def open(self, opened: Opened, changes: Changes) -> Copy | None:
+        """`None` if the recorder process is down or behind. The request is then left as it is."""
+        if channel := self._supervisor.begin_request(opened, len(opened.body)):
+            self._open.add(copy := Copy(opened, changes, channel))
+            return copy
+        return None
+
+    def close(self, copy: Copy, outcome: Outcome, error: Failure | None) -> None:
+        self._open.remove(copy)
+        now_ns = self._pass_on(copy.channel, [copy])
+        ending = ("interrupted", _CUT) if copy.is_cut else (outcome, error)
+        copy.channel.send(Closed(copy.number, now_ns, *ending))
+
+    def tell(self, message: object) -> None:
+        """Any thread may call it."""
+        self._supervisor.channel.send(message)
+
+    async def keep_ticking(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self._pass_on(self._supervisor.channel, list(self._open))
+
+    def _pass_on(self, channel: Channel, copies: list[Copy]) -> int:
+        """Gives the time up to which the recorder process may then read the tap."""
+        now_ns, grown = monotonic_ns(), [copy for copy in copies if copy.parts]
+        wanted = [copy for copy in grown if copy.channel is channel and not copy.is_cut]
+        parts = [(copy.number, copy.parts, copy.times_ns) for copy in wanted]
+        size = sum(sum(map(len, copy.parts)) for copy in wanted)
+        if not channel.offer(Copied(now_ns, parts), size) and channel.is_open:
+            health.drop("recorder", "responses", len(wanted))
+            for copy in wanted:
+                copy.is_cut = True
+        for copy in grown:
+            copy.parts, copy.times_ns = [], []
+        return now_ns
+
+    def _take_advice(self, advice: Advice) -> None:
+        self.advice = advice
