@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.chats import chat, source_code
-from benchmarks.processor import seconds_when_idle
+from benchmarks.processor import seconds_when_idle, with_recorder
 from benchmarks.table import Row
 from benchmarks.tracing import full_server
 from tests.support import llama_server as real
@@ -44,7 +44,7 @@ def rows() -> Iterator[Row]:
             messages.append(answer["choices"][0]["message"])
             prompts.append(answer["usage"]["prompt_tokens"])
             eventually(lambda: len(receiver.bodies) >= len(prompts))
-            seconds = seconds_when_idle(run.process.pid)
+            seconds = seconds_when_idle(*with_recorder(run.process.pid))
             totals.append((_stored_bytes(run.db), sum(map(len, receiver.bodies)), seconds))
         assert len(run.newest(outcome="ok").prompt.tokens) == prompts[-1]
 

@@ -1,4 +1,4 @@
-"""The worst gap in a small stream, while a very large request ends beside it.
+"""The worst gap in a small stream, while a very large request ends and is viewed beside it.
 
 The model is recurrent, so that 100,000 tokens of prompt take a second. For the long answer its
 vocabulary is also cut, so that 32,000 tokens take a few.
@@ -16,7 +16,7 @@ import aiohttp
 import uvloop
 
 from benchmarks.chats import ROUTE, request, source_code
-from benchmarks.processor import seconds_when_idle
+from benchmarks.processor import seconds_when_idle, with_recorder
 from benchmarks.rounds import Rounds, alternate
 from benchmarks.table import Row
 from benchmarks.tracing import endpoint, full_server
@@ -31,10 +31,19 @@ LAST_TOKENS = 500  # The small stream begins this long before the end of the ans
 AFTERMATH_SECONDS = 2  # It goes on for this long, while the large request is stored and exported.
 
 
-async def _send(session: aiohttp.ClientSession, body: bytes) -> None:
+async def _send(session: aiohttp.ClientSession, body: bytes) -> str | None:
+    """Gives the trace id, if npast is in front."""
     async with session.post(ROUTE, data=body) as response:
         assert response.status == 200
         async for _ in response.content.iter_any():  # Parsing it would hold up the other stream.
+            pass
+        return response.headers.get("x-npast-trace-id")
+
+
+async def _open_in_the_viewer(session: aiohttp.ClientSession, trace_id: str) -> None:
+    async with session.get(f"/npast/api/generations/{trace_id}") as response:
+        assert response.status == 200
+        async for _ in response.content.iter_any():
             pass
 
 
@@ -72,12 +81,14 @@ async def _worst_gap(url: str, pid: int, body: dict) -> float:
             listening = asyncio.create_task(_listen(session, small, times))
             await asyncio.sleep(0.2)
             large = asyncio.create_task(_send(session, data))
-        await large
+        trace_id = await large
         await asyncio.sleep(AFTERMATH_SECONDS)
+        if trace_id:
+            await _open_in_the_viewer(session, trace_id)
         assert not listening.done(), listening.result()
         times.append(time.perf_counter())  # A gap that is still open counts too.
         listening.cancel()
-    await asyncio.to_thread(seconds_when_idle, pid)
+    await asyncio.to_thread(seconds_when_idle, *with_recorder(pid))
     return max(later - earlier for earlier, later in pairwise(times)) * 1000
 
 
@@ -121,6 +132,6 @@ def rows() -> Iterator[Row]:
                 f"`{way}`, worst gap in a stream beside a {large} − bare",
                 rounds.difference(way, "bare"),
                 "ms",
-                at_most=20,
+                at_most=5 if way == "run" else 20,
                 detail=detail,
             )

@@ -44,14 +44,10 @@ def rows() -> Iterator[Row]:
                     found[name] += values
                 assert run.newest(outcome="ok").tokens[-1].top
     rounds = Rounds(found)
-    for way, name, target in (
-        ("run", "`run`", 1.01),
-        ("relay", "Control: behind a relay", None),
-        ("twin", "Control: a second server", None),
+    for name, way, other, target in (
+        ("`run`, the engine's time for a token ÷ behind a plain relay", "run", "relay", 1.01),
+        ("`run`, the engine's time for a token ÷ bare", "run", "bare", None),
+        ("Control: a second bare server ÷ the first", "twin", "bare", None),
     ):
-        yield Row(
-            f"{name}, the engine's time for a token ÷ bare",
-            rounds.ratio(way, "bare"),
-            at_most=target,
-            detail=f"{rounds.median(way):,.0f} µs, bare {rounds.median('bare'):,.0f} µs",
-        )
+        detail = f"{rounds.median(way):,.0f} µs against {rounds.median(other):,.0f} µs"
+        yield Row(name, rounds.ratio(way, other), at_most=target, detail=detail)

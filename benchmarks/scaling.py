@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
-from benchmarks.processor import seconds_when_idle
+from benchmarks.processor import seconds_when_idle, with_recorder
 from benchmarks.rounds import Rounds
 from benchmarks.streams import stream
 from benchmarks.table import Row
@@ -24,13 +22,16 @@ LOADS = {
 def _cost(upstream: str, load: dict[str, object]) -> tuple[float, float]:
     """Milliseconds, and the megabytes by which a new process's peak passes its size at rest."""
     with full_server("proxy", upstream) as proxy:
-        process = psutil.Process(proxy.process.pid)
+        pids = with_recorder(proxy.process.pid)
         stream(proxy.url, 1, n_predict=2)
-        seconds, resting = seconds_when_idle(process.pid), process.memory_info().rss
+        seconds, resting = seconds_when_idle(*pids), _megabytes("VmRSS", pids)
         stream(proxy.url, **load)
-        seconds = seconds_when_idle(process.pid) - seconds
-        peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    return seconds * 1000, (int(peak[1]) * 1024 - resting) / 1e6
+        return (seconds_when_idle(*pids) - seconds) * 1000, _megabytes("VmHWM", pids) - resting
+
+
+def _megabytes(field: str, pids: list[int]) -> float:
+    texts = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
+    return sum(int(re.search(rf"{field}:\s+(\d+)", text)[1]) for text in texts) * 1024 / 1e6
 
 
 def rows() -> Iterator[Row]:

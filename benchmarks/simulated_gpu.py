@@ -3,6 +3,7 @@
 Only the model's forward pass is replaced: it sleeps, and leaves the last real logits to sample.
 """
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -13,9 +14,11 @@ from llama_cpp import Llama
 
 from benchmarks.chats import PROMPT
 from benchmarks.models import load, traced, with_vocabulary
+from benchmarks.processor import seconds_used
 from benchmarks.rounds import Rounds, percentile_99
 from benchmarks.table import Row
-from benchmarks.tracing import drain, endpoint, exporting, full_recorder
+from benchmarks.tracing import drain, endpoint, full_recorder
+from tests.support.processes import recorder_of
 from tests.support.records import make_generation
 
 STEP_SECONDS = 0.005
@@ -29,6 +32,17 @@ def _gaps(llama: Llama, going: Callable[[list[float]], bool]) -> list[float]:
         if not going(times):
             break
     return [(later - earlier) * 1000 for earlier, later in pairwise(times)]
+
+
+def _while_busy(pid: int) -> Callable[[list[float]], bool]:
+    """True as long as that process used half of a core during the last five steps."""
+    used: list[float] = []
+
+    def going(_: list[float]) -> bool:
+        used.append(seconds_used(pid))
+        return len(used) <= 5 or used[-1] - used[-6] > 2.5 * STEP_SECONDS
+
+    return going
 
 
 def rows() -> Iterator[Row]:
@@ -47,7 +61,7 @@ def rows() -> Iterator[Row]:
                 for generation in [make_generation(4096) for _ in range(EARLIER)]:
                     recorder.replay(generation)
                 with traced(recorder):
-                    gaps["npast"] += _gaps(llama, lambda _: exporting(recorder))
+                    gaps["npast"] += _gaps(llama, _while_busy(recorder_of(os.getpid()).pid))
                 drain(recorder)
                 wanted = len(gaps["npast"]) - len(gaps["bare"])
                 gaps["bare"] += _gaps(llama, lambda times: len(times) <= wanted)  # noqa: B023

@@ -2,7 +2,6 @@
 
 import random
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -75,19 +74,6 @@ def _whole(sink: StoreSink) -> float:
     return (time.process_time() - start) * 1e6 / (20 * 512)
 
 
-def _longest_hold(sink: StoreSink, seed: int) -> float:
-    """The most processor time, in ms, that the store used while another thread waited to run."""
-    (generation,) = agents.session(seed, 1, first=100_000, answer=32_000)
-    sink.finish(generation)
-    waiter = threading.Thread(target=sink.flush)
-    waiter.start()
-    longest, last = 0.0, time.process_time()
-    while waiter.is_alive():
-        time.sleep(0.0002)
-        longest, last = max(longest, time.process_time() - last), time.process_time()
-    return longest * 1000
-
-
 def rows() -> Iterator[Row]:
     for form in ("shared table", "own table", "text"):
         kilobytes, milliseconds, first = zip(*(_turns(form, n) for n in range(ROUNDS)), strict=True)
@@ -101,6 +87,4 @@ def rows() -> Iterator[Row]:
         yield Row(f"Store, a token at {RATE} a second", streamed, "µs", at_most=5)
         whole = [_whole(sink) for _ in range(ROUNDS)]
         yield Row("Store, a token of answers that arrive whole", whole, "µs", at_most=5)
-        holds = [_longest_hold(sink, seed) for seed in range(ROUNDS)]
-        yield Row("Store, longest hold of the GIL, 100,000 tokens in and 32,000 out", holds, "ms")
         sink.close(None)
