@@ -99,6 +99,25 @@ def test_identical_prompts_wait_for_their_answers():
     assert (spelled(first), spelled(second)) == ("abd", "abc")
 
 
+def test_a_request_that_is_still_being_tokenised_does_not_take_an_unrecorded_ones_task():
+    engine = Engine()
+    claim = engine.request("own")
+    claim.request.prompts = [None]
+    engine.prompt(0, "secret")
+    engine.step(0, 5, "x")
+    engine.reader.settle(engine.now)
+    assert (claim.task, list(claim.answer.generation.prompt.tokens)) == (None, [])
+    claim.request.prompts = [ids("own")]
+    engine.prompt(1, "own")
+    engine.step(1, 2, "y")
+    engine.reader.settle(engine.now)
+    assert (claim.answer.generation.prompt_text, claim.answer.generation.answer_text) == (
+        "own",
+        "y",
+    )
+    assert [task.prompt for task in engine.reader.take_unclaimed()] == [ids("secret")]
+
+
 def test_a_short_answer_does_not_take_the_task_of_a_longer_twin():
     engine = Engine()
     short, long = engine.request("hi"), engine.request("hi")

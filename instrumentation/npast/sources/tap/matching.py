@@ -24,6 +24,7 @@ class Matcher:
         # The tasks that have no owner yet, each with the claims that have its prompt.
         self._unowned: dict[EngineTask, list[Claim]] = {}
         self._unclaimed: list[EngineTask] = []
+        self._guessed: set[EngineTask] = set()  # No claim was known to have their prompts.
         self._contested: set[Claim] = set()  # These have had a rival for some task.
         self._undecidable: set[Claim] = set()  # A task that was given up may have been theirs.
         self._spelled: dict[EngineTask, tuple[int, Spellings]] = {}  # With the token count.
@@ -38,7 +39,8 @@ class Matcher:
         claimants = [claim for claim in waiting if claim.has_prompt_of(task)]
         if not any(claim.prompt is not None for claim in claimants):
             claimants += [claim for claim in waiting if claim.request.assembled]
-        claimants = claimants or [claim for claim in waiting if claim.may_have_prompt_of(task)]
+        if not claimants and (claimants := [c for c in waiting if c.may_have_prompt_of(task)]):
+            self._guessed.add(task)
         if claimants:
             self._unowned[task] = claimants
         else:
@@ -56,6 +58,7 @@ class Matcher:
 
         Read the responses first and then all frames, since a token's frame precedes its chunk.
         """
+        self._check_guesses()
         options: defaultdict[Claim, list[EngineTask]] = defaultdict(list)
         for task, claims in self._unowned.items():
             for claim in claims:
@@ -84,7 +87,19 @@ class Matcher:
                 del self.claims[claim]
                 self._withdraw(claim)
 
+    def _check_guesses(self) -> None:
+        """A task can be of a request that went unrecorded, and begin while another is tokenised."""
+        for task in list(self._guessed):
+            claims = self._unowned[task]
+            for claim in [claim for claim in claims if not claim.may_have_prompt_of(task)]:
+                claims.remove(claim)
+                claim.candidates, claim.has_a_task = [], False
+                if not claims:
+                    self._discard(task)
+                    self._unclaimed.append(task)
+
     def _discard(self, task: EngineTask) -> None:
+        self._guessed.discard(task)
         del self._unowned[task]
         self._spelled.pop(task, None)
         self._verbatim.pop(task, None)
@@ -145,7 +160,10 @@ class Matcher:
             tasks = claim.candidates = [task for task in claim.candidates if task in self._unowned]
             if claim in self._undecidable:
                 continue
-            claim.has_a_task = bool(tasks) and (claim.answer.begun or _are_enough(tasks, rivals))
+            # Without its prompt, only a response shows that the engine has begun on it at all.
+            is_due = claim.prompt or claim.request.ended_ns or any(map(claim.has_prompt_of, tasks))
+            enough = bool(is_due) and _are_enough(tasks, rivals)
+            claim.has_a_task = bool(tasks) and (claim.answer.begun or enough)
             if claim.has_a_task and len(tasks) == 1:
                 claim.task, bound = tasks[0], True
                 self._discard(tasks[0])
