@@ -13,20 +13,21 @@ CallFragment = tuple[int | None, ToolCall]
 
 class Calls:
     def __init__(self) -> None:
-        self._parts: dict[int, list[ToolCall]] = {}
+        self._fragments: dict[int, list[ToolCall]] = {}
 
-    def add(self, parts: list[CallFragment]) -> None:
-        for index, part in parts:
-            self._parts.setdefault(len(self._parts) if index is None else index, []).append(part)
+    def add(self, fragments: list[CallFragment]) -> None:
+        for index, fragment in fragments:
+            at = len(self._fragments) if index is None else index
+            self._fragments.setdefault(at, []).append(fragment)
 
     def whole(self) -> tuple[ToolCall, ...]:
         return tuple(
             ToolCall(
-                name=next((part.name for part in parts if part.name), None),
-                arguments="".join(part.arguments or "" for part in parts),
-                id=next((part.id for part in parts if part.id), None),
+                name=next((fragment.name for fragment in fragments if fragment.name), None),
+                arguments="".join(fragment.arguments or "" for fragment in fragments),
+                id=next((fragment.id for fragment in fragments if fragment.id), None),
             )
-            for parts in self._parts.values()
+            for fragments in self._fragments.values()
         )
 
 

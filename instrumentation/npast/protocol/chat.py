@@ -24,7 +24,7 @@ class Message(Struct, gc=False):
     parts: tuple[str, ...] = ()  # Its texts, which each server joins in its own way.
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
-    call_id: str | None = None  # Of the call that it is the result of.
+    call_id: str | None = None  # The id of the call whose result this is.
 
     @property
     def text(self) -> str:
@@ -71,7 +71,7 @@ def read_chat(route: str, body: Json) -> Chat | None:
 
 
 def read_call(call: Json) -> ToolCall:
-    """OpenAI's shape. Ollama's differs only in that its arguments are an object."""
+    """Read a call in OpenAI's shape, or in Ollama's, whose arguments are an object."""
     function = mapping(call.get("function"))
     name, id = string(function.get("name")), string(call.get("id"))
     return ToolCall(

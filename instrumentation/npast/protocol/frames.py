@@ -46,7 +46,7 @@ class OtherVersion(NamedTuple):
 
 
 class Vocabulary(dict[int, Piece]):
-    """Pieces are made as they are used, since most never are."""
+    """The model's pieces by id. Each is made when it is first used, since most never are."""
 
     def __init__(self, data: bytes = b"", size: int = 0) -> None:
         self.size = size
@@ -83,13 +83,13 @@ class Loaded(NamedTuple):
     """A context was made. A size that is not known is 0."""
 
     time_ns: int
-    n_ctx: int  # Of one sequence.
+    n_ctx: int  # The context size of one sequence.
     n_ctx_train: int
     n_slots: int
 
 
 class Arrived(NamedTuple):
-    """The process received the request that has this tag, at this address of its own."""
+    """The process received the request with this tag, at this local address."""
 
     time_ns: int
     tag: int
@@ -105,9 +105,9 @@ class Received(NamedTuple):
 
 
 class Tokenised(NamedTuple):
-    tag: int  # Of the request that held the text.
-    opens_prompt: bool  # As opposed to a later part of one, a stop string and the like.
-    ids: bytes  # The first `MAX_TOKENISED`.
+    tag: int  # The tag of the request that held the text.
+    opens_prompt: bool  # False for a later part of a prompt, a stop string and the like.
+    ids: bytes  # At most `MAX_TOKENISED` of them.
 
 
 class Prompted(NamedTuple):
@@ -121,12 +121,12 @@ class Stretch(NamedTuple):
     """The rows of one sequence in a batch."""
 
     seq: int
-    first: int  # A position.
+    first: int  # The position of its first row.
     ids: bytes
 
 
 class Decode(NamedTuple):
-    """A batch goes in. Plain steps of generation are not reported."""
+    """A batch went into the engine. Plain steps of generation are not reported."""
 
     time_ns: int
     context: int

@@ -50,7 +50,7 @@ _SAMPLERS = {
     "adaptive_p": ("a",),
 }
 _SAMPLER_NAMED = {other: name for name, others in _SAMPLERS.items() for other in (name, *others)}
-_LONGEST = 256  # Of a list. A span attribute holds each.
+_LONGEST = 256  # The most items to keep of a list, which one span attribute has to hold.
 _TOOL_CHOICES = ("auto", "none", "required", "any")
 _RANDOM_SEEDS = (-1, 0xFFFF_FFFF)
 

@@ -13,12 +13,12 @@ _LONGEST_HELD = 256
 
 
 class Answer:
-    """Keeps `generation` up to date. With `n` or a list of prompts, a request has several."""
+    """Keeps one answer's record up to date. With `n` or many prompts, a request has several."""
 
     def __init__(self, generation: Generation) -> None:
         self.generation = generation
-        self.count: int | None = None  # Of all its tokens, once the server has said so.
-        self.prompt_count: int | None = None  # These two as the server reports them.
+        self.count: int | None = None  # How many tokens it has, once the server has said so.
+        self.prompt_count: int | None = None  # This and `cached` are as the server reports them.
         self.cached: int | None = None
         self.withholds_text = False  # The client asked for a response without it.
         self.begun = False
@@ -95,6 +95,15 @@ class Answer:
         if first_ns and generation.start_ns and generation.timings.prompt_ms is not None:
             began_ns = first_ns - int(generation.timings.prompt_ms * 1e6)
             generation.admitted_ns = max(began_ns, generation.start_ns)
+
+    def estimate_times(self, first: int, end_ns: int | None) -> None:
+        """Spread the tokens from `first` on over the duration that a whole response reports."""
+        tokens, took_ms = self.generation.tokens[first:], self.generation.timings.predict_ms
+        for later, token in enumerate(reversed(tokens)):
+            token.time_ns = None
+            if end_ns is not None and took_ms is not None:
+                token.time_ns = end_ns - int(took_ms * 1e6 * later / max(len(tokens) - 1, 1))
+            token.time_estimated = token.time_ns is not None
 
     def explain_ending(self) -> None:
         """Say which limit was reached, once the tokens are complete."""

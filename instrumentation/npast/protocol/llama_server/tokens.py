@@ -35,21 +35,22 @@ _UNPLACED = (
 
 
 @dataclass
-class _Step:
+class _Pending:
     entry: Entry
     index: int | None
     time_ns: int | None
 
 
 class HttpTokens:
-    """`pieces` is the vocabulary as far as it is known, and learns from the alternatives."""
+    """Fills in one answer's tokens. `pieces` is the vocabulary as far as it is known, and gains the
+    alternatives that are seen."""
 
     def __init__(self, answer: Answer, pieces: dict[int, Piece], top_k: int) -> None:
         self._answer = answer
         self._generation = answer.generation
         self._pieces = pieces
         self._top_k = top_k
-        self._steps: list[_Step] = []  # Not yet in the record.
+        self._steps: list[_Pending] = []  # Entries that are not yet in the record.
         self._held: list[bytes | None] = []  # Pieces whose text is not sent yet; `None` if unknown.
         self._entries = 0
         self._unlisted: set[int] = set()  # The counts of chunks that had text and no entry.
@@ -58,9 +59,10 @@ class HttpTokens:
         """Call after `Answer.add`."""
         # Some builds repeat all entries in a stream's last chunk.
         if update.entries and not (update.final and self._entries and len(update.entries) > 1):
-            placed = not update.final and update.count and len(update.entries) == 1
+            alone = len(update.entries) == 1 and not update.final
+            index = update.count - 1 if update.count and alone else None
             for entry in update.entries:
-                self._queue(_Step(entry, update.count - 1 if placed else None, time_ns))  # type: ignore[operator]
+                self._queue(_Pending(entry, index, time_ns))
             self._entries += len(update.entries)
             self._unlisted.discard(update.count or 0)
         elif self._entries and update.count and any(update.texts.values()) and not update.final:
@@ -68,7 +70,7 @@ class HttpTokens:
         elif not (self._entries or update.final) and self._implies_token(update):
             self._pad(update.count or len(self._generation.tokens) + 1, time_ns)
 
-    def _queue(self, step: _Step) -> None:
+    def _queue(self, step: _Pending) -> None:
         if step.index is not None and self._steps and self._steps[-1].index == step.index:
             self._steps.pop()  # Of the chunks of one token, only the last has its entry.
         self._steps.append(step)
@@ -82,7 +84,7 @@ class HttpTokens:
         if last is not None and count - 1 > last:
             self._unlisted.add(count)
             if text := update.texts.get("content") or update.texts.get("reasoning"):
-                self._queue(_Step(Entry(None, text.encode()), count - 1, time_ns))
+                self._queue(_Pending(Entry(None, text.encode()), count - 1, time_ns))
 
     def _implies_token(self, update: Update) -> bool:
         """Routes without entries have no running count either, but each text took a token."""
@@ -110,7 +112,7 @@ class HttpTokens:
             generation.notes.append(_DRAFTED)
         fill_positions(generation, answer.details, unsure)
         if not generation.settings.stream:
-            self._estimate_times(first, time_ns)
+            answer.estimate_times(first, time_ns)
         answer.explain_ending()
         if not self._entries and generation.tokens:
             asked = "completion_probabilities" in answer.details
@@ -119,8 +121,8 @@ class HttpTokens:
         if any(unspelled) or not generation.tokens:
             generation.text = "\n".join(answer.texts) or None
 
-    def _located(self, stopped: bool) -> tuple[list[_Step], range]:
-        """Give each step its index, and say which of those are only a guess."""
+    def _located(self, stopped: bool) -> tuple[list[_Pending], range]:
+        """Give each entry its index, and return the range of those that are only a guess."""
         steps, first = self._steps, len(self._generation.tokens)
         if all(step.index is not None for step in steps):
             return steps, range(0)
@@ -128,7 +130,7 @@ class HttpTokens:
         hidden = max((total or 0) - first - len(steps), 0)
         # Without a running count, gaps show only by their effect: an entry that ends a character.
         gaps = [at for at, step in enumerate(steps) if self._may_be_merged(step.entry)]
-        merged = [at for at in gaps if self._own(steps[at].entry) is not None]
+        merged = [at for at in gaps if self._known_piece(steps[at].entry) is not None]
         # Tokens at the end go without an entry too: a stop string's, or a stream's end token.
         last = steps[-1].entry
         if stopped or (last.data and self._generation.finish_reason != "length") or not gaps:
@@ -139,7 +141,7 @@ class HttpTokens:
         located, index = [], first
         for at, step in enumerate(steps):
             index += before.get(at, 0)
-            located.append(_Step(step.entry, index, step.time_ns))
+            located.append(_Pending(step.entry, index, step.time_ns))
             index += 1
         if total is None:
             return located, range(first + gaps[0], index)
@@ -148,16 +150,16 @@ class HttpTokens:
         return located, range(first + gaps[0], total - (len(steps) - gaps[-1]))
 
     def _may_be_merged(self, entry: Entry) -> bool:
-        return not entry.data.isascii() and self._own(entry) != entry.data
+        return not entry.data.isascii() and self._known_piece(entry) != entry.data
 
-    def _own(self, entry: Entry) -> bytes | None:
+    def _known_piece(self, entry: Entry) -> bytes | None:
         for candidate in entry.top:
             if candidate.data and entry.id is not None and candidate.id == entry.id:
                 return candidate.data
         known = self._pieces.get(entry.id) if entry.id is not None else None
         return known.data if known else None
 
-    def _place(self, step: _Step, whole_text: bool) -> None:
+    def _place(self, step: _Pending, whole_text: bool) -> None:
         entry, generation = step.entry, self._generation
         self._pad(step.index or 0, step.time_ns)
         top = tuple(map(self._alternative, entry.top[: self._top_k]))
@@ -168,21 +170,21 @@ class HttpTokens:
         if entry.prob is not None:
             generation.prob_kind = "sampler" if entry.sampled else "raw"
 
-        own, text = self._own(entry), entry.data
+        piece, text = self._known_piece(entry), entry.data
         # A special token has no text of its own, in the entry or among the alternatives.
         token.special = not text and any(c.id == entry.id and not c.data for c in entry.top)
         if text:
             while self._held and self._held[0] is not None and text.startswith(self._held[0]):
                 text = text[len(self._held.pop(0) or b"") :]
-            if own is None and not self._held and (whole_text or entry.id is None):
-                own = text
-            if text != own and (self._held or own is None):
+            if piece is None and not self._held and (whole_text or entry.id is None):
+                piece = text
+            if text != piece and (self._held or piece is None):
                 token.merged_text = spell([Piece(hex=text.hex())]) or None
             self._held.clear()
         elif not token.special:
-            self._held.append(own)
-        if own:
-            token.text, token.hex = piece_text(own)
+            self._held.append(piece)
+        if piece:
+            token.text, token.hex = piece_text(piece)
         generation.tokens.append(token)
 
     def _alternative(self, candidate: Candidate) -> Alternative:
@@ -221,12 +223,3 @@ class HttpTokens:
         if n_ctx and asked is not None and asked + token.index < n_ctx:
             token.n_past = asked + token.index
         return token
-
-    def _estimate_times(self, first: int, end_ns: int | None) -> None:
-        """A whole response has only the duration of its prediction."""
-        tokens, duration = self._generation.tokens[first:], self._generation.timings.predict_ms
-        for later, token in enumerate(reversed(tokens)):
-            known = end_ns is not None and duration is not None
-            share = later / max(len(tokens) - 1, 1)
-            token.time_ns = end_ns - int(duration * 1e6 * share) if known else None  # type: ignore[operator]
-            token.time_estimated = known

@@ -1,4 +1,4 @@
-"""One reading of every route's responses and chunks: what each says about one of the answers."""
+"""Read any route's responses and chunks as updates, each about one of a request's answers."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ _DELTA_EVENTS = {
 
 
 class Update(Struct, kw_only=True):
-    index: int | None = 0  # Of the answer. `None` where a chunk does not say.
+    index: int | None = 0  # Which of the request's answers. `None` where a chunk does not say.
     texts: dict[str, str] = {}  # New "reasoning", "content" and tool "arguments".
     calls: list[CallFragment] | None = None
     entries: list[Entry] = []
@@ -176,10 +176,9 @@ def _responses(body: Json, kind: str) -> Update:
                 update.finish_reason = update.finish_reason or "tool_calls"
             if not kind:  # A stream has already sent its text.
                 text = "".join(string(p.get("text")) or "" for p in mappings(item.get("content")))
+                text_kind = "reasoning" if item.get("type") == "reasoning" else "content"
                 if text:
-                    update.texts["reasoning" if item.get("type") == "reasoning" else "content"] = (
-                        text
-                    )
+                    update.texts[text_kind] = text
     return update
 
 

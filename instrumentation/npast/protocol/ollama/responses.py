@@ -87,7 +87,7 @@ def add_tokens(answer: Answer, update: Update, top_k: int, time_ns: int) -> None
 
 
 def complete_tokens(answer: Answer) -> None:
-    """Add those that were counted and not listed, and what follows from the final counts."""
+    """Add the tokens that were counted but not listed, and what the final counts imply."""
     generation, tokens = answer.generation, answer.generation.tokens
     listed, end_ns = generation.prob_kind is not None, generation.end_ns
     hidden = max((answer.count or 0) - len(tokens), 0)
@@ -104,12 +104,9 @@ def complete_tokens(answer: Answer) -> None:
     if not (listed and placed) or any(t.text is None and not t.missing for t in tokens):
         generation.text = "\n".join(answer.texts) or None
     asked, n_ctx = generation.prompt.count, generation.runtime.n_ctx or 0
-    took_ns = int((generation.timings.predict_ms or 0) * 1e6)
     for at, token in enumerate(tokens):
         token = tokens[at] = msgspec.structs.replace(token)
         if placed and answer.count and asked and asked + at < n_ctx:
             token.n_past = asked + at
-        if not generation.settings.stream:  # It has only the duration of its prediction, or none.
-            before_ns = took_ns * (len(tokens) - 1 - at) // max(len(tokens) - 1, 1)
-            token.time_ns = end_ns - before_ns if end_ns and took_ns else None
-            token.time_estimated = token.time_ns is not None
+    if not generation.settings.stream:
+        answer.estimate_times(0, end_ns)
