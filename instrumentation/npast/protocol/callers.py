@@ -23,7 +23,7 @@ _PLAIN = re.compile(r"[A-Za-z0-9][\w.:@-]{0,127}", re.ASCII)
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 # Claude Code's two forms of `metadata.user_id`. The rest of it names the account.
 _SESSION_OF_USER = re.compile(rf'(?:_session_|"session_id": ?")({_UUID})')
-# The products that browsers name for the sake of old servers come before their own.
+# A browser's `User-Agent` names other browsers too, for the sake of old servers.
 _BROWSER = re.compile(r"Mozilla/.*?\b(Firefox|Edg|Chrome(?!.*Edg/)|Safari(?!.*Edg/))/")
 
 

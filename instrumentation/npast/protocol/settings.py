@@ -82,8 +82,7 @@ def read_settings(
 
 
 def read_reported_settings(values: Mapping[str, Any], settings: Settings) -> None:
-    """Read the settings that llama-server reports, which call a seed random even once it is
-    drawn."""
+    """Read llama-server's own report, which calls a seed random even once it is drawn."""
     drawn = settings.seed
     read_settings(values, settings)
     if settings.seed is None:

@@ -44,7 +44,7 @@ class PendingWrite:
     has_row: bool  # It adds to a row that this writer has written.
     quotes_another: bool
     head: bytes | None
-    details: str  # For search. It is written along with the head.
+    details: str  # Text for search, which is written along with the head.
     parts: PartLists[Part] | None
     chunks: list[tuple[int, bytes]]
     stale_from: int | None  # The stored chunks from this token on are replaced.

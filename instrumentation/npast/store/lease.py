@@ -14,11 +14,11 @@ from typing import Literal
 
 from npast.store.database import connect
 
-Kind = Literal["writer", "eraser"]
+LeaseKind = Literal["writer", "eraser"]
 
 
 class Lease:
-    def __init__(self, store: Path, kind: Kind = "writer") -> None:
+    def __init__(self, store: Path, kind: LeaseKind = "writer") -> None:
         self.name = secrets.token_hex(8)
         self._path = _file(store, self.name, kind)
         self._lock: sqlite3.Connection | None = None
@@ -67,11 +67,11 @@ def remove_dead_leases(store: Path) -> None:
                 path.unlink()
 
 
-def _file(store: Path, name: str, kind: Kind = "writer") -> Path:
+def _file(store: Path, name: str, kind: LeaseKind = "writer") -> Path:
     return store.parent / f"{store.name}-{kind}-{name}"
 
 
-def _files(store: Path, kind: Kind) -> list[Path]:
+def _files(store: Path, kind: LeaseKind) -> list[Path]:
     pattern = _file(Path(glob.escape(store.name)), "[0-9a-f]" * 16, kind)
     return list(store.parent.glob(pattern.name))
 

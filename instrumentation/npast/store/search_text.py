@@ -20,8 +20,7 @@ _BEFORE, _AFTER = 30, 80
 
 
 def fold(text: str) -> str:
-    """Make case, Unicode composition and white space uniform, and replace NUL, which ends text for
-    SQLite."""
+    """Make case, Unicode composition and white space uniform. NUL would end the text in SQLite."""
     if text.isascii():
         text = text.lower()
     else:

@@ -68,8 +68,8 @@ class StoreSink(Sink):
             self._worker.insist(None, 0)
 
     def _reset(self) -> None:
-        self._live: dict[str, Generation] = {}  # Until its end is written or dropped.
-        self._stored: dict[str, Written] = {}  # Those that have a row, or are about to.
+        self._live: dict[str, Generation] = {}  # Each stays until its end is written or dropped.
+        self._stored: dict[str, Written] = {}  # The running ones that have a row, or are about to.
         # Ends that could not be written. Without them, their rows would pass for interrupted.
         self._unwritten_ends: dict[str, Generation] = {}
         self._cutter_for = lru_cache(_MODELS)(lambda model: Cutter())
@@ -248,8 +248,7 @@ class StoreSink(Sink):
         self._stored |= {entry.summary.id: entry.written for entry in batch if entry.running}
 
     def _retrying(self, action: Callable[[], T]) -> T:
-        """Retry while the store is locked. After a timeout, try only once until a write
-        succeeds."""
+        """Retry while the store is locked. After a timeout, stop retrying until a write works."""
         while True:
             try:
                 return action()

@@ -29,7 +29,7 @@ _WAIT_SECONDS = 0.25
 
 
 class Writer:
-    """Its methods raise `StoreError`, and may then be called again."""
+    """One process's connection. Its methods raise `StoreError`, and may then be tried again."""
 
     def __init__(self, path: Path, max_mb: int | None, keep_seconds: float | None) -> None:
         """A limit that is given replaces the one in the store."""

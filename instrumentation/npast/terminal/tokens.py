@@ -14,7 +14,7 @@ _BAR_FROM_WIDTH = 100
 _ALIGNED_FROM_WIDTH = 128
 # Of a long prompt, a live view shows this many pieces from each end.
 _FIRST_PIECES, _LAST_PIECES = 128, 384
-_CACHED_PIECES = 64  # And no more than this from the cache, or else none.
+_CACHED_PIECES = 64  # A cached start that is longer than this is left out.
 
 
 def prompt_heading(screen: Screen, prompt: Prompt) -> str:

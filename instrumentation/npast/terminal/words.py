@@ -28,8 +28,7 @@ def _escaped(character: str) -> str:
 
 
 def quote(text: str) -> str:
-    """Put text in quotes that show its spaces, with backslashes doubled so that escapes stand
-    out."""
+    """Quote text so that its spaces show, with backslashes doubled so that escapes stand out."""
     text = escape(text.replace("\\", "\\\\"))
     if "'" in text and '"' not in text:
         return f'"{text}"'

@@ -9,7 +9,7 @@ from npast.protocol.settings import storable
 from npast.record import Generation, to_json
 from npast.sinks.otel.attributes import MAX_TEXT, Attributes
 
-# For each attribute. Badger counts a value as JSON, which can double it, and takes 65,000 bytes.
+# The size of one attribute. Badger takes 65,000 bytes, counted as JSON, which can double it.
 _MOST_BYTES = 28_000
 
 

@@ -23,7 +23,7 @@ from npast.sinks.otel.token_wire import encode_token
 from npast.sinks.otel.wire import encode_event
 
 CHILD_NAME = "tokens"
-_RESERVE = 64 * 1024  # For the span's own attributes and its resource.
+_RESERVE = 64 * 1024  # Bytes kept free for a span's attributes and its resource.
 _LARGEST_TOKEN = 60_000  # Bytes. Past this, its alternatives would cost Badger the whole span.
 
 _Source = Token | SpanEvent  # A token's event is made only if the SDK needs it.
@@ -66,8 +66,7 @@ class ChildSpan(NamedTuple):
 
 
 class SpanTree:
-    """The span of a generation, and the child spans that hold the events that it has no room
-    for."""
+    """A generation's span, and child spans for the events that it has no room for."""
 
     def __init__(
         self,

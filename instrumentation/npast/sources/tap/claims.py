@@ -68,8 +68,7 @@ class Claim:
         return self.answer.final or self.answer.error is not None
 
     def was_open_for(self, task: EngineTask) -> bool:
-        """Return whether the task began after the request, and sampled before the response
-        ended."""
+        """Return whether the task ran between this request and the end of its response."""
         ended_ns = self.request.ended_ns
         if self.released and ended_ns is not None:
             count = min(self.answer.count or 1, task.certain)

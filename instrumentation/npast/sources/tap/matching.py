@@ -32,8 +32,7 @@ class Matcher:
         self._verbatim: defaultdict[EngineTask, set[str | None]] = defaultdict(set)
 
     def add(self, task: EngineTask) -> None:
-        """Note which claims may own a new task. None can come later, since tokenising comes
-        first."""
+        """Note which claims a new task may belong to. No later request can have caused it."""
         seeking = [c for c in self.claims if c.task is None and not (c.recorded and c.has_a_task)]
         waiting = [claim for claim in seeking if claim.was_open_for(task)]
         claimants = [claim for claim in waiting if claim.has_prompt_of(task)]
