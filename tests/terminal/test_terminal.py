@@ -9,7 +9,7 @@ from rich.console import Console
 from npast.assembly import build_recorder
 from npast.pipeline.options import Options
 from npast.record import Alternative, Failure, Finding, Generation, Piece, Prompt, Shift
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.live import LiveView, Shown, has_news
 from npast.terminal.page import text_page, token_page
 from npast.terminal.screen import Screen, columns
@@ -108,7 +108,7 @@ def test_tokens_print_while_the_generation_runs(capsys):
 def test_a_prompt_that_was_given_up_says_how_far_it_got():
     prompt = Prompt(count=50_000, cached=100, processed=18_432)
     generation = make_generation(0, prompt=prompt, outcome="cancelled", finish_reason=None)
-    assert "50,000 in (100 cached, 18,432 processed)" in verdict.summary(screen(), generation)
+    assert "50,000 in (100 cached, 18,432 processed)" in results.summary(screen(), generation)
     for page in (text_page, token_page):
         assert "18,432 of 50,000 prompt tokens processed" in "".join(page(screen(), generation))
 

@@ -12,7 +12,7 @@ from npast.pipeline.options import default_content
 from npast.pipeline.redact import redact, shareable
 from npast.sources.logs.draft import specific_notes
 from npast.sources.logs.reader import LogReader
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.markdown import BugReport
 from npast.terminal.screen import Screen
 from npast.terminal.sink import summary_lines
@@ -43,7 +43,7 @@ def command(name: str, markdown: bool, content: bool | None) -> None:
                     continue
                 shown = generation if content else redact(replace(generation, tokens=[]))
                 shown = replace(shown, tokens=generation.tokens)  # They are only counted.
-                print_lines([*summary_lines(screen, shown), *verdict.notes(screen, shown)])
+                print_lines([*summary_lines(screen, shown), *results.notes(screen, shown)])
     except BrokenPipeError:
         raise
     except (UserError, OSError) as error:

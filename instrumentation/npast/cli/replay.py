@@ -22,7 +22,7 @@ from npast.protocol.json_access import Json
 from npast.record import Generation, Settings
 from npast.sources.http.urls import parse_url
 from npast.store import Store
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.difference import difference
 from npast.terminal.experiments import noise_sentence
 from npast.terminal.screen import Screen
@@ -115,7 +115,7 @@ def _replay_lines(screen: Screen, origin: Generation, plan: Plan, made: Replay) 
     if plan == Plan() and index is not None:
         why = noise_sentence(origin, made.generation, index, bool(made.caveats))
         yield from screen.paragraph(why)
-    yield from verdict.problems(screen, made.generation)
+    yield from results.problems(screen, made.generation)
     yield from _caveats(screen, [made])
     yield f"Stored as {made.generation.id}."
 

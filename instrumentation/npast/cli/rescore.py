@@ -16,7 +16,7 @@ from npast.experiments.target import connect
 from npast.record import Generation
 from npast.sources.http.urls import parse_url
 from npast.store import Store
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.experiments import drift_lines
 from npast.terminal.screen import Screen
 
@@ -58,7 +58,7 @@ def _lines(screen: Screen, pairs: Pairs) -> Iterator[str]:
     for origin, rescored in pairs:
         yield screen.paint(f"{_name(origin)} → {_name(rescored)}", "bold")
         yield from drift_lines(drift([(origin, rescored)]))
-        yield from verdict.notes(screen, rescored)
+        yield from results.notes(screen, rescored)
     if len(pairs) > 1:
         yield screen.paint(f"Over all {len(pairs)}", "bold")
         yield from drift_lines(drift(pairs), with_ids=True)

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from npast.analysis.changes import Change, Changes
 from npast.record import Generation
 from npast.store import Conversation, ConversationTurns, Summary
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.listing import generation_row
 from npast.terminal.screen import Screen
 from npast.terminal.table import TableCell, table
@@ -36,9 +36,9 @@ def conversation_page(screen: Screen, found: ConversationTurns) -> Iterator[str]
 
 
 def turn_page(screen: Screen, generation: Generation) -> Iterator[str]:
-    yield screen.rule(f"Turn {generation.turn or '?'} · {verdict.title(generation)}")
-    yield from verdict.result(screen, generation)
-    yield from verdict.problems(screen, generation)
+    yield screen.rule(f"Turn {generation.turn or '?'} · {results.title(generation)}")
+    yield from results.result(screen, generation)
+    yield from results.problems(screen, generation)
 
 
 def changes_page(screen: Screen, found: Changes) -> Iterator[str]:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from npast.analysis.branches import aligned
-from npast.analysis.compare import FirstDifference, compare
-from npast.analysis.compare import verdict as compared
+from npast.analysis.compare import FirstDifference, compare, verdict
 from npast.record import Generation, Piece, spell
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.screen import Screen
 from npast.terminal.tokens import TokenTable
 
@@ -17,7 +16,7 @@ def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
     found, (a, b) = compare(a, b), aligned(a, b)
     sides = {"A": a, "B": b}
     for letter, generation in sides.items():
-        yield f"{screen.paint(letter, 'bold')}  {verdict.title(generation)}"
+        yield f"{screen.paint(letter, 'bold')}  {results.title(generation)}"
     yield ""
     agreed = "  no difference is recorded" if found.doubts else "  the same"
     yield screen.paint("Settings", "bold") + ("" if found.differences else agreed)
@@ -48,7 +47,7 @@ def difference(screen: Screen, a: Generation, b: Generation) -> Iterator[str]:
 
 
 def _plainly(parting: FirstDifference, a: Generation, b: Generation) -> str:
-    return compared(parting, a, b).removeprefix("are ")
+    return verdict(parting, a, b).removeprefix("are ")
 
 
 def _around(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from npast.record import Generation, Token
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.draws import draw_sentence
 from npast.terminal.screen import Screen
 from npast.terminal.tokens import TokenTable, prompt_heading, prompt_pieces
@@ -63,15 +63,15 @@ class LiveView:
         yield from self._turn_to(shown, generation)
         yield from self._skipped(shown, len(generation.tokens))
         yield from map(TokenTable(screen, generation).shift, generation.shifts[shown.shifts :])
-        yield from verdict.result(screen, generation)
-        yield from verdict.problems(screen, generation)
-        yield from verdict.notes(screen, generation)
+        yield from results.result(screen, generation)
+        yield from results.problems(screen, generation)
+        yield from results.notes(screen, generation)
         yield ""
 
     def _turn_to(self, shown: Shown, generation: Generation) -> Iterator[str]:
         screen, prompt = self._screen, generation.prompt
         if not shown.prompt:
-            yield screen.rule(verdict.title(generation))
+            yield screen.rule(results.title(generation))
             yield prompt_heading(screen, prompt)
             shown.processed = prompt.processed
             if prompt.tokens:

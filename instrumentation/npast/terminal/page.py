@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from npast.analysis.annotations import PromptExcerpts
 from npast.record import Generation, Piece, Token
-from npast.terminal import verdict, words
+from npast.terminal import results, words
 from npast.terminal.live import LiveView, Shown
 from npast.terminal.screen import SHADES, SPECIAL, WARNING, Screen, shade
 from npast.terminal.tokens import prompt_heading
@@ -21,7 +21,7 @@ def token_page(screen: Screen, generation: Generation) -> Iterator[str]:
 
 def text_page(screen: Screen, generation: Generation) -> Iterator[str]:
     """Show the prompt and the answer as running text, the answer shaded by probability."""
-    yield screen.rule(verdict.title(generation))
+    yield screen.rule(results.title(generation))
     yield from _facts(screen, generation)
     yield ""
     yield prompt_heading(screen, generation.prompt)
@@ -36,9 +36,9 @@ def text_page(screen: Screen, generation: Generation) -> Iterator[str]:
     else:
         yield from _text(screen, generation.tokens, _annotations(generation))
     yield ""
-    yield from verdict.result(screen, generation)
-    yield from verdict.problems(screen, generation)
-    yield from verdict.notes(screen, generation)
+    yield from results.result(screen, generation)
+    yield from results.problems(screen, generation)
+    yield from results.notes(screen, generation)
 
 
 def _facts(screen: Screen, generation: Generation) -> Iterator[str]:

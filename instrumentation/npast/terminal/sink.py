@@ -10,7 +10,7 @@ from npast.pipeline.messages import weight
 from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
 from npast.record import Generation, Token
-from npast.terminal import verdict
+from npast.terminal import results
 from npast.terminal.live import LiveView, Shown, has_news
 from npast.terminal.screen import Screen
 from npast.terminal.stdout import StandardOutput
@@ -93,5 +93,5 @@ class TerminalSink(Sink):
 
 
 def summary_lines(screen: Screen, generation: Generation) -> Iterator[str]:
-    yield verdict.summary(screen, generation)
-    yield from verdict.problems(screen, generation)
+    yield results.summary(screen, generation)
+    yield from results.problems(screen, generation)
