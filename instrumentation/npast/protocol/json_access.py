@@ -14,7 +14,7 @@ _PAUSE_SECONDS = 0.002
 
 
 def decode(data: bytes | str | msgspec.Raw) -> Any:
-    """`None` if it is not JSON."""
+    """Return `None` if it is not JSON."""
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -62,12 +62,12 @@ def strings(value: object) -> list[str]:
 
 
 def natural(value: object) -> int | None:
-    """An integer that can be a count or an id."""
+    """Return the value if it is an integer that can be a count or an id."""
     return value if type(value) is int and 0 <= value < _LARGEST else None
 
 
 def first_natural(*values: object) -> int | None:
-    """For a count that builds give under different names."""
+    """Return the first that is one, for a count that builds give under different names."""
     return next((number for number in map(natural, values) if number is not None), None)
 
 
@@ -76,7 +76,7 @@ def real(value: object) -> float | None:
 
 
 def octets(value: object) -> bytes | None:
-    """A piece, given as text or as a list of bytes."""
+    """Return the bytes of a piece, which is given as text or as a list of numbers."""
     if isinstance(value, str):
         return value.encode()
     try:

@@ -36,7 +36,7 @@ class Additions:
         return replace(self, **unset)
 
     def add_to(self, data: bytes) -> bytes:
-        """The other values keep their bytes. Their order counts too: it shapes a grammar."""
+        """Add to a request. Its other values keep their bytes and order, which shapes a grammar."""
         fields: dict[str, Any] = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
         if self.probs:
             fields["n_probs"] = self.probs
@@ -47,7 +47,7 @@ class Additions:
         return msgspec.json.encode(fields)
 
     def strip(self, data: bytes) -> bytes:
-        """A chunk or a whole response, as the client would have got it."""
+        """Return a chunk or a whole response as the client would have got it without npast."""
         if (response := decode_lazily(data)) is None:
             return data
         self._remove_from(response)
@@ -83,7 +83,7 @@ class Additions:
 
 
 def response_fields(route: Route, body: Json) -> tuple[str, ...]:
-    """The paths that a client wants of the last chunk; empty for all of it."""
+    """Return the paths that a client wants of the last chunk, or none for all of it."""
     paths = body.get("response_fields") if route.api == "native" else None
     valid = isinstance(paths, list) and all(isinstance(path, str) for path in paths)
     return tuple(paths or ()) if valid else ()
@@ -102,8 +102,8 @@ def _pick(body: Json, paths: tuple[str, ...]) -> Json:
 
 
 def read_request(data: bytes) -> Json:
-    """Empty for a body that is no JSON object, which the server will refuse in its own words.
-    Raises `RecursionError` for one that is nested too deeply."""
+    """Return an empty object for a body that is no JSON object, which the server will reject. Raise
+    `RecursionError` for one that is nested too deeply."""
     try:
         return msgspec.json.decode(data, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError):

@@ -21,14 +21,14 @@ class Events:
         self._open = bytearray()
 
     def payloads(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
-        """Of each event that `data` completes: its JSON, and whether it is marked as an error."""
+        """Yield the JSON of each event that `data` completes, and whether it is an error."""
         events = self.feed(data)
         if self._lines:
             return ((line, False) for line in events.splitlines())
         return ((value, name == b"error") for name, value in _PAYLOAD.findall(events))
 
     def rewrite(self, data: bytes, change: Callable[[bytes], bytes]) -> bytes:
-        """The events that `data` completes, with their JSON changed. Empty JSON drops its event."""
+        """Return the events that `data` completes, changed. An event left empty is dropped."""
         events = self.feed(data)
         if self._lines:
             return b"".join(map(change, events.splitlines(keepends=True)))
@@ -36,7 +36,7 @@ class Events:
         return changed.replace(b"data: \n\n", b"")
 
     def feed(self, data: bytes) -> bytes:
-        """The events that `data` completes. With `rest`, they join up to the input."""
+        """Return the events that `data` completes. `rest` has the bytes that are left over."""
         if not self._open and data.endswith(self._usual_end):
             return data
         searched = max(len(self._open) - 3, 0)

@@ -14,7 +14,7 @@ _Fields = dict[str, msgspec.Raw]
 
 
 def full_name(model: object) -> str:
-    """The one spelling of the many that Ollama takes for a model."""
+    """Return one spelling for all the names that Ollama takes for a model."""
     name = (string(model) or "").lower().removeprefix("registry.ollama.ai/")
     name = name.removeprefix("library/")
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
@@ -25,7 +25,7 @@ def unloads(body: Json) -> bool:
 
 
 def as_native(route: Route, body: Json) -> Json | None:
-    """The request that Ollama makes of this one, as far as its prompt goes. `None` with images."""
+    """Return the native request that has the same prompt, or `None` if it has images."""
     if route.api == "native":
         return body
     if route.operation == "text_completion":
@@ -54,7 +54,7 @@ def _native_message(message: Json) -> Json:
 
 @dataclass(frozen=True)
 class OllamaAdditions(Additions):
-    """`timings` stands for a stream's closing counts."""
+    """For Ollama, `timings` asks for the counts at the end of a stream."""
 
     KEYS: ClassVar = {"probs": "logprobs", "timings": "stream_options"}
 
@@ -67,7 +67,7 @@ class OllamaAdditions(Additions):
         return msgspec.json.encode(fields)
 
     def strip(self, data: bytes) -> bytes:
-        """Empty for a chunk that the client would not have got at all."""
+        """Return no bytes for a chunk that the client would not have got at all."""
         if not isinstance(part := decode_lazily(data), dict):
             return data
         if self.timings and part.get("choices") == []:
