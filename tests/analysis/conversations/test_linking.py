@@ -14,6 +14,7 @@ from npast.sinks.otel.opener import SpanOpener
 from npast.sinks.otel.sink import SpanSink
 from tests.analysis.conversations.engine import LONG, TEMPLATES, Engine, chat
 from tests.support.puppet import TOOLS
+from tests.support.records import make_generation
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
@@ -192,3 +193,10 @@ def test_messages_and_calls_of_any_shape_are_read(items):
     assert len(read_chat("/v1/chat/completions", body).messages) == len(items)
     read = [read_chat(route, body) for route in ("/v1/messages", "/v1/responses")]
     assert to_json([read, openai_calls(body), anthropic_calls(body), responses_calls(body)])
+
+
+def test_a_turn_that_is_still_open_beats_one_that_only_had_the_same_exchange(engine):
+    engine.ask(chat("Another task", "Yes", LONG), "Done")
+    generation = make_generation(operation="chat", outcome="running", tokens=[], end_ns=None)
+    engine.recorder.start(generation, body={"messages": chat("This task", "Yes", LONG)})
+    assert engine.ask(chat("This task", "Yes", LONG, "Done", "More")).continues == generation.id

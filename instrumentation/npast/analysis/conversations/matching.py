@@ -13,7 +13,7 @@ _ANSWERS_BACK = 8
 _SUMMARY_TURNS_BACK = 64
 _RETRY_NS = 600 * 10**9
 # What two turns have in common, from the strongest evidence to the weakest.
-_ALL, _BUT_NOTES, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(6, -1, -1)
+_ALL, _BUT_NOTES, _HISTORY_SO_FAR, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(7, -1, -1)
 
 
 def by_messages(memory: Memory, turn: Turn, digests: ChatDigests, named: str | None) -> Link | None:
@@ -93,6 +93,8 @@ def _strength(other: Turn, wanted: TurnDigests, distinctive: bool) -> int:
     assert had is not None
     same_answer = wanted.answer is not None and had.answer == wanted.answer
     if had.history == wanted.history:
+        if other.outcome == "running":  # Its client can have the answer before npast does.
+            return _HISTORY_SO_FAR
         return _ALL if same_answer else _HISTORY
     if wanted.onward and wanted.onward[0] in had.onward:
         return _BUT_NOTES
