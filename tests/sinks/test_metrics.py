@@ -207,7 +207,7 @@ def test_gpu_series_are_there_only_with_a_gpu(recorder, registry):
 
 def scraped_with(gpu_environment):
     program = (
-        "import prometheus_client as p, npast.sinks.metrics as m;"
+        "import prometheus_client as p, npast.sinks.metrics.sink as m;"
         "m.MetricsSink(p.REGISTRY); print(p.generate_latest().decode())"
     )
     env = os.environ | gpu_environment

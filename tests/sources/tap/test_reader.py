@@ -221,6 +221,18 @@ def test_of_two_cancelled_twins_with_one_task_neither_gets_it():
     assert [len(task.tokens) for task in engine.reader.take_unclaimed()] == [3]
 
 
+def test_a_request_that_was_given_up_in_the_queue_is_no_twin_of_its_retry():
+    engine = Engine()
+    first = engine.request("ab")
+    first.request.ended_ns = engine.now
+    engine.request("ab")
+    for seq in (0, 1):
+        engine.prompt(seq, "ab")
+        engine.step(seq, 1, "x")
+    engine.reader.settle(engine.now + 60 * SECOND)
+    assert (engine.done, first.answer.generation.notes) == ([first], [])
+
+
 def test_a_retry_takes_over_the_progress_of_the_prompt_that_was_given_up():
     engine, text = Engine(), "abcdefghijkl"
     first = engine.request(text)

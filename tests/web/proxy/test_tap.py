@@ -144,13 +144,14 @@ def test_each_of_n_answers_gets_its_own_tokens(tapped, stream):
 
 
 def test_accepted_drafts_do_not_run_past_the_stop_string_of_a_choice_without_a_count(run):
-    words = "one two three four five six seven eight nine ten. "
+    words = " one two three four five six seven eight nine ten."
     body = {"prompt": words * 4, "grammar": f'root ::= "{words * 4}"', "stop": ["six"], "n": 2}
-    with run("-np", 2, "--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", 3) as server:
+    sizes = "--spec-ngram-simple-size-n", 3, "--spec-ngram-simple-size-m", 16
+    with run("-np", 2, "--spec-type", "ngram-simple", *sizes) as server:
         response = server.call("/v1/completions", body | {"temperature": 0})
         records = server.records(response, 2)
     assert response.json["timings"]["draft_n_accepted"] > 0
-    assert [record.answer_text for record in records] == ["one two three four five six"] * 2
+    assert [record.answer_text for record in records] == [" one two three four five six"] * 2
 
 
 @pytest.mark.parametrize("kind", ["model", "ngram"])

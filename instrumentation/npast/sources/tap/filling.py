@@ -53,7 +53,10 @@ def follow(claim: Claim, vocabulary: frames.Vocabulary) -> None:
 def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
     answer, task = claim.answer, claim.task
     generation, tokens = answer.generation, answer.generation.tokens
-    among_twins = task is None and bool(claim.candidates)
+    # If its client left before any of them began, it does not matter which was its own.
+    left_ns = None if answer.begun else claim.request.ended_ns
+    in_time = [one for one in claim.candidates if not left_ns or one.prompted_ns <= left_ns]
+    among_twins = task is None and bool(in_time)
     if among_twins:
         generation.notes.append(_TWINS)
         task = common_task(claim.candidates) if claim.has_a_task else None

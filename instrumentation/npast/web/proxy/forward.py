@@ -193,6 +193,7 @@ class Forwarding:
         if not self._started:
             self._started = True
             own = [(name.encode(), value.encode()) for name, value in self._own.items()]
+            headers = [header for header in headers if header[0] not in dict(own)]
             start = {"type": "http.response.start", "status": status, "headers": headers + own}
             await self._send(start)
 
