@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 
 from npast.store import Store
-from tests.faults.helpers import complete, dropped, warnings
+from tests.faults.helpers import complete, dropped, processes, warnings
 from tests.support import llama_server as real
-from tests.support.processes import eventually
+from tests.support.processes import eventually, gone
 from tests.support.records import make_generation, store_all
 from tests.support.servers import npast_server, open_request
 
@@ -40,8 +40,10 @@ def test_after_kill_9_the_store_has_all_but_the_last_second(model_path, db, comm
             lines = (line for line in connection.makefile("rb") if line.startswith(b"data:"))
             received = len([next(lines) for _ in range(40)])
             time.sleep(1)  # The second of the promise.
-            server.process.kill()
-            server.process.wait()
+            both = processes(server)
+            for process in both:
+                process.kill()
+            eventually(lambda: all(map(gone, both)))
     server.store.verify()
     finished, cut = server.store.generations()
     assert (finished.outcome, len(finished.tokens), cut.outcome) == ("ok", 5, "interrupted")

@@ -40,7 +40,8 @@ _MOST_MODELS = 256
 
 class Traffic:
     """`authorises` says whether a request with these headers may have its text recorded at once.
-    `ended` is called when all of a request has been passed to the recorder."""
+    `ended` is called when all of a request has been passed to the recorder, and `advise`
+    when there is news for the relay."""
 
     def __init__(
         self,
@@ -49,27 +50,18 @@ class Traffic:
         recorder: Recorder,
         authorises: Callable[[Mapping[str, str]], bool],
         ended: Callable[[], None],
+        advise: Callable[[Advice], None],
     ) -> None:
         self._front, self._tap, self._recorder = front, tap, recorder
         self._authorises = authorises
         self._ended = ended
+        self._advise = advise
+        self._advice: Advice | None = None
         self._open: dict[int, Exchange] = {}  # In order of arrival.
         self._finishing: dict[asyncio.Task[None], Exchange] = {}
         self._resumes: dict[str | None, bool | None] = {}
         self._stopping = False
         self._identifying = asyncio.create_task(self._identify())
-
-    @property
-    def advice(self) -> Advice:
-        front, tap = self._front, self._tap
-        return Advice(
-            front.ollama_version,
-            front.upstream.wants_key,
-            tap.given_up,
-            tap.has_seen_a_model,
-            frozenset(tap.unseen_models),
-            self._resumes | {None: front.upstream.known(None).resumes},
-        )
 
     def opened(self, opened: Opened) -> None:
         self._front.recognise(opened.ollama or None)
@@ -155,6 +147,21 @@ class Traffic:
             if exchange.facts.resumes is not None and len(self._resumes) < _MOST_MODELS:
                 model = exchange.request.dialect.model_key(exchange.request.model)
                 self._resumes[model] = exchange.facts.resumes
+        self._update_advice()
+
+    def _update_advice(self) -> None:
+        front, tap = self._front, self._tap
+        advice = Advice(
+            front.ollama_version,
+            front.upstream.wants_key,
+            tap.given_up,
+            tap.has_seen_a_model,
+            frozenset(tap.unseen_models),
+            self._resumes | {None: front.upstream.known(None).resumes},
+        )
+        if advice != self._advice:
+            self._advice = advice
+            self._advise(advice)
 
     def _stirred(self, time_ns: int) -> None:
         """A request came or went. llama-server does not say which are waiting, but it fills its
@@ -181,6 +188,7 @@ class Traffic:
             await exchange.finish()
         finally:
             self._ended()
+            self._update_advice()
 
     async def _identify(self) -> None:
         """Known before the first request, the server's model labels the metrics from the start."""
@@ -193,3 +201,4 @@ class Traffic:
                 tap.give_up(reason)
         elif (name or front.upstream.router or not front.backend.may_swap) and not tap.attached:
             tap.give_up(STATIC)
+        self._update_advice()

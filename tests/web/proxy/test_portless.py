@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from npast.record import spell
 from npast.store import Store
 from tests.support import programs
 from tests.support.fast_model import fast_model
@@ -34,7 +35,7 @@ def test_each_turn_is_a_generation_with_its_whole_context(db, name, typed):
         assert (record.outcome, record.stop_cause, record.notes) == ("ok", "end_token", [])
         assert record.tokens[0].n_past == record.prompt.count == len(record.prompt.tokens)
         assert (record.runtime.n_ctx, record.settings.temperature) == (512, 0)
-    assert first.answer_text.startswith("Hi there<|")
+    assert (spell(first.tokens[:-1]), first.tokens[-1].special) == ("Hi there", True)
     assert second.prompt_text.startswith(first.prompt_text + "Hi there")
     assert "two" in second.prompt_text
     assert second.prompt.cached >= first.prompt.count
@@ -47,8 +48,9 @@ def test_a_limit_and_a_shift_are_seen(db):
     assert (len(record.tokens), record.stop_cause, len(record.shifts)) == (300, "max_tokens", 1)
 
 
-def test_ctrl_c_reaches_the_program_and_its_exit_code_comes_back(db):
-    endless = "-no-cnv", "-p", "x", "--ignore-eos", "--context-shift"
+def test_ctrl_c_reaches_the_program_and_its_exit_code_comes_back(model_path, db):
+    # A slow model, since the program's handler hangs if the signal comes while it prints a token.
+    endless = "-m", model_path, "-no-cnv", "-p", "x", "--ignore-eos", "--context-shift"
     line = [*NPAST, "run", "--db", db, "--", *command("llama-completion", *endless)]
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen(line, start_new_session=True, **quiet) as process:

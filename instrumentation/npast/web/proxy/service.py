@@ -37,8 +37,6 @@ from npast.web.viewer.guard import KEY_CHECKED
 
 @asynccontextmanager
 async def record_traffic(host: Host, backend: Backend, listen: Listen) -> AsyncIterator[None]:
-    advised = None
-
     async def ask_guarded(call: GuardedQuestion) -> Response | None:
         asked = host.channel.call(call, len(call.question.body))
         response: Response | None = await asyncio.wrap_future(asked)
@@ -49,16 +47,6 @@ async def record_traffic(host: Host, backend: Backend, listen: Listen) -> AsyncI
 
     def ended() -> None:
         host.ended += 1
-        advise()
-
-    def copied(message: Copied) -> None:
-        traffic.copied(message)
-        advise()
-
-    def advise() -> None:
-        nonlocal advised
-        if (advice := traffic.advice) != advised:
-            host.channel.send(advised := advice)
 
     async def upstream_metrics(request: Request) -> Iterable[Metric]:
         return await front.metrics(Headers(raw=access.request_headers(request, backend.url)))
@@ -66,10 +54,10 @@ async def record_traffic(host: Host, backend: Backend, listen: Listen) -> AsyncI
     front = Front(backend, ask_guarded)
     rings = [Ring.of_process(os.getppid(), files) for files in backend.rings]
     tap = Tap(rings, host.recorder, say_over_http)
-    traffic = Traffic(front, tap, host.recorder, authorises, ended)
+    traffic = Traffic(front, tap, host.recorder, authorises, ended, host.channel.send)
     host.handle(Opened, traffic.opened)
     host.handle(Answered, traffic.answered)
-    host.handle(Copied, copied)
+    host.handle(Copied, traffic.copied)
     host.handle(Closed, traffic.closed)
     host.handle(Stopping, traffic.stopping)
     host.handle(ChildEnded, traffic.child_ended)
