@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from benchmarks.table import Row
 from benchmarks.tracing import scratch
-from npast.pipeline.recorder import TICK_SECONDS
+from npast.pipeline.clock import TICK_SECONDS
 from npast.record import Generation
 from npast.store import StoreSink
 from tests.support import agents

@@ -46,6 +46,7 @@ def test_memory_stays_bounded_behind_an_endpoint_that_never_answers(proxy, otlp)
         full, lost = memory(server), dropped(server, "otlp")
         for _ in range(100):  # Kept, these would take 250 MB.
             complete(server, 4000)
+            dropped(server, "otlp")  # This waits for the recorder, whose backlog is not at issue.
         eventually(lambda: dropped(server, "otlp") == lost + 100)
         assert memory(server) < full + 40 * MB
     assert server.process.returncode == 0  # Nor does it keep the server from stopping.

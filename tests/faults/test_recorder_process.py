@@ -160,7 +160,7 @@ def test_a_signal_to_the_command_flushes_a_recorder_that_is_behind_and_ends_it(p
 def test_an_application_outlives_its_recorder(model_path, db):
     command = [sys.executable, "-c", APPLICATION, model_path, db]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout, done.stderr.count("npast:")) == (0, "1.0\n", 1)
+    assert (done.returncode, done.stdout, done.stderr.count("npast:")) == (0, "1\n", 1)
     [whole] = [g for g in Store(db).generations() if g.outcome == "ok"]
     assert (whole.prompt_text, len(whole.tokens)) == ("1, 2, 3,", 3)
 

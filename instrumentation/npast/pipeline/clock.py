@@ -2,6 +2,7 @@
 
 import time
 
+TICK_SECONDS = 0.25  # How often a running generation is brought up to date.
 _STEP_NS = 20_000_000
 _epoch_ns = 0
 

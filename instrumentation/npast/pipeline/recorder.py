@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from npast.pipeline import health
-from npast.pipeline.clock import epoch_ns
+from npast.pipeline.clock import TICK_SECONDS, epoch_ns
 from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import (
     BodyRead,
@@ -30,7 +30,6 @@ from npast.protocol.derived import is_step, read_derived
 from npast.protocol.json_access import Json
 from npast.record import Failure, Generation, LoadedModel, Outcome
 
-TICK_SECONDS = 0.2
 _AWAITED_SECONDS = 2
 # A request's body stays in memory until its end is handled. Parsed, it is several times its size.
 _BODY_BYTES_A_TOKEN = 100
@@ -104,9 +103,15 @@ class Recording:
 
 
 class Recorder:
-    """Hands generations to a pipeline. `top_k` tells sources how many alternatives to capture."""
+    """Hands generations to a pipeline. `top_k` tells sources how many alternatives to capture.
 
-    def __init__(self, pipeline: Pipeline, tracing: Tracing | None = None, top_k: int = 5) -> None:
+    With `ticks`, a thread calls `tick` while any generation runs. Without, its owner must.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, tracing: Tracing | None = None, top_k: int = 5, ticks: bool = True
+    ) -> None:
+        self._ticks = ticks
         self.pipeline = pipeline
         self.tracing = tracing
         self.top_k = top_k
@@ -153,8 +158,10 @@ class Recorder:
             return recording
         with self._changed:
             self._running[recording] = None
-            if self._ticker is None:
-                self._ticker = threading.Thread(target=self._tick, name="npast", daemon=True)
+            if self._ticks and self._ticker is None:
+                self._ticker = threading.Thread(
+                    target=self._keep_ticking, name="npast", daemon=True
+                )
                 self._ticker.start()
             self._changed.notify()
         return recording
@@ -168,6 +175,12 @@ class Recorder:
         """
         span = self._identify(generation, {}) if only is None else None
         self._begin(Replayed(snapshot(generation), analysed, only, span), weight(generation))
+
+    def tick(self) -> None:
+        """Pass on what the running generations have gained."""
+        if self._running and self.pipeline.is_idle:  # Or snapshots would pile up behind a sink.
+            for recording in list(self._running):
+                recording._tick()
 
     def close(self, timeout: float | None = 10) -> None:
         """End what still runs as cancelled, and give each stage `timeout` seconds to flush."""
@@ -209,14 +222,12 @@ class Recorder:
         body = recording._body_bytes // _BODY_BYTES_A_TOKEN
         self.pipeline.send(Finished(snapshot(generation), reply), weight(generation) + body)
 
-    def _tick(self) -> None:
+    def _keep_ticking(self) -> None:
         while not self._closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._running or self._closed)
             time.sleep(TICK_SECONDS)
-            if self.pipeline.is_idle:  # Or snapshots would pile up behind a slow sink.
-                for recording in list(self._running):
-                    recording._tick()
+            self.tick()
 
 
 def _fill_timings(generation: Generation) -> None:

@@ -46,7 +46,9 @@ class Host:
         self.pipeline = build_pipeline(
             options, self.registry, hand_back(channel), setup.exports, output
         )
-        self.recorder = Recorder(self.pipeline, SpanOpener(adopts=False), options.top_k)
+        self.recorder = Recorder(
+            self.pipeline, SpanOpener(adopts=False), options.top_k, ticks=False
+        )
 
     def handle(self, kind: type[T], handler: Callable[[T], Any]) -> None:
         """The handler runs on the event loop. That of a call returns a task."""

@@ -233,17 +233,13 @@ class Supervisor:
 
     def _check_every_second(self) -> None:
         """It counts its own rounds, not the clock, since this process can be suspended too."""
-        stopped_seconds = 0
         while not self._closed.wait(1):
             child = self._current()
             child.silent_seconds += 1
-            if not child.channel.is_open:
+            if not child.channel.is_open or child.silent_seconds <= _STOPPED_SECONDS:
                 continue
             with suppress(psutil.Error):
-                process = psutil.Process(child.process.pid)
-                is_stopped = process.status() == psutil.STATUS_STOPPED
-                stopped_seconds = stopped_seconds + 1 if is_stopped else 0
-                if stopped_seconds > _STOPPED_SECONDS:
+                if (process := psutil.Process(child.process.pid)).status() == psutil.STATUS_STOPPED:
                     process.resume()
             if child.silent_seconds > _HUNG_SECONDS:
                 child.process.kill()

@@ -89,6 +89,8 @@ class Traffic:
             with health.guard("proxy"):
                 self._open[number].read(parts, times_ns)
         self._poll(copied.time_ns)
+        if copied.is_tick:
+            self._recorder.tick()
 
     def closed(self, closed: Closed) -> None:
         """The relay has just sent `Copied`, so the tap has been read up to this time."""

@@ -1,6 +1,7 @@
 """Uvicorn's HTTP connection, made to accept what llama-server accepts."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote_from_bytes
 
@@ -79,17 +80,19 @@ class Outlet:
         outlet: Outlet = scope["extensions"]["npast.outlet"]
         return outlet
 
-    @property
-    def ready(self) -> bool:
-        """If not, use ASGI's `send`, which waits for a slow client."""
-        cycle = self._cycle
-        behind = cycle.flow.write_paused or cycle.transport.is_closing()
-        return bool(cycle.chunked_encoding) and not behind
+    def shortcut(self, change: Callable[[bytes], bytes]) -> Callable[[bytes], bool] | None:
+        """A function that writes a chunk of a response that has begun, without a turn of the event
+        loop. If it returns false, use ASGI's `send`, which waits for a slow client."""
+        flow, transport = self._cycle.flow, self._cycle.transport
 
-    def write(self, data: bytes) -> None:
-        """Write a chunk of a response that has begun, without a turn of the event loop."""
-        if data:
-            self._cycle.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        def write(part: bytes) -> bool:
+            if flow.write_paused or transport.is_closing():
+                return False
+            if data := change(part):
+                transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+            return True
+
+        return write if self._cycle.chunked_encoding else None
 
     def hang_up(self) -> None:
         """Close the connection after what was written, and leave the response unfinished."""

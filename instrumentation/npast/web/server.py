@@ -59,6 +59,11 @@ class Server(uvicorn.Server):
         sys.setswitchinterval(0.001)
         await super().startup(sockets)
 
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second, to renew a date that npast does not send."""
+        while not self.should_exit:  # noqa: ASYNC110 (A signal handler sets it.)
+            await asyncio.sleep(0.25)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self._end_requests:
             asyncio.get_running_loop().call_later(GRACE_SECONDS, self._end_requests)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from npast.web.proxy.command_line import default_port
-from npast.web.proxy.portless import is_portless
+from npast.web.proxy.programs import is_portless
 from tests.support import llama_server as real
 from tests.support import programs
 from tests.support.fast_model import fast_model

@@ -109,19 +109,19 @@ def _openai(body: Json) -> list[Update]:
     updates = []
     for choice in mappings(body["choices"]):
         message = mapping(choice.get("delta") or choice.get("message"))
-        calls = (mapping(call.get("function")) for call in mappings(message.get("tool_calls")))
+        calls = openai_calls(message) if "tool_calls" in message else None
         texts = {
             "reasoning": string(message.get("reasoning_content") or message.get("reasoning")),
             "content": string(message.get("content")) or string(choice.get("text")),
-            "arguments": "".join(string(call.get("arguments")) or "" for call in calls),
+            "arguments": calls and "".join(call.arguments or "" for _, call in calls),
         }
         reason = string(choice.get("finish_reason"))
         updates.append(
             Update(
                 index=natural(choice.get("index")) or 0,
                 texts={kind: text for kind, text in texts.items() if text},
-                calls=openai_calls(message) if "tool_calls" in message else None,
-                entries=read_logprobs(mapping(choice.get("logprobs"))),
+                calls=calls,
+                entries=read_logprobs(mapping(choice["logprobs"])) if "logprobs" in choice else [],
                 final=reason is not None,
                 finish_reason=_REASONS.get(reason),
                 response_id=string(body.get("id")),
@@ -130,6 +130,8 @@ def _openai(body: Json) -> list[Update]:
     # Counts are those of the first answer, or in a chunk of their own, of the one that just ended.
     updates = updates or [Update(index=None, final=True)]
     first, usage = updates[0], mapping(body.get("usage"))
+    if not (usage or first.final or "timings" in body):  # As most chunks of a stream.
+        return updates
     first.cached = natural(mapping(usage.get("prompt_tokens_details")).get("cached_tokens"))
     # Newer builds add up the tokens of all choices in `usage`; `timings` has the first one's.
     sampled = usage.get("completion_tokens") if len(updates) == 1 else None

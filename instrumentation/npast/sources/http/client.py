@@ -56,9 +56,9 @@ class Incoming(asyncio.Protocol):
         # Offered each part while `read` waits. If it returns true, `read` does not get that part.
         self.shortcut: Callable[[bytes], bool] | None = None
         self._method = method
-        self._parser = httptools.HttpResponseParser(self)
         self._parts: list[bytes] = []
-        self._size = 0
+        self.on_body = self._parts.append  # For the parser, which then runs no Python for a chunk.
+        self._parser = httptools.HttpResponseParser(self)
         self._complete = self._lost = False
         self._writable = asyncio.Event()
         self._writable.set()
@@ -81,7 +81,8 @@ class Incoming(asyncio.Protocol):
         """The next part of the body; empty at its end. After a 101, all that follows is body."""
         while not (self._parts or self._complete):
             await self._wait()
-        data, self._parts, self._size = b"".join(self._parts), [], 0
+        data = b"".join(self._parts)
+        self._parts.clear()
         if not self._transport.is_closing():
             self._transport.resume_reading()
         return data
@@ -140,9 +141,9 @@ class Incoming(asyncio.Protocol):
         if not self._parts:
             return
         if self.shortcut and self._waiter and self.shortcut(b"".join(self._parts)):
-            self._parts, self._size = [], 0
+            self._parts.clear()
             return
-        if self._size > _HIGH_WATER_BYTES and not self._transport.is_closing():
+        if sum(map(len, self._parts)) > _HIGH_WATER_BYTES and not self._transport.is_closing():
             self._transport.pause_reading()
         self._wake()
 
@@ -156,10 +157,6 @@ class Incoming(asyncio.Protocol):
             return
         self.status, self._complete = status, self._method == "HEAD"
         self._wake()
-
-    def on_body(self, body: bytes) -> None:
-        self._parts.append(body)
-        self._size += len(body)
 
     def on_message_complete(self) -> None:
         if self.status >= 200:

@@ -52,9 +52,10 @@ class Answered(NamedTuple):
 
 
 class Copied(NamedTuple):
-    """Sent several times a second, whether or not there are new parts."""
+    """Sent at each tick, whether or not there are new parts, and before each `Closed`."""
 
     time_ns: int
+    is_tick: bool
     parts: list[tuple[int, list[bytes], list[int]]]  # A request's number, parts and their times.
 
 

@@ -198,14 +198,7 @@ class Forwarding:
             await self._send(start)
 
     async def _stream(self, incoming: Incoming, passed: Callable[[bytes], bytes]) -> None:
-        outlet = self._outlet
-
-        def shortcut(part: bytes) -> bool:
-            if ready := outlet.ready:
-                outlet.write(passed(part))
-            return ready
-
-        incoming.shortcut = shortcut
+        incoming.shortcut = self._outlet.shortcut(passed)
         while part := await incoming.read():
             message = {"type": "http.response.body", "body": passed(part), "more_body": True}
             await self._send(message)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from time import monotonic_ns
 
 from npast.pipeline import health
-from npast.pipeline.clock import epoch_ns
+from npast.pipeline.clock import TICK_SECONDS, epoch_ns
 from npast.pipeline.sink import SpanIds
 from npast.processes.channel import Channel
 from npast.processes.supervisor import Supervisor
@@ -18,7 +18,6 @@ from npast.sinks.otel.opener import SpanOpener
 from npast.sources.http.messages import Advice, Answered, Closed, Copied, Framing, Opened
 from npast.web.proxy.changes import Changes
 
-_TICK_SECONDS = 0.2
 _CUT = Failure(type="recorder_behind", message="npast fell behind, and missed part of the response")
 
 
@@ -73,7 +72,7 @@ class Tee:
 
     def close(self, copy: Copy, outcome: Outcome, error: Failure | None) -> None:
         self._open.remove(copy)
-        now_ns = self._pass_on(copy.channel, [copy])
+        now_ns = self._pass_on(copy.channel, [copy], is_tick=False)
         ending = ("interrupted", _CUT) if copy.is_cut else (outcome, error)
         copy.channel.send(Closed(copy.number, now_ns, *ending))
 
@@ -83,16 +82,16 @@ class Tee:
 
     async def keep_ticking(self) -> None:
         while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            self._pass_on(self._supervisor.channel, list(self._open))
+            await asyncio.sleep(TICK_SECONDS)
+            self._pass_on(self._supervisor.channel, list(self._open), is_tick=True)
 
-    def _pass_on(self, channel: Channel, copies: list[Copy]) -> int:
+    def _pass_on(self, channel: Channel, copies: list[Copy], is_tick: bool) -> int:
         """Gives the time up to which the recorder process may then read the tap."""
         now_ns, grown = monotonic_ns(), [copy for copy in copies if copy.parts]
         wanted = [copy for copy in grown if copy.channel is channel and not copy.is_cut]
         parts = [(copy.number, copy.parts, copy.times_ns) for copy in wanted]
         size = sum(sum(map(len, copy.parts)) for copy in wanted)
-        if not channel.offer(Copied(now_ns, parts), size) and channel.is_open:
+        if not channel.offer(Copied(now_ns, is_tick, parts), size) and channel.is_open:
             health.drop("recorder", "responses", len(wanted))
             for copy in wanted:
                 copy.is_cut = True
