@@ -9,7 +9,16 @@ from npast.analysis.conversations.memory import Archive
 from npast.analysis.findings.case import Case
 from npast.pipeline import health
 from npast.pipeline.analyst import Analyst
-from npast.pipeline.messages import BodyRead, Due, Finished, Grew, Message, Replayed, Started, Whole
+from npast.pipeline.messages import (
+    BodyRead,
+    Due,
+    Finished,
+    Grew,
+    PipelineMessage,
+    Replayed,
+    Started,
+    Whole,
+)
 from npast.pipeline.redact import redact, safe_part, shareable
 from npast.pipeline.sink import Sink
 from npast.record import VECTOR_OPERATIONS, Generation, Token
@@ -25,7 +34,7 @@ class Delivery:
         sinks: tuple[Sink, ...],
         content: bool,
         archive: Archive | None,
-        later: Callable[[float, Message], None],
+        later: Callable[[float, PipelineMessage], None],
     ) -> None:
         """`later` queues a message after so many seconds."""
         self._sinks = sinks
@@ -35,7 +44,7 @@ class Delivery:
         self._held: dict[str, Case] = {}
         self._passed: dict[str, list[Token]] = {}  # The tokens that the sinks have got so far.
 
-    def handle(self, messages: list[Message]) -> None:
+    def handle(self, messages: list[PipelineMessage]) -> None:
         for message in messages:
             with health.guard("pipeline"):
                 self._handle(message)
@@ -46,7 +55,7 @@ class Delivery:
             with health.guard("pipeline"):
                 self._conclude(self._held.popitem()[1], self._sinks)
 
-    def _handle(self, message: Message) -> None:
+    def _handle(self, message: PipelineMessage) -> None:
         if isinstance(message, Whole):
             self._route(message.record)
             return

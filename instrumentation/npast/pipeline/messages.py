@@ -53,7 +53,7 @@ class Whole(NamedTuple):
     record: Struct
 
 
-Message = Started | BodyRead | Grew | Finished | Due | Replayed | Whole
+PipelineMessage = Started | BodyRead | Grew | Finished | Due | Replayed | Whole
 
 
 def snapshot(generation: Generation) -> Generation:

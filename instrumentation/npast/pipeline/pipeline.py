@@ -7,7 +7,7 @@ from typing import Protocol
 from npast.analysis.conversations.memory import Archive
 from npast.pipeline import health
 from npast.pipeline.delivery import Delivery
-from npast.pipeline.messages import Message, Replayed, Started
+from npast.pipeline.messages import PipelineMessage, Replayed, Started
 from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
 
@@ -23,7 +23,7 @@ class Pipeline(Protocol):
     def begin(self, message: Started | Replayed, weight: int) -> bool:
         """Queue a generation's first message. False means that it was dropped, and counted."""
 
-    def send(self, message: Message, weight: int) -> None:
+    def send(self, message: PipelineMessage, weight: int) -> None:
         """Queue any other message, however full the queue is, so that none is half recorded."""
 
     def drain(self, timeout: float | None = None) -> bool:
@@ -49,7 +49,9 @@ class LocalPipeline:
     ) -> None:
         self.sinks = tuple(sinks)
         delivery = self._delivery = Delivery(self.sinks, content, archive, self._later)
-        self._queue: Worker[Message] = Worker("pipeline", delivery.handle, QUEUE_TOKENS, lossless)
+        self._queue: Worker[PipelineMessage] = Worker(
+            "pipeline", delivery.handle, QUEUE_TOKENS, lossless
+        )
         for sink in self.sinks:
             sink.attach(self.drain)
 
@@ -63,7 +65,7 @@ class LocalPipeline:
             health.warn_once("pipeline", "the sinks are not keeping up, so requests go unrecorded")
         return accepted
 
-    def send(self, message: Message, weight: int) -> None:
+    def send(self, message: PipelineMessage, weight: int) -> None:
         self._queue.insist(message, weight)
 
     def drain(self, timeout: float | None = None) -> bool:
@@ -81,7 +83,7 @@ class LocalPipeline:
             with health.guard(sink.name):
                 sink.close(timeout)
 
-    def _later(self, seconds: float, message: Message) -> None:
+    def _later(self, seconds: float, message: PipelineMessage) -> None:
         timer = threading.Timer(seconds, self.send, (message, 0))
         timer.daemon = True
         timer.start()

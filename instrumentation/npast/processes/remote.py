@@ -15,7 +15,15 @@ from prometheus_client import CollectorRegistry, Metric
 
 from npast.pipeline import health
 from npast.pipeline.forking import reset_after_fork
-from npast.pipeline.messages import Finished, Grew, Message, Replayed, Started, Whole, weight
+from npast.pipeline.messages import (
+    Finished,
+    Grew,
+    PipelineMessage,
+    Replayed,
+    Started,
+    Whole,
+    weight,
+)
 from npast.pipeline.options import Options
 from npast.pipeline.pipeline import QUEUE_TOKENS
 from npast.pipeline.recorder import Recorder
@@ -68,7 +76,7 @@ class _Passed:
 
 
 class _Queued(NamedTuple):
-    message: Message  # Its generation has no tokens.
+    message: PipelineMessage  # Its generation has no tokens.
     tokens: _Tokens
     weight: int
 
@@ -152,7 +160,7 @@ class RemotePipeline:
                 return True
         return False
 
-    def send(self, message: Message, weight: int) -> None:
+    def send(self, message: PipelineMessage, weight: int) -> None:
         if isinstance(message, Whole):
             self._supervisor.channel.send(message)
             return

@@ -38,7 +38,7 @@ _KEY_HEADERS = "authorization", "x-api-key"
 
 Headers = Mapping[str, str]
 # Sends a question, or gives `None` because it might make the server load a model.
-Guard = Callable[[Question], Awaitable[Response | None]]
+QuestionGuard = Callable[[Question], Awaitable[Response | None]]
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Upstream:
         prefix: str = "",
         *,
         cache_type: str | None = None,
-        guard: Guard | None = None,
+        guard: QuestionGuard | None = None,
     ) -> None:
         self.url = url
         self.key = key

@@ -33,7 +33,7 @@ _TYPES = {
 }
 
 
-class Vocabulary(dict[int, Piece]):
+class ModelPieces(dict[int, Piece]):
     """The vocabulary, read as far as it is used."""
 
     def __init__(self, vocabulary: object, size: int) -> None:
@@ -59,7 +59,7 @@ class Model:
     def __init__(self, llama: Llama) -> None:
         self.name = model_name(llama.model_path)
         self.n_vocab = llama.n_vocab()
-        self.pieces = Vocabulary(llama._model.vocab, self.n_vocab)
+        self.pieces = ModelPieces(llama._model.vocab, self.n_vocab)
         self.runtime = identified(_runtime(llama), Path(llama.model_path))
 
 

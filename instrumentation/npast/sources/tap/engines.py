@@ -12,13 +12,13 @@ from npast.sources.tap.reader import TapReader
 from npast.sources.tap.ring import Ring
 
 
-class Engine:
+class TappedProcess:
     """`words` stand in for the command line of a process that is already gone."""
 
     def __init__(
         self,
         ring: Ring,
-        arrived: Callable[["Engine", frames.Arrived], None],
+        arrived: Callable[["TappedProcess", frames.Arrived], None],
         words: Sequence[str] = (),
     ) -> None:
         self.ring: Ring | None = ring  # Until the process is gone.

@@ -8,7 +8,7 @@ from npast.protocol import frames
 from npast.record import Generation
 from npast.sources.http.exchange import LOADED, Exchange, ModelFinder
 from npast.sources.http.upstream import Facts, Upstream
-from npast.sources.tap.engines import Engine
+from npast.sources.tap.engines import TappedProcess
 from npast.sources.tap.tap import Arrival, Tap
 
 _LATE_SECONDS = 2
@@ -18,7 +18,7 @@ _SWAPPED = "It waited for a swap: another model was unloaded, and its own was lo
 class TappedModel(ModelFinder):
     def __init__(self, exchange: Exchange, tap: Tap, tag: int) -> None:
         super().__init__(exchange)
-        self.engine: Engine | None = None
+        self.engine: TappedProcess | None = None
         self.listeners: list[Arrival] = []  # They hear of the request's arrival at its engine.
         self._tap, self._tag = tap, tag
         self._arrived_ns = self._request.sent_ns
@@ -51,7 +51,7 @@ class TappedModel(ModelFinder):
             if self._exchange.ending[0] in ("ok", "cancelled") or answer.begun:
                 self._add_load(answer.generation)
 
-    def _arrived(self, engine: Engine, frame: frames.Arrived) -> None:
+    def _arrived(self, engine: TappedProcess, frame: frames.Arrived) -> None:
         self.engine, self._arrived_ns = engine, frame.time_ns
         self._swapped = any(other is not engine and not other.alive for other in self._others)
         self._others = []

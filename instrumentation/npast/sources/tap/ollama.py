@@ -5,7 +5,7 @@ from npast.sources.http.exchange import Exchange
 from npast.sources.http.ollama.exchange import OllamaTokens
 from npast.sources.tap import filling
 from npast.sources.tap.claims import Claim, SentRequest
-from npast.sources.tap.engines import Engine
+from npast.sources.tap.engines import TappedProcess
 from npast.sources.tap.evidence import Agreement, agreement, has_its_counts, spell_out
 from npast.sources.tap.tap import Tap
 from npast.sources.tap.tasks import EngineTask
@@ -25,7 +25,7 @@ class TappedOllamaTokens(OllamaTokens):
         self._tap = tap
         sent = SentRequest(self._request.sent_ns, exchange.epoch_ns)
         self._claim = Claim(exchange.answers[0], sent)
-        self._tasks: dict[EngineTask, Engine] = {}
+        self._tasks: dict[EngineTask, TappedProcess] = {}
         tap.onlookers[self] = self._tasks
 
     def updated(self, index: int, update: Update, time_ns: int) -> None:
@@ -38,7 +38,9 @@ class TappedOllamaTokens(OllamaTokens):
 
     async def complete(self) -> None:
         claim, answer = self._claim, self._claim.answer
-        fitting: dict[EngineTask, Engine] = {t: e for t, e in self._tasks.items() if self._fits(t)}
+        fitting: dict[EngineTask, TappedProcess] = {
+            t: e for t, e in self._tasks.items() if self._fits(t)
+        }
         if fitting:
             self._tap.unseen_models.discard(self._name)
         elif answer.count and self.is_tapped:

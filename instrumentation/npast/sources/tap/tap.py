@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from npast.pipeline import health
 from npast.pipeline.recorder import Recorder
 from npast.protocol import frames
-from npast.sources.tap.engines import Engine
+from npast.sources.tap.engines import TappedProcess
 from npast.sources.tap.ring import Ring
 from npast.sources.tap.tasks import EngineTask
 from npast.sources.tap.terminal_context import TerminalContext
@@ -15,7 +15,7 @@ POLL_SECONDS = 0.2
 STATIC = "this program is static, or its libllama is not one that the tap knows"
 _MAX_AWAITED = 4096
 
-Arrival = Callable[[Engine, frames.Arrived], None]
+Arrival = Callable[[TappedProcess, frames.Arrived], None]
 
 
 class Tap:
@@ -29,9 +29,9 @@ class Tap:
         say_why: Callable[[str], None],
         terminal: Sequence[str] = (),
     ) -> None:
-        self.engines: list[Engine] = []
+        self.engines: list[TappedProcess] = []
         # For requests that carry no tag: the tasks that began while each was open.
-        self.onlookers: dict[object, dict[EngineTask, Engine]] = {}
+        self.onlookers: dict[object, dict[EngineTask, TappedProcess]] = {}
         self.has_seen_a_model = False
         self.stopped = False  # The whole command has ended.
         self.given_up = False
@@ -44,7 +44,7 @@ class Tap:
         self._said: set[str] = set()
         self._awaited: dict[int, Arrival] = {}
         self._unclaimed: list[UnclaimedRecording] = []
-        self._returning: dict[str, Engine] = {}  # Seen again, but not yet seen to sample.
+        self._returning: dict[str, TappedProcess] = {}  # Seen again, but not yet seen to sample.
 
     @property
     def attached(self) -> bool:
@@ -73,7 +73,7 @@ class Tap:
     def watch_for(self, tag: int, model: str) -> None:
         """This request is for a model that was given up on, which may be in reach again."""
 
-        def arrived(engine: Engine, _: frames.Arrived) -> None:
+        def arrived(engine: TappedProcess, _: frames.Arrived) -> None:
             self._returning[model] = engine
 
         self.await_request(tag, arrived)
@@ -106,16 +106,16 @@ class Tap:
         taken = {engine.ring for engine in self.engines}
         for ring in self._rings:
             if ring not in taken and ring.owner and (ring.unread or not self.stopped):
-                self.engines.append(Engine(ring, self._arrived, self._terminal))
+                self.engines.append(TappedProcess(ring, self._arrived, self._terminal))
                 if self._terminal:
                     self.engines[-1].reader.terminal_context = TerminalContext()
 
-    def _arrived(self, engine: Engine, frame: frames.Arrived) -> None:
+    def _arrived(self, engine: TappedProcess, frame: frames.Arrived) -> None:
         # A router is tapped too, and has no model.
         if engine.reader.loaded and (arrived := self._awaited.pop(frame.tag, None)):
             arrived(engine, frame)
 
-    def _take_unclaimed(self, engine: Engine) -> None:
+    def _take_unclaimed(self, engine: TappedProcess) -> None:
         for task in engine.reader.take_unclaimed():
             self.has_seen_a_model = True
             for tasks in self.onlookers.values():

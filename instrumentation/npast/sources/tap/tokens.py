@@ -9,7 +9,7 @@ from npast.record import Generation
 from npast.sources.http.exchange import Exchange, TokenSource
 from npast.sources.tap import filling
 from npast.sources.tap.claims import Claim, SentRequest
-from npast.sources.tap.engines import Engine
+from npast.sources.tap.engines import TappedProcess
 from npast.sources.tap.finder import TappedModel
 from npast.sources.tap.tap import Tap
 from npast.sources.tap.tasks import TaskTracker
@@ -69,7 +69,7 @@ class TappedTokens(TokenSource):
         elif tasks.model is None and any(answer.count for answer in answers):
             self._tap.give_up_on(model, _NOT_UNDERSTOOD)
 
-    def _arrived(self, engine: Engine, frame: frames.Arrived) -> None:
+    def _arrived(self, engine: TappedProcess, frame: frames.Arrived) -> None:
         engine.reader.listen(frame.tag, self._sent)
         for claim in self._claims:
             engine.reader.expect(claim, self._decisions.put_nowait)

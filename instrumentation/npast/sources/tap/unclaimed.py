@@ -8,7 +8,7 @@ from npast.protocol.settings import read_settings
 from npast.record import Generation
 from npast.sources.tap import filling
 from npast.sources.tap.claims import Claim, SentRequest
-from npast.sources.tap.engines import Engine
+from npast.sources.tap.engines import TappedProcess
 from npast.sources.tap.tasks import EngineTask
 
 # Nothing but silence marks the end of an answer that stops short of its end token.
@@ -21,7 +21,7 @@ class UnclaimedRecording:
     """Records one task, which must have a token already."""
 
     def __init__(
-        self, task: EngineTask, engine: Engine, recorder: Recorder, terminal: bool
+        self, task: EngineTask, engine: TappedProcess, recorder: Recorder, terminal: bool
     ) -> None:
         self._task, self._engine = task, engine
         facts, began_ns = engine.facts, task.batches[0][0] if task.batches else task.prompted_ns

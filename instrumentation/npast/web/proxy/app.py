@@ -27,7 +27,7 @@ from npast.web.bodies import Refusal, disconnected, read_body
 from npast.web.connection import Outlet
 from npast.web.listen import Listen, is_loopback
 from npast.web.proxy import access
-from npast.web.proxy.changes import Changes, Refusals, shape_of
+from npast.web.proxy.changes import Refusals, RequestChanges, shape_of
 from npast.web.proxy.forward import STREAM_ENDED, Ending, Forwarding
 from npast.web.proxy.servers import LlamaServer, OllamaServer
 from npast.web.proxy.swap_guard import SwapGuard
@@ -185,7 +185,7 @@ class Relay:
         # The tag is random, so that no client can give another's.
         tag = 1 + secrets.randbelow(2**32 - 1) if has_tap and server.passes_tags else None
         additions = server.dialect.additions(route, body, self._probs, tapped)
-        changes = Changes(additions, tag, shape_of(route, model, body), self._refusals)
+        changes = RequestChanges(additions, tag, shape_of(route, model, body), self._refusals)
         if additions and self._outlives_client(request, model) is not False:
             changes.additions = Additions()
             changes.notes.append(_RESUMABLE)

@@ -40,7 +40,7 @@ class Refusals:
 
 
 @dataclass
-class Changes:
+class RequestChanges:
     """How one request differs from the client's. `notes` go into its record."""
 
     additions: Additions

@@ -16,7 +16,7 @@ from npast.protocol.routes import Route
 from npast.record import Failure, Generation, Outcome
 from npast.sinks.otel.opener import SpanOpener
 from npast.sources.http.messages import Advice, Answered, Closed, Copied, Framing, Opened
-from npast.web.proxy.changes import Changes
+from npast.web.proxy.changes import RequestChanges
 
 _CUT = Failure(type="recorder_behind", message="npast fell behind, and missed part of the response")
 
@@ -24,7 +24,7 @@ _CUT = Failure(type="recorder_behind", message="npast fell behind, and missed pa
 class Copy:
     """Of one response. Its parts gather here, and go to the recorder process at each tick."""
 
-    def __init__(self, opened: Opened, changes: Changes, channel: Channel) -> None:
+    def __init__(self, opened: Opened, changes: RequestChanges, channel: Channel) -> None:
         self.number = opened.number
         self.trace_id = opened.span.trace_id if opened.span else None
         self.changes = changes
@@ -63,7 +63,7 @@ class Tee:
             return self._spans.open_span(generation, headers)
         return None
 
-    def open(self, opened: Opened, changes: Changes) -> Copy | None:
+    def open(self, opened: Opened, changes: RequestChanges) -> Copy | None:
         """`None` if the recorder process is down or behind. The request is then left as it is."""
         if channel := self._supervisor.begin_request(opened, len(opened.body)):
             self._open.add(copy := Copy(opened, changes, channel))

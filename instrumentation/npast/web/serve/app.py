@@ -22,15 +22,15 @@ from npast.web.bodies import Refusal, disconnected, json_response, read_body
 from npast.web.listen import Listen
 from npast.web.remote_routes import TRACE_HEADER, RemoteRoutes
 from npast.web.serve import native, openai
-from npast.web.serve.engine import Engine, Job
-from npast.web.serve.requests import Chat, Common, Completion, NativeCompletion, parse
+from npast.web.serve.engine import Job, ServedModel
+from npast.web.serve.requests import ChatRequest, Common, Completion, NativeCompletion, parse
 from npast.web.serve.unread import keep_unread
 
 Endpoint = Callable[[Request], Awaitable[Response]]
-Answer = Callable[..., Iterator[dict[str, Any]]]
+Responder = Callable[..., Iterator[dict[str, Any]]]
 
-_GENERATING: list[tuple[type[Common], Answer, tuple[str, ...]]] = [
-    (Chat, openai.answer, ("/v1/chat/completions", "/chat/completions")),
+_GENERATING: list[tuple[type[Common], Responder, tuple[str, ...]]] = [
+    (ChatRequest, openai.answer, ("/v1/chat/completions", "/chat/completions")),
     (Completion, openai.answer, ("/v1/completions",)),
     (NativeCompletion, native.answer, ("/completion", "/completions")),
 ]
@@ -42,7 +42,7 @@ _EXTRAS: list[tuple[str, type[BaseModel], Callable[..., Awaitable[BaseModel]]]] 
 _watchers: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
 
 
-def create_app(engine: Engine, own_routes: RemoteRoutes, listen: Listen) -> FastAPI:
+def create_app(engine: ServedModel, own_routes: RemoteRoutes, listen: Listen) -> FastAPI:
     own = "/metrics", "/npast", "/npast/{rest:path}"
     routes: list[BaseRoute] = [Route(path, own_routes) for path in own]
     app = FastAPI(routes=routes, openapi_url=None)  # Its own pages load their scripts from a CDN.
@@ -79,17 +79,17 @@ def create_app(engine: Engine, own_routes: RemoteRoutes, listen: Listen) -> Fast
     return app
 
 
-def _body_limit(engine: Engine) -> int:
+def _body_limit(engine: ServedModel) -> int:
     """Far more than a prompt that fits, and little enough to be tokenised at once."""
     return 1_000_000 + 64 * engine.llama.n_ctx()
 
 
-def _generating(engine: Engine, path: str, kind: type[Common], answer: Answer) -> Endpoint:
+def _generating(engine: ServedModel, path: str, kind: type[Common], answer: Responder) -> Endpoint:
     limit = _body_limit(engine)
 
     async def endpoint(request: Request) -> Response:
         generation = new_generation(
-            engine.llama, path, "chat" if kind is Chat else "text_completion"
+            engine.llama, path, "chat" if kind is ChatRequest else "text_completion"
         )
         recording = engine.recorder.start(generation, request.headers)
         headers = {TRACE_HEADER: generation.trace_id} if generation.trace_id else {}
@@ -139,7 +139,7 @@ async def _events(
 
 
 def _extra(
-    engine: Engine, kind: type[BaseModel], handler: Callable[..., Awaitable[BaseModel]]
+    engine: ServedModel, kind: type[BaseModel], handler: Callable[..., Awaitable[BaseModel]]
 ) -> Endpoint:
     async def endpoint(request: Request) -> Response:
         body = parse(await read_body(request, _body_limit(engine)), kind)

@@ -122,7 +122,7 @@ class Job:
             self._loop.call_soon_threadsafe(self._output.put_nowait, part)
 
 
-class Engine:
+class ServedModel:
     def __init__(self, path: Path, recorder: Recorder, max_waiting: int, **settings: Any) -> None:
         """`settings` are those of llama-cpp-python's `ModelSettings`."""
         self.name = model_name(str(path))

@@ -7,11 +7,11 @@ from typing import Any
 
 from llama_cpp.server.model import LlamaProxy
 
+from npast.protocol.json_access import Json
 from npast.record import Alternative, Generation, Token
 from npast.sources.python.call import Call
-from npast.web.serve.requests import Chat, Completion
+from npast.web.serve.requests import ChatRequest, Completion
 
-Json = dict[str, Any]
 _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for the logarithm of zero.
 
 
@@ -47,11 +47,11 @@ class Cursor:
         return taken
 
 
-def parts(call: Call, body: Completion | Chat, proxy: LlamaProxy) -> Iterator[Json]:
+def parts(call: Call, body: Completion | ChatRequest, proxy: LlamaProxy) -> Iterator[Json]:
     """The library's response, or each of its chunks."""
     llama = call.llama
     create: Any = (
-        llama.create_chat_completion if isinstance(body, Chat) else llama.create_completion
+        llama.create_chat_completion if isinstance(body, ChatRequest) else llama.create_completion
     )
     result = create(**body.arguments(proxy))
     for part in result if body.stream else [result]:
@@ -59,14 +59,14 @@ def parts(call: Call, body: Completion | Chat, proxy: LlamaProxy) -> Iterator[Js
         yield part
 
 
-def answer(body: Completion | Chat, proxy: LlamaProxy, call: Call) -> Iterator[Json]:
+def answer(body: Completion | ChatRequest, proxy: LlamaProxy, call: Call) -> Iterator[Json]:
     generation, count = call.generation, body.alternatives
     cursor, part = Cursor(generation), {}
     for part in parts(call, body, proxy):
         choice = part["choices"][0]
         if count is not None:
             taken = cursor.take(_text(choice), last=bool(choice["finish_reason"]))
-            if isinstance(body, Chat):
+            if isinstance(body, ChatRequest):
                 choice["logprobs"] = _chat_logprobs(taken, count)
             else:
                 start = len(body.prompt) if isinstance(body.prompt, str) else 0

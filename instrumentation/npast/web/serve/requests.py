@@ -131,7 +131,7 @@ class TextPart(BaseModel):
     text: str
 
 
-class Message(BaseModel):
+class RequestMessage(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
@@ -145,8 +145,8 @@ class Message(BaseModel):
         return self
 
 
-class Chat(Common, CreateChatCompletionRequest):  # type: ignore[misc]
-    messages: list[Message] = Field(min_length=1)  # type: ignore[assignment]
+class ChatRequest(Common, CreateChatCompletionRequest):  # type: ignore[misc]
+    messages: list[RequestMessage] = Field(min_length=1)  # type: ignore[assignment]
     max_tokens: int | None = Field(
         None, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
     )

@@ -24,7 +24,7 @@ def serving(
     """A server with its model loaded, ready for `server.run([socket])`."""
     need_extra("llama", "llama_cpp", "sse_starlette", "huggingface_hub", "gguf")
     from npast.web.serve.app import create_app
-    from npast.web.serve.engine import Engine
+    from npast.web.serve.engine import ServedModel
     from npast.web.serve.models import find_model
 
     supervisor = Supervisor(options)
@@ -35,7 +35,7 @@ def serving(
     with (
         listen.bind() as bound,
         closing(remote_recorder(supervisor, options, services=(service,))) as recorder,
-        closing(Engine(find_model(model), recorder, max_waiting, **settings)) as engine,
+        closing(ServedModel(find_model(model), recorder, max_waiting, **settings)) as engine,
     ):
         click.echo(f"npast: {engine.describe()}", err=True)
         app = create_app(engine, own_routes, listen)
