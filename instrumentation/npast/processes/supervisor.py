@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from io import FileIO
 from typing import Any, TypeVar, cast
 
@@ -69,7 +70,11 @@ class _Child:
 class Supervisor:
     def __init__(self, options: Options) -> None:
         self.is_forked = False
-        self._options = options
+        # The application may have changed its folder by the time that a restart comes.
+        self._options = replace(
+            options, store=options.store and options.store.expanduser().absolute()
+        )
+        self._paths = [os.path.abspath(path) for path in sys.path]
         self._printer = Printer()
         self._handlers: dict[type, Callable[[Any], Any]] = {
             Status: self._note_status,
@@ -171,7 +176,7 @@ class Supervisor:
 
     def _start(self, quiet: bool) -> _Child:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, *map(str, sys.path)],
+            [sys.executable, "-P", "-c", _PROGRAM, *self._paths],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -14,7 +14,7 @@ from npast.record import Derived, to_json
 
 HEADER = "x-npast-derived"
 PASS_HEADER = "x-npast-pass"
-PASS = secrets.token_hex(16)
+PASS = secrets.token_hex(16)  # The recorder process replaces its own with its parent's.
 _LONGEST = 400
 
 

@@ -35,7 +35,6 @@ from npast.sources.tap.tokens import TappedTokens
 
 _LAST_WORK_SECONDS = 2
 _EXIT_SECONDS = 0.5
-_MOST_MODELS = 256
 
 
 class Traffic:
@@ -144,9 +143,10 @@ class Traffic:
 
     def _poll(self, time_ns: int) -> None:
         self._tap.poll(time_ns)
+        has_several_models = self._front.upstream.router or self._front.swapper.found
         for exchange in (*self._open.values(), *self._finishing.values()):
             exchange.record_begun()
-            if exchange.facts.resumes is not None and len(self._resumes) < _MOST_MODELS:
+            if has_several_models and exchange.facts.resumes is not None:
                 model = exchange.request.dialect.model_key(exchange.request.model)
                 self._resumes[model] = exchange.facts.resumes
         self._update_advice()

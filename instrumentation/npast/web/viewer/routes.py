@@ -16,7 +16,7 @@ from npast.analysis.compare import compare, verdict
 from npast.errors import UserError
 from npast.experiments.origins import caveats
 from npast.pipeline.ages import moment_ns
-from npast.protocol.derived import PASS
+from npast.protocol import derived
 from npast.record import Outcome
 from npast.store import NotFound, Store, StoreError, erase
 from npast.store.listing import Order
@@ -90,7 +90,7 @@ def viewer_routes(
         api("/compare", _compare),
         api("/share/{id:path}", _share),
         action("/delete", delete, listen),
-        action("/pass", lambda _request, _body: {"pass": PASS}, listen),
+        action("/pass", lambda _request, _body: {"pass": derived.PASS}, listen),
         action("/branch", branch_here, listen),
         action("/explain", explain_paste, listen, MAX_PASTE),
         Mount("/static", StaticFiles(directory=STATIC)),
