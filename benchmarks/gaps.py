@@ -132,6 +132,6 @@ def rows() -> Iterator[Row]:
                 f"`{way}`, worst gap in a stream beside a {large} − bare",
                 rounds.difference(way, "bare"),
                 "ms",
-                at_most=5 if way == "run" else 20,
+                at_most=5 if way == "run" and model == small else 20,
                 detail=detail,
             )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from io import FileIO
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from npast.pipeline import health
@@ -140,8 +141,10 @@ class Channel:
         parts = []
         for message in messages:
             with health.guard("channel"):
-                pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-                parts += [_LENGTH.pack(len(pickled)), pickled]
+                # In pieces, so that a large body is not copied while the GIL is held.
+                pieces: list[bytes] = []
+                pickle.dump(message, SimpleNamespace(write=pieces.append), pickle.HIGHEST_PROTOCOL)
+                parts += [_LENGTH.pack(sum(map(len, pieces))), *pieces]
         unwritten = memoryview(b"".join(parts))
         with suppress(OSError):  # The other process is gone, as `receive` will find.
             while unwritten:

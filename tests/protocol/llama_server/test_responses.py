@@ -4,7 +4,7 @@ import itertools
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npast.analysis.findings import diagnose
@@ -128,3 +128,26 @@ def test_a_derived_shift_must_agree_with_the_servers_last_count(held, last):
     generation = assemble(body, n_ctx=10)
     assert [token.n_past for token in generation.tokens[-2:]] == last
     assert [shift.token_index for shift in generation.shifts] == [5]
+
+
+TRICKY_TEXTS = st.sampled_from(
+    ["a", "logprob", '"logprob":1}]}]', '"logprobs":{"content":[{', "\\"]
+)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(st.tuples(TRICKY_TEXTS, st.integers(0, 2)), max_size=4), max_size=3))
+def test_a_vast_response_loses_its_probabilities_and_nothing_else(choices):
+    def entry(text, **more):
+        return {"id": 1, "token": text, "bytes": list(text.encode()), "logprob": -1e-7, **more}
+
+    def choice(tokens):
+        entries = [entry(text, top_logprobs=[entry(text)] * count) for text, count in tokens]
+        message = {"content": "".join(text for text, _ in tokens)}
+        return {"message": message, "logprobs": {"content": entries * 2000}, "index": 0}
+
+    response = {"choices": list(map(choice, choices)), "usage": {"completion_tokens": 1}}
+    stripped = decode(Additions(5).strip(to_json(response)))
+    for one in response["choices"]:
+        del one["logprobs"]
+    assert stripped == response

@@ -1,5 +1,6 @@
 """What npast adds to a request, and how that is taken out of the response."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -8,6 +9,11 @@ import msgspec
 
 from npast.protocol.json_access import Json, decode_lazily, mapping, mappings
 from npast.protocol.routes import Route
+
+# A quote inside a JSON string is escaped, so no token's text can match these.
+_ENTRIES_START = re.compile(rb'"(?:completion_probabilities|logprobs":\{"content)":\[(?=\{)')
+_ENTRIES_END = re.compile(rb'logprob(?:":[^,}"]+\}|s":\[)\]\}\]')
+_WINDOW_BYTES, _OVERLAP_BYTES = 2**18, 100
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Additions:
 
     def strip(self, data: bytes) -> bytes:
         """Return a chunk or a whole response as the client would have got it without npast."""
-        if (response := decode_lazily(data)) is None:
+        if (response := decode_lazily(_without_entries(data) if self.probs else data)) is None:
             return data
         self._remove_from(response)
         return msgspec.json.encode(response)
@@ -80,6 +86,21 @@ class Additions:
                 picked = _pick(body, self.fields)
                 body.clear()
                 body.update(picked)
+
+
+def _without_entries(data: bytes) -> bytes:
+    """Empty a vast response's lists of probabilities. It searches a window at a time, since one
+    scan of it all would hold the GIL, and so every stream, for tens of milliseconds."""
+    kept, at = [], 0
+    while len(data) > _WINDOW_BYTES and (start := _ENTRIES_START.search(data, at)):
+        for first in range(start.end(), len(data), _WINDOW_BYTES):
+            if end := _ENTRIES_END.search(data, first, first + _WINDOW_BYTES + _OVERLAP_BYTES):
+                break
+        else:
+            break
+        kept.append(data[at : start.end()])
+        at = end.end() - 1
+    return b"".join([*kept, data[at:]])
 
 
 def response_fields(route: Route, body: Json) -> tuple[str, ...]:

@@ -87,11 +87,11 @@ class Incoming(asyncio.Protocol):
             self._transport.resume_reading()
         return data
 
-    async def read_all(self) -> bytes:
+    async def read_parts(self) -> list[bytes]:
         parts = []
         while part := await self.read():
             parts.append(part)
-        return b"".join(parts)
+        return parts
 
     async def upload(self, parts: AsyncIterable[bytes]) -> None:
         """Send the body of a request that had none, no faster than the server takes it."""
@@ -214,5 +214,5 @@ async def ask(url: URL, question: Question) -> Response:
         async with asyncio.timeout(seconds):
             with closing(await request(url, method, target.encode(), headers, body)) as incoming:
                 await incoming.head()
-                return Response(incoming.status, await incoming.read_all())
+                return Response(incoming.status, b"".join(await incoming.read_parts()))
     return Response()

@@ -143,9 +143,13 @@ class Forwarding:
             await self._stream(incoming, copy.add if copy and not vast else bytes)
             await self._end(b"")
         elif framing == "whole":
-            body = copy.add(await incoming.read_all())
-            strip = partial(_stripped, additions, body)
-            body = await asyncio.to_thread(strip) if len(body) > _MANY_BYTES else strip()
+            parts = await incoming.read_parts()
+
+            def strip() -> bytes:
+                return _stripped(additions, b"".join(parts))
+
+            vast = sum(map(len, map(copy.add, parts))) > _MANY_BYTES
+            body = await asyncio.to_thread(strip) if vast else strip()
             length = b"content-length", b"%d" % len(body)
             await self._start(incoming.status, [*_without_length(headers), length])
             await self._end(body)
