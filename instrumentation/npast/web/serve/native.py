@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from llama_cpp.server.model import LlamaProxy
 
+from npast.protocol.json_access import Json
 from npast.record import Generation, Token
 from npast.sources.python.call import Call
-from npast.web.serve.openai import Json, entry, parts
+from npast.web.serve.openai import entry, parts
 from npast.web.serve.requests import NativeCompletion
 
 _STOP_TYPES = {"end_token": "eos", "stop_string": "word"}
