@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.faults.helpers import MB, memory, processes
 from tests.support.processes import eventually
 
-REQUESTS, WARM_UP, CLIENTS = 50_000, 10_000, 8
+REQUESTS, WARM_UP, BURST, CLIENTS = 50_000, 10_000, 250, 8
 
 
 async def send(url, numbers):
@@ -34,6 +34,14 @@ async def send(url, numbers):
 
 @pytest.mark.timeout(1500)
 def test_soak(proxy, otlp):
+    def paced(numbers):
+        """The relay outruns the recorder, which is then meant to drop requests."""
+        got = 0
+        for first in numbers[::BURST]:
+            got += asyncio.run(send(server.url, iter(range(first, first + BURST))))
+            eventually(lambda: server.store.count() >= first, interval=0.02)  # noqa: B023
+        return got
+
     def at_rest(requests):
         eventually(
             lambda: (
@@ -45,9 +53,9 @@ def test_soak(proxy, otlp):
         return memory(server), threads, sum(p.num_fds() for p in processes(server)), series
 
     with proxy("--console", "summary") as server:
-        got = asyncio.run(send(server.url, iter(range(WARM_UP))))
+        got = paced(range(WARM_UP))
         size, threads, descriptors, series = at_rest(WARM_UP)
-        got += asyncio.run(send(server.url, iter(range(WARM_UP, REQUESTS))))
+        got += paced(range(WARM_UP, REQUESTS))
         after = at_rest(REQUESTS)
         print("memory, threads, descriptors, series:", (size, threads, descriptors, series), after)
         assert after[0] < size + 10 * MB  # 250 bytes a request.

@@ -35,6 +35,9 @@ from npast.sources.tap.tokens import TappedTokens
 
 _LAST_WORK_SECONDS = 2
 _EXIT_SECONDS = 0.5
+# An ended request may still wait for the server's answers to npast's own questions.
+_MOST_FINISHING = 2048
+_SLOW_SERVER = "records cannot be completed as fast as requests come, so some go unrecorded"
 
 
 class Traffic:
@@ -63,6 +66,11 @@ class Traffic:
         self._identifying = asyncio.create_task(self._identify())
 
     def opened(self, opened: Opened) -> None:
+        if len(self._finishing) >= _MOST_FINISHING:
+            health.drop("recorder", "generations")
+            health.warn_once("traffic", _SLOW_SERVER)
+            self._ended()
+            return
         self._front.recognise(opened.ollama or None)
         (route, path_model), body = opened.destination, read_request(opened.body)
         request = Request(
@@ -81,19 +89,22 @@ class Traffic:
         self._stirred(opened.time_ns)
 
     def answered(self, answered: Answered) -> None:
-        self._open[answered.number].answered(answered)
+        if exchange := self._open.get(answered.number):
+            exchange.answered(answered)
 
     def copied(self, copied: Copied) -> None:
         for number, parts, times_ns in copied.parts:
-            with health.guard("proxy"):
-                self._open[number].read(parts, times_ns)
+            if exchange := self._open.get(number):
+                with health.guard("proxy"):
+                    exchange.read(parts, times_ns)
         self._poll(copied.time_ns)
         if copied.is_tick:
             self._recorder.tick()
 
     def closed(self, closed: Closed) -> None:
         """The relay has just sent `Copied`, so the tap has been read up to this time."""
-        exchange = self._open.pop(closed.number)
+        if not (exchange := self._open.pop(closed.number, None)):
+            return
         exchange.close(*closed[1:])
         task = asyncio.create_task(self._finish(exchange))
         self._finishing[task] = exchange
@@ -144,7 +155,7 @@ class Traffic:
     def _poll(self, time_ns: int) -> None:
         self._tap.poll(time_ns)
         has_several_models = self._front.upstream.router or self._front.swapper.found
-        for exchange in (*self._open.values(), *self._finishing.values()):
+        for exchange in self._open.values():
             exchange.record_begun()
             if has_several_models and exchange.facts.resumes is not None:
                 model = exchange.request.dialect.model_key(exchange.request.model)

@@ -5,6 +5,7 @@ import time
 from array import array
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -33,6 +34,7 @@ _ASK_SECONDS = 10
 _SCRAPE_SECONDS = 2
 _FRESH_SECONDS = 2
 _THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
+_QUESTIONS_AT_ONCE = 8  # So that a recorder which catches up does not flood the server.
 _PIECES_A_QUESTION = 2000
 _KEY_HEADERS = "authorization", "x-api-key"
 
@@ -76,6 +78,7 @@ class Upstream:
         self.unasked = 0  # How many questions the guard has held back.
         self._cache_type = cache_type
         self._guard = guard
+        self._turns = asyncio.Semaphore(_QUESTIONS_AT_ONCE)
         self._facts: dict[str, Facts] = {}
 
     async def ask(self, path: str, headers: Headers, body: Json | None = None) -> Json:
@@ -212,7 +215,8 @@ class Upstream:
         lines.append((b"content-type", b"application/json"))
         method, data = ("GET", b"") if body is None else ("POST", msgspec.json.encode(body))
         question = Question(method, self.prefix + path, lines, data, seconds)
-        response = await (self._guard(question) if self._guard else client.ask(self.url, question))
+        async with self._turns:
+            response = await (self._guard or partial(client.ask, self.url))(question)
         if response is None:
             self.unasked += 1
             return Response()
