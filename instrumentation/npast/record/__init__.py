@@ -1,5 +1,6 @@
 """The types of a record, and what follows from one record alone. `None` means unknown."""
 
+from npast.record.account import TIME_PARTS, Drafts, Pressure, Stall, TimePart, TimeSpent
 from npast.record.ending import limit_reached
 from npast.record.export import export_line, from_json, from_parsed, to_json
 from npast.record.generation import (
@@ -38,11 +39,13 @@ __all__ = [
     "FORMAT",
     "MAX_TOP_K",
     "NO_PIECES",
+    "TIME_PARTS",
     "VECTOR_OPERATIONS",
     "Alternative",
     "Capture",
     "Derived",
     "Divergence",
+    "Drafts",
     "Engine",
     "Failure",
     "Finding",
@@ -53,6 +56,7 @@ __all__ = [
     "Outcome",
     "Piece",
     "Pieces",
+    "Pressure",
     "Prompt",
     "Role",
     "Runtime",
@@ -60,7 +64,10 @@ __all__ = [
     "SegmentKind",
     "Settings",
     "Shift",
+    "Stall",
     "StopCause",
+    "TimePart",
+    "TimeSpent",
     "Timings",
     "Token",
     "ToolCall",

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from npast.record.account import Drafts, Pressure, Stall, TimeSpent
 from npast.record.pieces import NO_PIECES, Pieces
 from npast.record.safe import Safe
 from npast.record.settings import Runtime, Settings
@@ -165,6 +166,12 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     admitted_ns: Safe[Moment | None] = None  # When it left the queue.
     end_ns: Safe[Moment | None] = None
     timings: Safe[Timings] = field(default_factory=Timings)
+    # These five are replaced, never changed, since snapshots share them.
+    time_spent: Safe[TimeSpent | None] = None
+    drafts: Safe[Drafts | None] = None
+    sampler_ms: Safe[dict[str, float] | None] = None  # By name, for those that were ever slow.
+    stalls: Safe[tuple[Stall, ...]] = ()
+    pressure: Safe[Pressure | None] = None
     settings: Safe[Settings] = field(default_factory=Settings)
     runtime: Safe[Runtime] = field(default_factory=Runtime)
     prob_kind: Safe[Literal["raw", "sampler"] | None] = None

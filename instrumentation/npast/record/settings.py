@@ -73,6 +73,9 @@ class Runtime(Struct, kw_only=True, omit_defaults=True):
     gpus_excluded: Safe[bool | None] = None  # The model was told to use none of them.
     gpu_missed: Safe[bool | None] = None  # The engine said that it wanted one and got none.
     gpus: Safe[tuple[str, ...]] = ()  # Names of the GPUs in the engine's machine.
+    threads: Safe[int | None] = None  # How many the engine computes with.
+    cores: Safe[int | None] = None  # How many logical cores it may run on.
+    cpu_quota: Safe[float | None] = None  # Its cgroup's limit, in cores.
     bos_id: int | None = None
     add_bos: Safe[bool | None] = None  # Whether the model wants BOS first.
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from npast.record.account import TimePart
 from npast.record.pieces import Piece, Pieces
 from npast.record.safe import Safe
 
@@ -36,6 +37,9 @@ class Token(Piece, kw_only=True):
     top: Safe[tuple[Alternative, ...]] = ()  # Likeliest first.
     time_ns: Safe[Moment | None] = None
     time_estimated: Safe[bool] = False
+    step_us: Safe[int | None] = None  # The model's own time in the gap before it, in microseconds.
+    batch: Safe[int | None] = None  # How many requests shared that step, if several did.
+    slowed_by: Safe[TimePart | None] = None  # The largest part of that gap, unless it is `decode`.
     missing: Safe[bool] = False  # It was sampled, but the source did not reveal it.
     merged_text: str | None = None  # Its text joined to that of missing ones before it.
     non_finite: Safe[bool] = False  # Its logits held NaN or +infinity, so it has no probabilities.
