@@ -12,6 +12,7 @@ NAMES = (
     "gaps",
     "chunk_delay",
     "servers",
+    "causes",
     "in_process",
     "decode_thread",
     "samplers",

@@ -13,6 +13,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from npast.store import Store
 from tests.support.processes import eventually, free_port, running
 
+# On a busy machine these can be true of any request, so most tests leave them aside.
+ABOUT_SPEED = ("cpu_starved", "held_up", "paging", "slow_sampler")
+
 
 def call(url, body=None, headers=None, method=None):
     """One request. Unlike urllib, this gives an error's response like any other."""
@@ -67,6 +70,7 @@ class Server:
         self.url = url
         self.db = db
         self.store = Store(db)
+        self.ignored = ABOUT_SPEED
 
     def call(self, path, body=None, **settings):
         return call(self.url + path, body, **settings)
@@ -81,7 +85,7 @@ class Server:
         def ended():
             recent = self.store.summaries(limit=1000)
             own = [s for s in recent if s.trace_id == trace_id and s.outcome != "running"]
-            return len(own) == count and [self.store.get(s.id) for s in reversed(own)]
+            return len(own) == count and [self._get(s.id) for s in reversed(own)]
 
         return eventually(ended)
 
@@ -90,7 +94,12 @@ class Server:
 
     def newest(self, **filters):
         """The newest stored generation that passes the filters, once there is one."""
-        return self.store.get(eventually(lambda: self.store.summaries(limit=1, **filters))[0].id)
+        return self._get(eventually(lambda: self.store.summaries(limit=1, **filters))[0].id)
+
+    def _get(self, id):
+        record = self.store.get(id)
+        record.findings = [one for one in record.findings if one.code not in self.ignored]
+        return record
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 /* A sampler that stands in for a chain: it runs that chain's stages and watches between them.
  * sources/python/watcher.py sets it up.
  */
+#include "clock.h"
 #include "draw.h"
 
 #define PUBLIC __attribute__((visibility("default")))
@@ -8,13 +9,14 @@
 typedef struct {
     void *sampler;
     const char *name;
+    int64_t spent_ns;
 } stage;
 
 typedef struct {
     void (*apply)(void *, npast_candidates *);
     void (*accept)(void *, int32_t);
     void *chain;
-    const stage *stages; /* Up to one without a sampler. */
+    stage *stages; /* Up to one without a sampler. */
     npast_draw *draw;
 } watcher;
 
@@ -32,10 +34,12 @@ static void accept(llama_sampler *self, int32_t id) {
 static void apply(llama_sampler *self, npast_candidates *row) {
     npast_watch watch;
     npast_watch_begin(&watch);
-    for (const stage *next = self->context->stages; next->sampler; next++) {
+    for (stage *next = self->context->stages; next->sampler; next++) {
         const char *called = npast_stage_name(next->name);
         if (called) npast_before_stage(&watch, called, row);
+        int64_t began_ns = clock_ns();
         self->context->apply(next->sampler, row);
+        next->spent_ns += clock_ns() - began_ns;
         if (called) npast_after_stage(&watch, called, row);
     }
     npast_after_chain(&watch, row);

@@ -12,12 +12,13 @@
 #include "placement.h"
 #include "row.h"
 #include "tap_batches.h"
+#include "tap_clocks.h"
 #include "tap_real.h"
 #include "tap_requests.h"
 #include "tap_ring.h"
 #include "tap_samplers.h"
 
-enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED };
+enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED, WORK };
 enum { LOADED = 20, ARRIVED, RECEIVED };
 enum { MAX_TOKENISED = 1 << 20, MAX_RECEIVED = 4 << 20 }; /* So that no frame fills the ring. */
 
@@ -41,6 +42,8 @@ static const void *target; /* The first context to sample. Later ones only draft
 static int32_t n_vocab;
 static bool sent_model, sent_vocabulary;
 static uint32_t step;  /* Batches so far. */
+static int32_t n_sequences; /* In the newest batch. */
+static work_kind target_step = OTHER, any_step = OTHER; /* The kinds of the newest steps. */
 static bool prompted; /* A prompt was reported since the last batch. */
 static struct {
     const void *chain;
@@ -52,6 +55,7 @@ static __thread struct {
     const float *logits;
     int32_t index;
 } row; /* The logits that were last read, until a token is accepted for them. */
+static __thread int32_t accepted_index = INT32_MIN; /* Of the newest batch's last sampled row. */
 static __thread uint32_t request_tag;
 static __thread size_t request_bytes; /* Received so far. */
 static bool copies_requests;          /* A swapper may have rewritten them. */
@@ -60,6 +64,11 @@ static const void *loaded; /* The context that was reported as loaded. */
 static bool enter(void) { return ring.shared && pthread_mutex_lock(&lock) == 0; }
 static void leave(void) { pthread_mutex_unlock(&lock); }
 static void detach(void) { ring.shared = NULL; }
+
+static bool is_draft(const void *context) {
+    const void *known = target ? target : loaded;
+    return known && context != known;
+}
 
 static void forget(const void *owner) {
     if (!owner || !enter()) return;
@@ -130,6 +139,16 @@ static void report(int kind, const void *head, size_t size, const int32_t *ids, 
     frame_end();
 }
 
+static void report_work(work_kind kind, int32_t number, int64_t ns, const char *name) {
+    if (!enter()) return;
+    frame_begin(WORK);
+    frame_add(&ns, sizeof ns);
+    frame_add((int32_t[]){kind, number}, 2 * sizeof number);
+    frame_add(name, strnlen(name, NPAST_NAME));
+    frame_end();
+    leave();
+}
+
 /* The server shows each new request's sampler its whole prompt, cached part and all. */
 static void end_prompt(void) {
     if (!prompt.count) return;
@@ -154,7 +173,10 @@ static bool report_batch(const rows *table) {
     uint64_t context = (uintptr_t)table->owner;
     end_prompt();
     step++;
-    if (!prompted && !has_long_stretch(table)) return false;
+    if (is_draft(table->owner)) return false;
+    n_sequences = 0;
+    for (int32_t start = 0; start < table->count; start = stretch_end(table, start)) n_sequences++;
+    if (!prompted && n_sequences == table->count) return false;
     prompted = false;
     frame_begin(DECODE);
     frame_add(&context, sizeof context);
@@ -168,17 +190,26 @@ static bool report_batch(const rows *table) {
     return true;
 }
 
-static void report_token(const void *chain, int32_t id) {
+/* Where the logits that were last read belong. Null if that is not known, or they are a draft's. */
+static const place *place_of_row(void) {
     const rows *table = rows_of(row.context, false);
     int32_t index = table && row.index < 0 ? table->count + row.index : row.index;
-    if (!table || index < 0 || index >= table->count || (target && target != row.context)) return;
+    if (!table || index < 0 || index >= table->count || (target && target != row.context)) return 0;
+    return &table->places[index];
+}
+
+static void report_token(const void *chain, int32_t id) {
+    const place *where = place_of_row();
+    if (!where) return;
+    accepted_index = row.index, work.seq = where->seq;
     if (!sent_model) report_model(target = row.context);
     if (id < 0 || id >= n_vocab) return;
     uint64_t sources[] = {(uintptr_t)chain, (uintptr_t)target};
-    int32_t facts[] = {table->places[index].seq, table->places[index].pos, id, step};
+    int32_t facts[] = {where->seq, where->pos, id, step, n_sequences};
     frame_begin(TOKEN);
     frame_add(sources, sizeof sources);
     frame_add(facts, sizeof facts);
+    frame_add(clocks, sizeof clocks);
     if (row.logits) {
         npast_row measured = {0};
         npast_measure(row.logits, n_vocab, id, top_k, &measured);
@@ -193,6 +224,24 @@ static bool is_chain(const void *sampler) {
     return name && strcmp(name, "chain") == 0;
 }
 
+/* A sampler of the row that was last read has run since `began_ns`. */
+static void report_if_slow(const char *name, int64_t began_ns) {
+    int64_t ns = clock_ns() - began_ns;
+    if (ns < SLOW_STAGE_NS || !enter()) return;
+    const place *where = place_of_row();
+    int32_t seq = where ? where->seq : -1;
+    leave();
+    report_work(STAGE, seq, ns, name);
+}
+
+/* The call that follows may wait for a step of this context, or else of any, to end. Returns the
+ * kind of work to go back to. */
+static work_kind begin_wait(const void *context) {
+    if (!ring.shared || work.kind == PLAIN_STEP || work.kind == STEP || work.kind == DRAFTING)
+        return work.kind;
+    return turn_to(!context ? any_step : is_draft(context) ? DRAFTING : target_step);
+}
+
 /* Takes the lock and returns this context's rows, emptied. Returns null if it is not followed. */
 static rows *begin_batch(const void *context) {
     row.context = NULL;
@@ -203,7 +252,19 @@ static rows *begin_batch(const void *context) {
     return table;
 }
 
-static int32_t end_batch(bool reported, int32_t result) {
+/* Returns when the step began. */
+static int64_t begin_step(const void *context, bool reported) {
+    if (!ring.shared) return 0;
+    any_step = is_draft(context) ? DRAFTING : reported ? STEP : PLAIN_STEP;
+    if (any_step != DRAFTING) target_step = any_step, accepted_index = INT32_MIN;
+    turn_to(any_step);
+    return work.since_ns;
+}
+
+static int32_t end_step(int64_t began_ns, int32_t result) {
+    work_kind kind = turn_to(OTHER);
+    bool reported = kind == STEP;
+    if (kind != OTHER) read_pressure(began_ns, reported);
     if (reported && enter()) report(DECODED, &result, sizeof result, NULL, 0), leave();
     return result;
 }
@@ -230,7 +291,8 @@ WRAP int32_t llama_decode(void *context, llama_batch batch) {
         reported = report_batch(table);
         leave();
     }
-    return end_batch(reported, REAL(llama_decode)(context, batch));
+    int64_t began_ns = begin_step(context, reported);
+    return end_step(began_ns, REAL(llama_decode)(context, batch));
 }
 
 WRAP int32_t llama_process(void *context, int type, void *batch) {
@@ -242,7 +304,8 @@ WRAP int32_t llama_process(void *context, int type, void *batch) {
         reported = report_batch(table);
         leave();
     }
-    return end_batch(reported, REAL(llama_process)(context, type, batch));
+    int64_t began_ns = begin_step(context, reported);
+    return end_step(began_ns, REAL(llama_process)(context, type, batch));
 }
 
 WRAP int32_t llama_batch_ext_add_token(void *batch, int32_t seq, int32_t id) {
@@ -270,10 +333,40 @@ WRAP void llama_memory_seq_add(void *memory, int32_t seq, int32_t from, int32_t 
     REAL(llama_memory_seq_add)(memory, seq, from, to, by);
 }
 
+/* ---- Waits for a step, and a slot's state ---- */
+
+WRAP void llama_synchronize(void *context) {
+    work_kind before = begin_wait(context);
+    REAL(llama_synchronize)(context);
+    turn_to(before);
+}
+
+/* Many of libllama's functions wait through this one. */
+WRAP void ggml_backend_sched_synchronize(void *scheduler) {
+    work_kind before = begin_wait(NULL);
+    REAL(ggml_backend_sched_synchronize)(scheduler);
+    turn_to(before);
+}
+
+#define WRAP_STATE(function)                                                                       \
+    WRAP size_t function(void *context, uint8_t *data, size_t size, int32_t seq, uint32_t flags) { \
+        work_kind before = turn_to(ring.shared ? STATE : work.kind);                               \
+        work.seq = seq;                                                                            \
+        size_t moved = REAL(function)(context, data, size, seq, flags);                            \
+        return turn_to(before), moved;                                                             \
+    }
+
+WRAP_STATE(llama_state_seq_get_data_ext)
+WRAP_STATE(llama_state_seq_set_data_ext)
+
 /* ---- Sampling ---- */
 
 WRAP float *llama_get_logits_ith(void *context, int32_t index) {
+    begin_wait(context);
     float *logits = REAL(llama_get_logits_ith)(context, index);
+    /* The server reads a row again after sampling only to list its probabilities. */
+    work_kind next = index == accepted_index ? PROBABILITIES : SAMPLING;
+    if (ring.shared) turn_to(is_draft(context) ? DRAFTING : next);
     row.context = context, row.index = index, row.logits = logits;
     npast_watch_begin(&watch);
     return logits;
@@ -282,26 +375,43 @@ WRAP float *llama_get_logits_ith(void *context, int32_t index) {
 WRAP void llama_sampler_apply(void *sampler, npast_candidates *candidates) {
     bool seen = ring.shared && sampler && row.context && row.logits;
     const char *name = seen ? ASK(const char *, "llama_sampler_name", sampler) : NULL;
-    watch_stage(REAL(llama_sampler_apply), sampler, npast_stage_name(name), candidates, row.logits);
+    name = npast_stage_name(name);
+    if (work.kind == PROBABILITIES) work.kind = SAMPLING; /* With n > 1, answers share a row. */
+    int64_t began_ns = name && work.kind == SAMPLING && strcmp(name, "chain") ? clock_ns() : 0;
+    watch_stage(REAL(llama_sampler_apply), sampler, name, candidates, row.logits);
+    if (began_ns) report_if_slow(name, began_ns);
+}
+
+/* The server spells the likeliest tokens as soon as it has their probabilities. */
+WRAP int32_t llama_token_to_piece(const void *vocab, int32_t id, char *text, int32_t room,
+                                  int32_t strip, bool special) {
+    if (work.kind == PROBABILITIES) turn_to(OTHER);
+    return REAL(llama_token_to_piece)(vocab, id, text, room, strip, special);
 }
 
 /* When the back end samples, the logits may never reach the host. */
 WRAP int32_t llama_get_sampled_token_ith(void *context, int32_t index) {
     if (row.context != context || row.index != index)
         row.context = context, row.index = index, row.logits = NULL;
-    return REAL(llama_get_sampled_token_ith)(context, index);
+    work_kind before = begin_wait(context);
+    int32_t id = REAL(llama_get_sampled_token_ith)(context, index);
+    return turn_to(before), id;
 }
 
 /* Grammars and a chain's members get each token too. The chain gets it exactly once. */
 WRAP void llama_sampler_accept(void *sampler, int32_t id) {
-    if (is_chain(sampler) && enter()) {
+    bool ends_sampling = is_chain(sampler);
+    if (ends_sampling) turn_to(OTHER);
+    if (ends_sampling && enter()) {
         if (row.context || sampler != prompt.chain) end_prompt();
         if (row.context) report_token(sampler, id);
         else add_to_prompt(sampler, id);
         row.context = NULL;
         leave();
     }
+    int64_t began_ns = sampler && work.kind == SAMPLING ? clock_ns() : 0;
     REAL(llama_sampler_accept)(sampler, id);
+    if (began_ns) report_if_slow(ASK(const char *, "llama_sampler_name", sampler), began_ns);
 }
 
 WRAP void llama_sampler_reset(void *sampler) {
@@ -329,7 +439,8 @@ WRAP uint32_t llama_n_ctx(const void *context) {
     const void *model = ASK(const void *, "llama_get_model", context);
     uint32_t sizes[] = {ask_size(FOUND("llama_n_ctx_seq"), context),
                         ask_size(FOUND("llama_model_n_ctx_train"), model),
-                        ask_size(FOUND("llama_n_seq_max"), context)};
+                        ask_size(FOUND("llama_n_seq_max"), context),
+                        ask_size(FOUND("llama_n_threads"), context)};
     if (!sizes[0] && sizes[2]) sizes[0] = n_ctx / sizes[2];
     report(LOADED, sizes, sizeof sizes, NULL, 0);
     loaded = context;

@@ -55,9 +55,3 @@ static int32_t stretch_end(const rows *table, int32_t start) {
     while (end < table->count && table->places[end].seq == table->places[start].seq) end++;
     return end;
 }
-
-static bool has_long_stretch(const rows *table) {
-    for (int32_t start = 0; start < table->count; start++)
-        if (stretch_end(table, start) > start + 1) return true;
-    return false;
-}

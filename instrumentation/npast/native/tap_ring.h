@@ -10,11 +10,12 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "clock.h"
+
 /* Raise it, here and in protocol/frames.py, with any change to a frame's layout. */
-enum { FRAME_VERSION = 1 };
+enum { FRAME_VERSION = 2 };
 
 typedef struct {
     uint64_t written, read; /* Bytes since the start. Only the reader changes `read`. */
@@ -73,10 +74,7 @@ static void ring_copy(uint64_t at, const void *bytes, size_t size) {
 }
 
 static void frame_begin(int kind) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t time_ns = now.tv_sec * 1000000000LL + now.tv_nsec;
-    ring.open = (frame_header){0, kind, FRAME_VERSION, ring.lost, time_ns};
+    ring.open = (frame_header){0, kind, FRAME_VERSION, ring.lost, clock_ns()};
     ring.end = ring.shared->written + sizeof ring.open;
     ring.limit = __atomic_load_n(&ring.shared->read, __ATOMIC_ACQUIRE) + ring.capacity;
 }

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from npast.analysis.account import with_account
 from npast.analysis.conversations.linker import Linker
 from npast.analysis.conversations.memory import Archive
 from npast.analysis.conversations.turn import RequestFacts, Turn
@@ -51,7 +52,7 @@ class Analyst:
         with health.guard("findings"):
             divergence = generation.prompt.divergence or self._prompts.follow(generation)
             prompt = replace(generation.prompt, divergence=divergence)
-            generation = replace(generation, prompt=prompt)
+            generation = with_account(replace(generation, prompt=prompt), self._window)
         answer = AnswerText(generation, reply.reasoning)
         request = RequestFacts(Turn(generation.id))  # Stands in if the linker fails.
         with health.guard("conversations"):

@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from npast.record import Piece, piece_text
 
-VERSION = 1
+VERSION = 2
 MAX_TOKENISED = 1 << 20
 HEADER = struct.Struct("=IBBHq")  # The body's size, kind, version, whether after a loss, time.
 _STRETCH = struct.Struct("=3i")
-_TOKEN = struct.Struct("=QQ4i")
+_TOKEN = struct.Struct("=QQ5i3q")
 _NO_SEED = 0xFFFF_FFFF
 
 
@@ -29,9 +29,21 @@ class Kind(IntEnum):
     FREED = 7
     VOCABULARY = 8
     DECODED = 9
+    WORK = 10
     LOADED = 20
     ARRIVED = 21
     RECEIVED = 22
+
+
+class WorkKind(IntEnum):
+    """The rare kinds of work in native/tap_clocks.h."""
+
+    STEP = 3
+    STAGE = 4
+    PROBABILITIES = 5
+    STATE = 6
+    CORE_WAIT = 7
+    DISK_WAIT = 8
 
 
 _TOKEN_KIND = int(Kind.TOKEN)  # Looking a member up would cost as much as unpacking the frame.
@@ -86,6 +98,7 @@ class Loaded(NamedTuple):
     n_ctx: int  # The context size of one sequence.
     n_ctx_train: int
     n_slots: int
+    threads: int
 
 
 class Arrived(NamedTuple):
@@ -105,6 +118,7 @@ class Received(NamedTuple):
 
 
 class Tokenised(NamedTuple):
+    time_ns: int
     tag: int  # The tag of the request that held the text.
     opens_prompt: bool  # False for a later part of a prompt, a stop string and the like.
     ids: bytes  # At most `MAX_TOKENISED` of them.
@@ -149,6 +163,20 @@ class Sampled(Struct, gc=False):
     pos: int  # The position of the row that it was sampled from.
     id: int
     step: int  # The number of that row's batch.
+    batch: int  # How many sequences were in it.
+    # The engine's total time so far for each common kind of work.
+    plain_ns: int
+    sampling_ns: int
+    drafting_ns: int
+
+
+class Work(NamedTuple):
+    """A stretch of a rare kind of work has just ended."""
+
+    ns: int
+    kind: WorkKind
+    number: int  # Its sequence, or for a wait, its count of page faults.
+    name: str  # A sampler's.
 
 
 class Shifted(NamedTuple):
@@ -162,7 +190,7 @@ class Freed(NamedTuple):
 
 
 Frame = (FramesLost | OtherVersion | ModelInfo | Vocabulary | Loaded | Arrived | Received) | (
-    Tokenised | Prompted | Decode | Decoded | Sampled | Shifted | Freed
+    Tokenised | Prompted | Decode | Decoded | Sampled | Work | Shifted | Freed
 )
 
 
@@ -217,9 +245,9 @@ def _model(_: int, body: bytes) -> ModelInfo:
     return ModelInfo(n_vocab, n_layers, bos_id, add_bos, tuple(placement))
 
 
-def _tokenised(_: int, body: bytes) -> Tokenised:
+def _tokenised(time_ns: int, body: bytes) -> Tokenised:
     tag, opens_prompt = struct.unpack_from("=II", body)
-    return Tokenised(tag, bool(opens_prompt), _ids(body[8:]))
+    return Tokenised(time_ns, tag, bool(opens_prompt), _ids(body[8:]))
 
 
 def _arrived(time_ns: int, body: bytes) -> Arrived:
@@ -245,14 +273,20 @@ def _decode(time_ns: int, body: bytes) -> Decode:
     return Decode(time_ns, context, stretches)
 
 
+def _work(_: int, body: bytes) -> Work:
+    ns, kind, number = struct.unpack_from("=qii", body)
+    return Work(ns, WorkKind(kind), number, body[16:].decode(errors="replace"))
+
+
 _READERS: dict[int, Callable[[int, bytes], Frame]] = {
     Kind.MODEL: _model,
-    Kind.LOADED: lambda time_ns, body: Loaded(time_ns, *struct.unpack("=3I", body)),
+    Kind.LOADED: lambda time_ns, body: Loaded(time_ns, *struct.unpack("=4I", body)),
     Kind.ARRIVED: _arrived,
     Kind.RECEIVED: lambda _, body: Received(struct.unpack_from("=I", body)[0], body[4:]),
     Kind.TOKENISED: _tokenised,
     Kind.PROMPT: _prompted,
     Kind.DECODE: _decode,
+    Kind.WORK: _work,
     Kind.SHIFT: lambda _, body: Shifted(*struct.unpack("=3i", body)),
     Kind.FREED: lambda _, body: Freed(*struct.unpack("=Q", body)),
     Kind.VOCABULARY: lambda _, body: Vocabulary(body[4:], *struct.unpack_from("=i", body)),

@@ -198,6 +198,10 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
         return len(self.tokens) if self.tokens or never_began or self.capture != "log" else None
 
     @property
+    def duration_ms(self) -> float | None:
+        return max(self.end_ns - self.start_ns, 0) / 1e6 if self.start_ns and self.end_ns else None
+
+    @property
     def tokens_per_second(self) -> float | None:
         """The speed of prediction. The first token is the prompt's work, so it does not count."""
         if len(self.tokens) < 2 or not self.timings.predict_ms:

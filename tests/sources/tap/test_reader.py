@@ -58,7 +58,7 @@ class Engine:
         self.steps += 1
         for at, letter in enumerate(text):
             place = struct.pack(
-                "=QQ4i", chain or 100 + seq, 1, seq, pos + at, ord(letter), self.steps
+                "=QQ5i3q", chain or 100 + seq, 1, seq, pos + at, ord(letter), self.steps, 1, 0, 0, 0
             )
             self.frame(Kind.TOKEN, place + struct.pack("=3i2f", 1, 0, 1, prob, 1), **settings)
 
@@ -318,7 +318,7 @@ def test_a_token_whose_measures_are_cut_short_counts_as_lost_frames():
     engine = Engine()
     claim = engine.request("hi")
     engine.task(0, "hi", "ab")
-    engine.frame(Kind.TOKEN, struct.pack("=QQ4i2i", 100, 1, 0, 3, ord("c"), 3, 1, 0))
+    engine.frame(Kind.TOKEN, struct.pack("=QQ5i3q2i", 100, 1, 0, 3, 99, 3, 1, 0, 0, 0, 1, 0))
     engine.step(0, 4, "d")
     engine.end(claim, "abcd")
     assert spelled(claim) == "ab??"

@@ -19,11 +19,12 @@ from npast.analysis.findings import (
     loops,
     prompts,
     sampling,
+    speed,
     tools,
 )
 from npast.analysis.findings.case import Case
 from npast.analysis.findings.causes import link_causes
-from npast.analysis.findings.recent import cache, history, retries
+from npast.analysis.findings.recent import cache, history, retries, waiting
 from npast.analysis.findings.recent.window import Window
 from npast.analysis.text import AnswerText
 from npast.record import Finding, Generation
@@ -47,8 +48,17 @@ _CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     ending.empty_reply,
     ending.length_cutoff,
     engine.cpu_fallback,
+    speed.slow_sampler,
+    speed.drafts_wasted,
+    speed.cpu_starved,
+    speed.paging,
 )
-_RECENT_CHECKS = (history.history_dropped, cache.cache_miss, retries.client_gave_up)
+_RECENT_CHECKS = (
+    history.history_dropped,
+    cache.cache_miss,
+    waiting.held_up,
+    retries.client_gave_up,
+)
 CODES = tuple(dict.fromkeys(check.__name__ for check in (*_CHECKS, *_RECENT_CHECKS)))
 
 

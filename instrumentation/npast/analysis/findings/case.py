@@ -8,6 +8,9 @@ from npast.analysis.text import AnswerText, TokenText
 from npast.record import Generation
 from npast.record.markers import earlier_answers
 
+# A delay gets a finding only if a person would notice it, and it is a good part of the wait.
+SHORTEST_COST_MS, _SMALLEST_SHARE = 1000, 0.15
+
 
 class Case:
     """A generation that has ended, with what several checks need worked out once."""
@@ -35,6 +38,10 @@ class Case:
         generation = self.generation
         return generation.finish_reason == "length" or generation.outcome == "cancelled"
 
+    def matters(self, cost_ms: float) -> bool:
+        duration = self.generation.duration_ms or 0
+        return cost_ms >= max(SHORTEST_COST_MS, _SMALLEST_SHARE * duration)
+
 
 def known(**values: float | None) -> dict[str, int | float]:
     """Make a finding's evidence from the values that are known."""
@@ -47,3 +54,7 @@ def known(**values: float | None) -> dict[str, int | float]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def seconds(ms: float) -> str:
+    return f"{ms / 1000:.1f} s"

@@ -13,6 +13,7 @@ _CAUSES = {
     "length_cutoff": (*_RUNAWAYS, "unlikely_draws", "special_token_leak", "non_finite_logits"),
     "context_shift": _RUNAWAYS,
     "cache_miss": ("history_dropped",),
+    "client_gave_up": ("held_up",),
 }
 
 

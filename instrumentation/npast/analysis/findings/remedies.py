@@ -35,6 +35,8 @@ class Controls:
         "recurrent one more places to go back to."
     )
     one_slot: str = "--parallel 1"
+    slots: str | None = "--parallel {}"
+    batch_size: str = "--batch-size {}"
     more_slots: str = (
         "Give each client a slot with --parallel and a larger --ctx-size, or raise --cache-ram, "
         "which keeps the prompts that lose their slot."
@@ -52,9 +54,18 @@ class Controls:
         "tool_choice required holds the call to a grammar."
     )
 
+    def add_slot(self, slots: int, n_ctx: int | None) -> str:
+        if self.slots is None:
+            return "This engine answers one request at a time. For several, use llama-server."
+        # llama-server divides its context among the slots that it is told to have.
+        divides = n_ctx and self.context.startswith("--ctx-size")
+        room = f" {self.context.format(slots * (n_ctx or 0))}" if divides else ""
+        return f"Add a slot with {self.slots.format(slots)}{room}, or send fewer requests at once."
+
 
 _PYTHON = Controls(
     context="Llama(n_ctx={})",
+    slots=None,
     keep=None,
     offload="Llama(n_gpu_layers=-1)",
     no_device="main_gpu=-1",
@@ -120,6 +131,8 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
         against_loops="repeat_penalty 1.1",
         template="the Modelfile's TEMPLATE, without raw",
         one_slot="OLLAMA_NUM_PARALLEL=1",
+        slots="OLLAMA_NUM_PARALLEL={}",
+        batch_size="num_batch {}",
         more_slots="Give each client a slot with OLLAMA_NUM_PARALLEL.",
         keep_cache="Raise keep_alive, and keep num_ctx the same, so that the model stays loaded.",
         tool_calls="Use a model whose TEMPLATE has the tool format that it was trained for.",

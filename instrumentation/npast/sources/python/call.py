@@ -62,7 +62,6 @@ class Call:
         self.generation = recording.generation
         self.decoding = False  # Inside `generate`, where drafts and logits processors run.
         self.checkpoint: Callable[[], None] | None = None  # Before each step; it may raise.
-        self.draw: Any = None  # The buffer of `watcher.watch`.
         self._recording = recording
         model = model_of(llama)
         self._pieces = model.pieces
@@ -75,10 +74,10 @@ class Call:
         self._sent: object = None
         self._sampling = False
         self._eager = eager
-        self._samples = Samples(llama, recording)
-        self._note = self._samples.waiting.append
+        self.samples = Samples(llama, recording)
+        self._note = self.samples.waiting.append
         self._open = open_recordings(llama)
-        recording.deferred = self._samples.build
+        recording.deferred = self.samples.build
 
     def entered(self, method: str, arguments: Mapping[str, Any]) -> None:
         """Inner calls come later and know better, such as the grammar made from a schema."""
@@ -107,16 +106,17 @@ class Call:
             prompt.tokens = Pieces(array("i", ids), {id: self._pieces[id] for id in set(ids)})
             prompt.cached, prompt.count = self._cached, len(ids)
 
-    def sampled(self, id: int, position: int | None) -> None:
+    def sampled(self, id: int, position: int | None, began_ns: int) -> None:
         """`position` is that of the row's own token. With drafts, `n_tokens` runs ahead of it."""
-        now, llama = monotonic_ns(), self.llama
+        now, llama, watch = monotonic_ns(), self.llama, self.samples.watch
+        self.samples.engine_ns += now - began_ns
         if not self._sampling:
             self._begin_sampling()
         n_past = llama.n_tokens if position is None else position + 1
         address = logits_address(llama._ctx.ctx, n_past - 1 - llama.n_tokens)
         measures = b""
         if address and 0 <= id < self._n_vocab:
-            measures = self._measure(address, id) + (self.draw.raw if self.draw else b"")
+            measures = self._measure(address, id) + (watch.draw.raw if watch else b"")
         self._note((id, n_past, now, measures))
         if self._eager:
             self._recording.catch_up()
@@ -146,7 +146,7 @@ class Call:
             generation.tool_calls = self._calls.whole()
             # `generate` never ends by itself: to stop reading is how its caller ends it.
             endless = generation.route == "generate"
-            if endless and self._samples.ended:
+            if endless and self.samples.ended:
                 generation.finish_reason, generation.stop_cause = "stop", "end_token"
             if error is None or (
                 isinstance(error, GeneratorExit)
@@ -165,7 +165,7 @@ class Call:
             self._recording.wait_for_span()
 
     def _begin_sampling(self) -> None:
-        self._sampling = True
+        self._sampling, self.samples.prompt_ns = True, self.samples.engine_ns
         if not self._eager:
             self._open.add(self._recording)
         if self.generation.settings.seed is None:
@@ -176,7 +176,7 @@ class Call:
         self._recording.catch_up()
         if not generation.tokens:
             return
-        if self._samples.ended:
+        if self.samples.ended:
             generation.stop_cause = "end_token"
         elif generation.finish_reason != "length" and any(
             stop in generation.answer_text for stop in generation.settings.stop

@@ -5,6 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from time import monotonic_ns
 from typing import Any
 
 from llama_cpp import Llama
@@ -158,14 +159,19 @@ def _follow(source: Any, call: Call, decoding: bool, ends: bool) -> Generator[An
 def _eval(original: Method) -> Method:
     def eval(llama: Llama, /, tokens: Sequence[int], *args: Any, **kwargs: Any) -> Any:
         call = _thread.call
-        if call is not None and call.llama is llama:
-            if call.checkpoint:
-                call.checkpoint()
-            try:
-                call.evaluating(tokens)
-            except Exception as error:
-                health.failed("capture", error)
-        return original(llama, tokens, *args, **kwargs)
+        if call is None or call.llama is not llama:
+            return original(llama, tokens, *args, **kwargs)
+        if call.checkpoint:
+            call.checkpoint()
+        try:
+            call.evaluating(tokens)
+        except Exception as error:
+            health.failed("capture", error)
+        began_ns = monotonic_ns()
+        try:
+            return original(llama, tokens, *args, **kwargs)
+        finally:
+            call.samples.engine_ns += monotonic_ns() - began_ns
 
     return eval
 
@@ -176,7 +182,7 @@ def _init_sampler(original: Method) -> Method:
         call = _thread.call
         if call is not None and call.llama is llama:
             with health.guard("capture"):
-                call.draw = watch(sampler)
+                call.samples.watch = watch(sampler)
         return sampler
 
     return init_sampler
@@ -184,11 +190,12 @@ def _init_sampler(original: Method) -> Method:
 
 def _sample(original: Method) -> Method:
     def sample(llama: Llama, /, *args: Any, **kwargs: Any) -> Any:
+        began_ns = monotonic_ns()
         id = original(llama, *args, **kwargs)
         call = _thread.call
         if call is not None and call.llama is llama:
             try:
-                call.sampled(id, kwargs.get("idx"))
+                call.sampled(id, kwargs.get("idx"), began_ns)
             except Exception as error:
                 health.failed("capture", error)
         return id

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import importlib.util
-from typing import Any
+from typing import Any, NamedTuple
 
 import llama_cpp
 from llama_cpp._internals import LlamaSampler
@@ -12,11 +12,20 @@ from npast.protocol.token_layout import DRAW_BYTES
 
 
 class _Stage(ctypes.Structure):
-    _fields_ = (("sampler", ctypes.c_void_p), ("name", ctypes.c_char_p))
+    _fields_ = (("sampler", ctypes.c_void_p), ("name", ctypes.c_char_p), ("ns", ctypes.c_int64))
 
 
-def watch(sampler: LlamaSampler) -> "ctypes.Array[ctypes.c_char] | None":
-    """A buffer that holds each draw of this sampler; `None` if npast was built without C.
+class Watch(NamedTuple):
+    draw: "ctypes.Array[ctypes.c_char]"  # It holds the sampler's newest draw.
+    stages: "ctypes.Array[_Stage]"
+
+    def times_ns(self) -> dict[str, int]:
+        """How long each stage has taken so far."""
+        return {stage.name.decode().lstrip("+-?"): stage.ns for stage in self.stages[:-1]}
+
+
+def watch(sampler: LlamaSampler) -> Watch | None:
+    """Begin to watch this sampler. `None` if npast was built without C.
 
     Its chain stays as it is. It now samples through a second, whose one stage runs the first's.
     """
@@ -38,7 +47,7 @@ def watch(sampler: LlamaSampler) -> "ctypes.Array[ctypes.c_char] | None":
         outer.sampler, llama_cpp.llama_sampler_init(interface, _address(context))
     )
     sampler.sample = outer.sample  # type: ignore[method-assign]
-    return draw
+    return Watch(draw, stages)
 
 
 @functools.cache

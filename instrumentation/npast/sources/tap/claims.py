@@ -24,6 +24,7 @@ class SentRequest:
     # The server tokenises the prompt in parts and puts them together, as for infill.
     assembled: bool = False
     longest_part: bytes = b""
+    queued_ns: int | None = None  # When the server had read and tokenised it.
     ended_ns: int | None = None
     received: bytearray = field(default_factory=bytearray)  # What the tap copied of it.
 
@@ -36,6 +37,7 @@ class SentRequest:
         return mapping(decode(bytes(rest[: int(length[1])])))
 
     def add(self, frame: frames.Tokenised) -> None:
+        self.queued_ns = frame.time_ns
         if self.assembled:
             return
         if frame.opens_prompt and None in self.prompts:

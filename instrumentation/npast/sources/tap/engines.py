@@ -4,10 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from npast.protocol import frames
 from npast.protocol.llama_server.arguments import read_arguments
-from npast.record import Runtime
+from npast.record import Generation, Runtime
 from npast.sources.http.upstream import Facts, Upstream
+from npast.sources.tap.limits import ProcessorLimits
 from npast.sources.tap.reader import TapReader
 from npast.sources.tap.ring import Ring
 
@@ -25,6 +28,7 @@ class TappedProcess:
         self.reader = TapReader(lambda frame: arrived(self, frame))
         self.upstream: Upstream | None = None  # Its own port, once a request has shown it.
         self._pid = ring.owner
+        self.limits = ProcessorLimits(self._pid)
         own = os.fsdecode(self._read("cmdline")).split("\0")[:-1]
         self._name, self._defaults = read_arguments(own or words)
         self.reader.read(ring.kept_frames(), 0)
@@ -39,8 +43,16 @@ class TappedProcess:
         """What is known without asking it."""
         runtime = Runtime()
         if loaded := self.reader.loaded:
-            runtime.n_ctx, runtime.n_ctx_train, runtime.n_slots = (n or None for n in loaded[1:])
+            runtime.n_ctx, runtime.n_ctx_train, runtime.n_slots = (n or None for n in loaded[1:4])
         return Facts(self._name, runtime, self._defaults)
+
+    def add_limits(self, generation: Generation, throttlings: int | None) -> None:
+        """`throttlings` is the count that `limits` gave when the request arrived, if known."""
+        runtime, limits, loaded = generation.runtime, self.limits, self.reader.loaded
+        runtime.threads = (loaded and loaded.threads) or None
+        runtime.cores, runtime.cpu_quota = limits.cores, limits.quota
+        if generation.pressure and throttlings is not None and limits.throttlings() > throttlings:
+            generation.pressure = replace(generation.pressure, throttled=True)
 
     def poll(self, now_ns: int, stopped: bool) -> None:
         """With `stopped`, it is taken to be gone."""

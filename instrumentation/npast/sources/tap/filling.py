@@ -8,7 +8,8 @@ from npast.native.placement import Placement, placed
 from npast.pipeline import health
 from npast.protocol import frames
 from npast.protocol.llama_server.long_prompts import START_ONLY, kept_tokens
-from npast.record import Generation, Pieces, Token
+from npast.record import Generation, Pieces, TimeSpent, Token
+from npast.sources.tap.accounts import Account
 from npast.sources.tap.claims import Claim
 from npast.sources.tap.tasks import EngineTask
 from npast.sources.tap.twins import common_task
@@ -48,6 +49,7 @@ def follow(claim: Claim, vocabulary: frames.Vocabulary) -> None:
     if claim.prefill:
         _begin(claim, claim.prefill.batches)
         generation.slot, prompt.processed = claim.prefill.seq, claim.prefill.processed
+        _add_account(claim, claim.prefill.account)
 
 
 def complete(claim: Claim, vocabulary: frames.Vocabulary) -> None:
@@ -122,6 +124,17 @@ def _add_task(claim: Claim, task: EngineTask, vocabulary: frames.Vocabulary) -> 
         generation.slot = task.slot
     generation.shifts += task.shifts[len(generation.shifts) :]
     tokens += _on_requests_clock(task.tokens[len(tokens) : task.certain], task, claim)
+    _add_account(claim, task.account)
+
+
+def _add_account(claim: Claim, account: Account | None) -> None:
+    generation, request = claim.answer.generation, claim.request
+    if account is None:
+        return
+    account.copy_to(generation)
+    loaded_ns = request.sent_ns + round((generation.timings.load_ms or 0) * 1e6)
+    queue_ms = max(account.began_ns - max(request.queued_ns or 0, loaded_ns), 0) / 1e6
+    generation.time_spent = replace(generation.time_spent or TimeSpent(), queue=queue_ms)
 
 
 def _set_prompt(generation: Generation, ids: bytes, vocabulary: frames.Vocabulary) -> None:

@@ -50,7 +50,8 @@ class TappedOllamaTokens(OllamaTokens):
             return
         claim.candidates, claim.has_a_task = list(fitting), True
         claim.task = claim.candidates[0] if len(fitting) == 1 else None
-        reader = fitting[claim.candidates[0]].reader
+        engine = fitting[claim.candidates[0]]
+        reader = engine.reader
         tasks = reader.tasks
         # Ollama reports a load time for every request, which would explain every lost cache.
         waited_ns = reader.loaded.time_ns - claim.request.sent_ns if reader.loaded else 0
@@ -58,6 +59,7 @@ class TappedOllamaTokens(OllamaTokens):
         answer.generation.capture, answer.generation.prob_kind = "engine", "raw"
         filling.describe(answer.generation, tasks.model)
         filling.complete(claim, tasks.vocabulary)
+        engine.add_limits(answer.generation, None)
 
     def _fits(self, task: EngineTask) -> bool:
         answer = self._claim.answer

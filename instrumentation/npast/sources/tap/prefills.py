@@ -4,6 +4,7 @@ so until then a sequence is known by the ids that go in."""
 from dataclasses import dataclass
 
 from npast.protocol import frames
+from npast.sources.tap.accounts import Account
 
 
 @dataclass(eq=False)
@@ -12,6 +13,7 @@ class Prefill:
     batches: list[tuple[int, int]]  # When each went in, and its first position.
     latest: frames.Stretch
     processed: int  # How many tokens are in the cache, reused ones included.
+    account: Account | None = None
 
     def fits(self, prompt: bytes) -> bool:
         return self.latest.first >= 0 and prompt.startswith(self.latest.ids, 4 * self.latest.first)

@@ -7,6 +7,7 @@ from npast.pipeline.clock import epoch_ns
 from npast.protocol import frames
 from npast.protocol.token_layout import read_token
 from npast.record import Shift, Token
+from npast.sources.tap.accounts import Account, Accounts
 from npast.sources.tap.prefills import Prefills
 
 _QUIET_NS = 1_000_000_000
@@ -35,6 +36,7 @@ class EngineTask:
     cut: bool = False  # Frames were lost, so there may have been more.
     step: int | None = None
     last_pos: int = 0
+    account: Account | None = None  # From its first token on.
 
     def sampled_ns(self, index: int) -> int:
         return (self.tokens[index].time_ns or 0) - self.epoch_ns
@@ -45,6 +47,7 @@ class TaskTracker:
         self.model: frames.ModelInfo | None = None
         self.vocabulary = frames.Vocabulary()
         self.prefills = Prefills()
+        self._accounts = Accounts()
         self._by_chain: dict[int, EngineTask] = {}
         self._by_seq: dict[int, EngineTask] = {}
         self._shifted: dict[int, frames.Shifted] = {}
@@ -56,9 +59,9 @@ class TaskTracker:
             case frames.Sampled():
                 self.add_token(frame)
             case frames.Decode():
-                self.prefills.begin(frame)
-                for task in self._by_chain.values():
-                    task.decoded = True
+                self._begin_step(frame)
+            case frames.Work():
+                self._accounts.add_work(frame)
             case frames.Decoded():
                 self.prefills.end(frame)
             case frames.Prompted(time_ns, chain, seed, ids):
@@ -78,8 +81,20 @@ class TaskTracker:
                     task.superseded = task.cut = True
                 for table in (self._by_chain, self._by_seq, self._shifted):
                     table.clear()
-                self.prefills = Prefills()
+                self.prefills, self._accounts = Prefills(), Accounts()
         return None
+
+    def _begin_step(self, frame: frames.Decode) -> None:
+        self.prefills.begin(frame)
+        for task in self._by_chain.values():
+            task.decoded = True
+        # A new request frees its slot's old sampler before its first batch.
+        answering = {task.slot for task in self._by_chain.values() if task.tokens}
+        new = [one for one in self.prefills.in_flight if one.seq not in answering]
+        new = [one for one in new if len(one.batches) == 1]
+        self._accounts.begin_step(frame, answering, [one.seq for one in new])
+        for prefill in new:
+            prefill.account = self._accounts.by_seq[prefill.seq]
 
     def is_open(self, task: EngineTask) -> bool:
         """Return whether the task's sampler still exists, and has been given no other prompt."""
@@ -100,13 +115,14 @@ class TaskTracker:
         return now_ns - last_ns > max(_QUIET_NS, 5 * gap_ns)
 
     def add_token(self, frame: frames.Sampled) -> None:
-        self._step = frame.step
+        self._step, sampling_ns = frame.step, self._accounts.sampled(frame)
         seq, pos = frame.seq, frame.pos
         shifted = self._shifted.pop(seq, None)
         # After rolling drafts back, the server goes on with a copy of the sampler.
         task = self._by_chain.get(frame.chain) or self._by_seq.get(seq)
         if task is None:
             return
+        self._by_chain.setdefault(frame.chain, task)
         tokens, time_ns = task.tokens, task.epoch_ns + frame.time_ns
         batches = []
         if tokens or task.decoded:
@@ -134,6 +150,9 @@ class TaskTracker:
         except struct.error:
             self.add(frames.FramesLost())
             return
+        if task.account is None:
+            task.account = self._accounts.take(seq, task.prompted_ns)
+        self._accounts.add_token(task.account, tokens[-1], sampling_ns)
         task.last_pos = pos
         if task.step != frame.step:
             task.step, task.certain = frame.step, len(tokens)

@@ -27,6 +27,7 @@ class TappedTokens(TokenSource):
     def __init__(self, exchange: Exchange, tap: Tap, finder: TappedModel) -> None:
         super().__init__(exchange)
         self._tap, self._finder = tap, finder
+        self._throttlings: int | None = None
         sent = self._sent = SentRequest(self._request.sent_ns, exchange.epoch_ns)
         sent.prompts = [_ids(prompt) for prompt in exchange.prompts]
         # A prompt that mixes text and ids is tokenised a part at a time.
@@ -63,6 +64,8 @@ class TappedTokens(TokenSource):
             claim = await self._decisions.get() if engine else claim
             filling.describe(claim.answer.generation, tasks.model)
             filling.complete(claim, tasks.vocabulary)
+            if engine:
+                engine.add_limits(claim.answer.generation, self._throttlings)
         model = self._request.dialect.model_key(self._request.model)
         if engine is None and any(answer.count or answer.begun for answer in answers):
             self._tap.give_up_on(model, _NOT_REACHED)
@@ -70,6 +73,7 @@ class TappedTokens(TokenSource):
             self._tap.give_up_on(model, _NOT_UNDERSTOOD)
 
     def _arrived(self, engine: TappedProcess, frame: frames.Arrived) -> None:
+        self._sent.queued_ns, self._throttlings = frame.time_ns, engine.limits.throttlings()
         engine.reader.listen(frame.tag, self._sent)
         for claim in self._claims:
             engine.reader.expect(claim, self._decisions.put_nowait)

@@ -30,7 +30,10 @@ def client_gave_up(case: Case, window: Window) -> Finding | None:
         return None
     waited = f" after {waited_ms / 1000:.1f} s" if waited_ms else ""
     state = ": the engine was still processing the prompt, and had done"
-    if too_late:
+    spent, advice = generation.time_spent, "shorten the prompt"
+    if spent and waited_ms and 2 * (spent.queue or 0) > waited_ms:
+        state, advice = ": it had spent most of that time in the queue", "shorten the queue"
+    elif too_late:
         state = ". The engine went on to finish the prompt before it noticed"
     elif prompt.processed is None:
         state = ", and before the engine reported any progress on the prompt"
@@ -49,8 +52,8 @@ def client_gave_up(case: Case, window: Window) -> Finding | None:
         code="client_gave_up",
         other=retry,
         message=f"The client hung up{waited} with no token yet{state}.{again}",
-        remedy="Raise the timeout of the client and of any proxy before the server, or shorten "
-        "the prompt. A retry of the same prompt can go on from what is cached.",
+        remedy=f"Raise the timeout of the client and of any proxy before the server, or {advice}. "
+        "A retry of the same prompt can go on from what is cached.",
         evidence=known(
             processed=prompt.processed,
             prompt_tokens=prompt.count,

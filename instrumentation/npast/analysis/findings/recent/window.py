@@ -20,11 +20,28 @@ class Outline(NamedTuple):
     end_ns: int | None
     timings: Timings
     reached_cache: bool
+    first_token_ns: int | None
+    streams: bool  # Its first token shows as soon as it is sampled.
+    new_tokens: int  # Of its prompt, without those that were cached.
 
     @staticmethod
     def of(generation: Generation) -> "Outline":
-        copied = (getattr(generation, name) for name in Outline._fields[:-1])
-        return Outline._make([*copied, reached_cache(generation)])
+        copied = (getattr(generation, name) for name in Outline._fields[:-4])
+        prompt, tokens = generation.prompt, generation.tokens
+        streams = generation.capture == "engine" or bool(generation.settings.stream)
+        new_tokens = (prompt.count or len(prompt.tokens)) - (prompt.cached or 0)
+        first_ns = tokens[0].time_ns if tokens else None
+        return Outline._make([*copied, reached_cache(generation), first_ns, streams, new_tokens])
+
+    def slot_overlap(self, start_ns: int, end_ns: int) -> int:
+        """For how much of this time it held a slot."""
+        return max(
+            min(end_ns, self.end_ns or end_ns) - max(start_ns, self.admitted_ns or end_ns), 0
+        )
+
+    def prompt_overlap(self, start_ns: int, end_ns: int) -> int:
+        """For how much of this time its prompt was in the engine."""
+        return self.slot_overlap(start_ns, min(end_ns, self.first_token_ns or end_ns))
 
 
 class Window:
@@ -41,6 +58,17 @@ class Window:
     def update(self, generation: Generation) -> None:
         if generation.id in self._outlines:
             self._outlines[generation.id] = Outline.of(generation)
+
+    def beside(self, generation: Generation) -> list[Outline]:
+        """List those of other requests that ran on the same model at the same time."""
+        start, end = generation.start_ns or 0, generation.end_ns or 0
+        return [
+            one
+            for one in self._outlines.values()
+            if one.model == generation.model
+            and one.start_ns != start
+            and one.slot_overlap(start, end)
+        ]
 
     def after(self, id: str | None = None) -> list[Outline]:
         """List those that arrived after this one, oldest first; all, if it is not in the window."""

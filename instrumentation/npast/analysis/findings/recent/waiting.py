@@ -1,0 +1,85 @@
+"""Find the request that took this one's slot, or stalled its answer with a prompt."""
+
+from collections import Counter
+
+from npast.analysis.findings.case import SHORTEST_COST_MS, Case, counted, known, seconds
+from npast.analysis.findings.recent.window import Outline, Window
+from npast.record import Finding
+
+# Requests that arrive together share their first steps. That is batching, and no fault, unless
+# one prompt is this many times as long.
+_MUCH_LONGER = 4
+_SMALL_BATCH = 256
+
+
+def held_up(case: Case, window: Window) -> Finding | None:
+    generation, others = case.generation, window.beside(case.generation)
+    if not (generation.time_spent and others):
+        return None
+    end = generation.admitted_ns or generation.end_ns or 0
+    start = end - round((generation.time_spent.queue or 0) * 1e6)
+    holders = [
+        one for one in others if one.slot_overlap((start + end) // 2, (start + end) // 2 + 1)
+    ]
+    slots = 1 if generation.engine == "llama-cpp-python" else generation.runtime.n_slots
+    if slots and len(holders) >= slots:
+        holder = max(holders, key=lambda one: one.slot_overlap(start, end))
+        found = [_no_free_slot(case, holder, slots), _other_prompt(case, others, 0, 0)]
+    else:
+        found = [_other_prompt(case, others, start, end)]
+    return max(filter(None, found), key=lambda one: one.evidence["wasted_ms"], default=None)
+
+
+def _no_free_slot(case: Case, holder: Outline, slots: int) -> Finding | None:
+    spent = case.generation.time_spent
+    if not (spent and spent.queue and case.matters(spent.queue)):
+        return None
+    taken = "The only slot was taken" if slots == 1 else f"All {slots} slots were taken, one"
+    return Finding(
+        code="held_up",
+        reason="no_free_slot",
+        other=holder.id,
+        message=f"It waited {seconds(spent.queue)} in the queue. {taken} by {holder.id}.",
+        remedy=case.controls.add_slot(slots + 1, case.generation.runtime.n_ctx),
+        evidence=known(wasted_ms=spent.queue, slots=slots),
+    )
+
+
+def _other_prompt(case: Case, others: list[Outline], start: int, end: int) -> Finding | None:
+    """From `start` to `end` it had a free slot, and waited for a step to end."""
+    generation, by_id = case.generation, {one.id: one for one in others}
+    own_tokens = Outline.of(generation).new_tokens
+    longer = [one for one in others if one.new_tokens > _MUCH_LONGER * own_tokens]
+    stalls = [
+        stall
+        for stall in generation.stalls
+        if stall.other in by_id and (stall.token_index or by_id[stall.other] in longer)
+    ]
+    lost: Counter[str] = Counter()
+    for stall in stalls:
+        lost[stall.other or ""] += round(stall.ms)
+    if ahead := max(longer, key=lambda one: one.prompt_overlap(start, end), default=None):
+        lost[ahead.id] += ahead.prompt_overlap(start, end) // 10**6
+    if not (case.matters(lost.total()) and max(lost.values()) >= SHORTEST_COST_MS):
+        return None
+    [(id, own_ms)] = lost.most_common(1)
+    own = [stall for stall in stalls if stall.other == id]
+    index = own[0].token_index if own else 0
+    where = f"stalled at token {index}" if index else "waited before its first token"
+    count = by_id[id].new_tokens
+    prompt = f"{counted(count, 'prompt token')}" if count else "the prompt"
+    more = f" Other prompts took {seconds(lost.total() - own_ms)}." if len(+lost) > 1 else ""
+    return Finding(
+        code="held_up",
+        reason="other_prompt",
+        token_index=index if generation.tokens else None,
+        other=id,
+        message=f"It {where} for {seconds(own_ms)}, while the engine processed {prompt} of "
+        f"generation {id}.{more}",
+        remedy=f"With {case.controls.batch_size.format(_SMALL_BATCH)}, answers go on between the "
+        "parts of a long prompt. To save the time itself, mend any cache_miss of that generation, "
+        "or give its client a server of its own.",
+        evidence=known(
+            wasted_ms=lost.total(), longest_ms=max((stall.ms for stall in own), default=None)
+        ),
+    )

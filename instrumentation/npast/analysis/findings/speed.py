@@ -1,0 +1,107 @@
+"""Findings about an answer that was slow by itself. Each gives what it cost as `wasted_ms`."""
+
+import math
+import statistics
+
+from npast.analysis.findings.case import Case, counted, known, seconds
+from npast.record import Finding
+
+_SAMPLER_REMEDIES = {
+    "grammar": "Simplify the grammar or schema, and show the format in the prompt: each token that "
+    "the model would not have chosen costs a check of the whole vocabulary.",
+    "n_probs": "Ask for no n_probs or logprobs: the server sorts the whole vocabulary for them. "
+    "`npast run` records probabilities without that.",
+    "logits-processor": "Make the logits processor quicker, or do without it.",
+    "penalties": "Put top_k before penalties in samplers, or set repeat_penalty to 1 and the "
+    "frequency and presence penalties to 0.",
+    "dry": "Lower dry_penalty_last_n, or set dry_multiplier to 0.",
+}
+
+
+def slow_sampler(case: Case) -> Finding | None:
+    generation = case.generation
+    by_name, spent = generation.sampler_ms or {}, generation.time_spent
+    cost_ms = min(sum(by_name.values()), (spent and spent.sampling) or 0)
+    if not (spent and case.matters(cost_ms)):
+        return None
+    name, count = max(by_name, key=by_name.__getitem__), len(generation.tokens) or 1
+    model_ms = (spent.decode or 0) / max(count - 1, 1)
+    top_k = generation.settings.top_k
+    if top_k is not None and not 0 < top_k <= 1000 and name not in _SAMPLER_REMEDIES:
+        remedy = f"Set top_k to 40, not {top_k}, so that `{name}` works on few candidates."
+    else:
+        remedy = _SAMPLER_REMEDIES.get(name, f"Put top_k before `{name}` in samplers, or drop it.")
+    return Finding(
+        code="slow_sampler",
+        reason=name,
+        message=f"Sampling took {seconds(cost_ms)}, most of it in `{name}`: "
+        f"{by_name[name] / count:.1f} ms a token, against the model's own {model_ms:.1f} ms.",
+        remedy=remedy,
+        evidence=known(wasted_ms=cost_ms, sampler_ms=by_name[name], decode_ms=spent.decode),
+    )
+
+
+def drafts_wasted(case: Case) -> Finding | None:
+    """It compares the answer's time with that of one plain step for each token."""
+    generation = case.generation
+    drafts, spent, tokens = generation.drafts, generation.time_spent, generation.tokens
+    if not (drafts and drafts.plain_step_ms and spent and spent.drafting and len(tokens) > 1):
+        return None
+    # A plain step would have been shared and starved too, so its time is raised to match.
+    duration, pressure = generation.duration_ms or math.inf, generation.pressure
+    running = 1 - (pressure.core_wait_ms + pressure.disk_wait_ms) / duration if pressure else 1
+    batch = statistics.fmean(token.batch or 1 for token in tokens)
+    plain_ms = (len(tokens) - 1) * drafts.plain_step_ms * batch / max(running, 0.01)
+    cost_ms = min(spent.drafting + (spent.decode or 0) - plain_ms, spent.drafting)
+    if 2 * drafts.accepted > drafts.proposed or not case.matters(cost_ms):
+        return None
+    return Finding(
+        code="drafts_wasted",
+        message=f"The model accepted {drafts.accepted} of {drafts.proposed} drafted tokens, so "
+        f"drafting cost {seconds(cost_ms)} more than it saved.",
+        remedy="Turn drafts off with --spec-type none, or use a draft model of the same family "
+        "and raise --spec-draft-p-min.",
+        evidence=known(wasted_ms=cost_ms, proposed=drafts.proposed, accepted=drafts.accepted),
+    )
+
+
+def cpu_starved(case: Case) -> Finding | None:
+    runtime, pressure = case.generation.runtime, case.generation.pressure
+    if not (pressure and case.matters(pressure.core_wait_ms)):
+        return None
+    threads, cores, quota = runtime.threads or 1, runtime.cores, runtime.cpu_quota
+    if pressure.throttled and quota:
+        reason, why = "quota", f"its container or cgroup is limited to {quota:g} cores"
+        remedy = f"Raise the quota to {threads} cores, as with docker's --cpus {threads}"
+        remedy += f", or set --threads {int(quota)}." if 1 <= quota < threads else "."
+    elif cores and threads > cores:
+        reason, why = "threads", f"it has {threads} threads on {counted(cores, 'core')}"
+        remedy = f"Set --threads {cores} --threads-batch {cores}."
+    else:
+        reason, why = "other_programs", "other programs were using its cores"
+        remedy = "Stop those programs, or keep them on other cores with taskset"
+        remedy += f", or lower --threads from {threads}." if threads > 1 else "."
+    return Finding(
+        code="cpu_starved",
+        reason=reason,
+        message=f"The engine waited {seconds(pressure.core_wait_ms)} for a core: {why}.",
+        remedy=remedy,
+        evidence=known(
+            wasted_ms=pressure.core_wait_ms, threads=runtime.threads, cores=cores, quota=quota
+        ),
+    )
+
+
+def paging(case: Case) -> Finding | None:
+    pressure = case.generation.pressure
+    if not (pressure and case.matters(pressure.disk_wait_ms)):
+        return None
+    return Finding(
+        code="paging",
+        message=f"The engine waited {seconds(pressure.disk_wait_ms)} for the disk during its "
+        f"steps, in {counted(pressure.major_faults, 'major page fault')}: its weights or its "
+        "cache were not in memory.",
+        remedy="Keep the weights in memory with --mlock. If they do not fit, free memory, or use "
+        "a smaller quantisation or --ctx-size.",
+        evidence=known(wasted_ms=pressure.disk_wait_ms, major_faults=pressure.major_faults),
+    )

@@ -1,0 +1,10 @@
+/* The clock that all of npast's processes share: Python's time.monotonic_ns. */
+#pragma once
+#include <stdint.h>
+#include <time.h>
+
+static inline int64_t clock_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
