@@ -12,7 +12,7 @@ from npast.web.listen import Listen, address_of
 # docs/performance.md has the measurement.
 _COST_OF_PROBS = (
     "The proxy asks the server for probabilities. That adds some milliseconds to each token, and "
-    "made a fast model 3 times slower. --no-probs asks for none, and `npast run` needs none."
+    "made a fast model 2.4 times slower. --no-probs asks for none, and `npast run` needs none."
 )
 
 

@@ -1,10 +1,12 @@
 """What is recorded from the real model, and that it is exact."""
 
 import math
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from llama_cpp import LogitsProcessorList
 from llama_cpp.llama_speculative import LlamaDraftModel, LlamaPromptLookupDecoding
 
 from npast.record import spell
@@ -215,3 +217,20 @@ def test_the_recorded_seed_reproduces_an_unseeded_call(llama, captured):
     again = llama("Once", max_tokens=12, temperature=1.5, seed=captured[0].settings.seed)
     assert again["choices"][0]["text"] == text
     assert type(captured[0].settings.temperature) is float
+
+
+def test_time_in_a_logits_processor_is_sampling_and_time_in_the_caller_is_not_the_engines(
+    llama, captured
+):
+    def slow(_ids, logits):
+        time.sleep(0.1)
+        return logits
+
+    settings = {"max_tokens": 12, "temperature": 0, "logits_processor": LogitsProcessorList([slow])}
+    for _ in llama("1, 2, 3,", stream=True, **settings):
+        time.sleep(0.05)
+    generation = captured[0]
+    spent, [finding] = generation.time_spent, generation.findings[1:]
+    assert sum(spent.parts().values()) == pytest.approx(generation.duration_ms, abs=0.1)
+    assert (spent.sampling >= 1100, spent.server >= 500, spent.decode > 0) == (True, True, True)
+    assert (finding.code, finding.reason) == ("slow_sampler", "logits-processor")

@@ -109,15 +109,16 @@ def test_an_engine_that_shares_its_core_says_with_what(server, tmp_path):
     alone = answer(server).pressure
     assert (alone.core_wait_ms if alone else 0) < starved.pressure.core_wait_ms / 2
     with slow_server(tmp_path, "-t", 6, "-tb", 6) as crowded:
-        finding = found(answer(crowded, 300, loops=1), "cpu_starved")
+        record = answer(crowded, 300, loops=1)
+    finding = found(record, "cpu_starved")
     assert (finding.reason, finding.remedy) == ("threads", "Set --threads 1 --threads-batch 1.")
 
 
 def test_weights_that_are_read_from_disk_are_paging_until_they_are_locked(server, tmp_path):
-    record = answer(server, evict=50)
+    record = answer(server, 200, evict=30)
     assert found(record, "paging").evidence["major_faults"] > 1000
     with slow_server(tmp_path, "--mlock") as mended:
-        assert found(answer(mended, evict=50), "paging") is None
+        assert found(answer(mended, 200, evict=30), "paging") is None
 
 
 def test_saving_and_restoring_a_slots_state_is_cache_time(tmp_path):
