@@ -8,7 +8,17 @@ from rich.console import Console
 
 from npast.assembly import build_recorder
 from npast.pipeline.options import Options
-from npast.record import Alternative, Failure, Finding, Generation, Piece, Prompt, Shift
+from npast.record import (
+    Alternative,
+    Drafts,
+    Failure,
+    Finding,
+    Generation,
+    Piece,
+    Prompt,
+    Shift,
+    TimeSpent,
+)
 from npast.terminal import results, words
 from npast.terminal.live import LiveView, Shown, has_news
 from npast.terminal.page import text_page, token_page
@@ -129,3 +139,46 @@ def test_a_long_prompt_shows_its_progress_in_a_few_lines():
             lines += view.progress(shown, generation, [])
     assert len(lines) == 2 + 9
     assert lines[-1].endswith("45,056 of 50,000 prompt tokens processed")
+
+
+def test_the_summary_has_the_largest_parts_and_the_result_has_all():
+    spent = TimeSpent(queue=0, prompt=840, decode=3610, others=8650, server=9)
+    generation = make_generation(time_spent=spent, drafts=Drafts(proposed=480, accepted=12))
+    assert results.summary(screen(), generation).endswith(
+        "ok (stop)  others 8.65 s, decode 3.61 s  12 of 480 draft tokens accepted"
+    )
+    assert list(results.result(screen(), generation)) == [
+        "Result  ok (stop) · 3 tokens · 200.0 tokens/s · 12 of 480 draft tokens accepted",
+        "Time    others 8.65 s (66%) · decode 3.61 s (28%) · prompt 840 ms (6%) · server 9.0 ms",
+    ]
+
+
+@pytest.mark.parametrize("spent", [None, TimeSpent(), TimeSpent(server=0)])
+def test_without_an_account_the_result_has_the_phases(spent):
+    generation = make_generation(time_spent=spent)
+    assert results.summary(screen(), generation).endswith("ok (stop)")
+    [line] = results.result(screen(), generation)
+    assert line.endswith("queue 5.0 ms · prompt 5.0 ms · predict 10 ms")
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        (
+            [(20 + n // 50 * 15, None) for n in range(100)],
+            "20 ms at n_past 9 · 35 ms at n_past 99",
+        ),
+        (
+            [(20, None)] * 60 + [(30, 2)] * 39 + [(900, 3)],
+            "20 ms at n_past 7 · 20 ms at n_past 61 · 20 ms alone · 30 ms in a batch of 2",
+        ),
+        ([(44, 4), (44, 4), (900, 4), (44, 4)], "44 ms at n_past 6 · 44 ms in a batch of 4"),
+    ],
+    ids=["long context", "batched later", "short"],
+)
+def test_steps_tell_a_long_context_from_a_batch(steps, expected):
+    tokens = [
+        make_token(index, step_us=ms * 1000, batch=batch)
+        for index, (ms, batch) in enumerate([(5000, None), *steps])
+    ]
+    assert f"Step    {expected}" in text_page(screen(), make_generation(tokens=tokens))

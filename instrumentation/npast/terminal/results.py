@@ -1,10 +1,10 @@
 """How a generation went: its figures, its findings, and what its source could not see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from npast.record import Finding, Generation
-from npast.terminal import words
-from npast.terminal.screen import OUTCOME_STYLES, WARNING, Screen
+from npast.terminal import account, words
+from npast.terminal.screen import OUTCOME_STYLES, WARNING, Cell, Screen
 
 
 def title(generation: Generation) -> str:
@@ -35,6 +35,8 @@ def summary(screen: Screen, generation: Generation) -> str:
         "" if generation.token_count is None else f"{generation.token_count:,} out",
         f"{speed:,.1f} tokens/s" if speed else "",
         outcome(screen, generation),
+        screen.paint(account.largest_parts(generation), "dim"),
+        screen.paint(account.drafts(generation), "dim"),
     )
     return "  ".join(filter(None, parts))
 
@@ -48,17 +50,23 @@ def result(screen: Screen, generation: Generation) -> Iterator[str]:
         facts.append(f"{missing:,} not revealed")
     if speed := generation.tokens_per_second:
         facts.append(f"{speed:,.1f} tokens/s")
-    timings = generation.timings
-    phases = {"load": timings.load_ms, "queue": timings.queue_ms}
-    phases |= {"prompt": timings.prompt_ms, "predict": timings.predict_ms}
-    facts += [f"{name} {words.duration(ms)}" for name, ms in phases.items() if ms and ms >= 0.5]
-    cells = [(outcome(screen, generation), len(words.ending(generation)))]
-    yield from screen.flow(
-        cells + [screen.cell(fact) for fact in facts],
-        gap=" · ",
-        first=screen.paint("Result", "bold") + "  ",
-        rest=" " * 8,
-    )
+    if drafts := account.drafts(generation):
+        facts.append(drafts)
+    parts = account.all_parts(generation)
+    if not parts:
+        timings = generation.timings
+        phases = {"load": timings.load_ms, "queue": timings.queue_ms}
+        phases |= {"prompt": timings.prompt_ms, "predict": timings.predict_ms}
+        facts += [f"{name} {words.duration(ms)}" for name, ms in phases.items() if ms and ms >= 0.5]
+    ending = outcome(screen, generation), len(words.ending(generation))
+    yield from _row(screen, "Result", [ending, *map(screen.cell, facts)])
+    yield from _row(screen, "Time", map(screen.cell, parts))
+    yield from _row(screen, "Step", map(screen.cell, account.steps(generation)))
+
+
+def _row(screen: Screen, heading: str, cells: Iterable[Cell]) -> Iterator[str]:
+    first = screen.paint(heading, "bold") + " " * (8 - len(heading))
+    return screen.flow(cells, gap=" · ", first=first, rest=" " * 8)
 
 
 def problems(screen: Screen, generation: Generation) -> Iterator[str]:
