@@ -8,7 +8,7 @@ from dashboards.parts import JAEGER, page
 
 HELP = """\
 Pick a trace id below. In **Trace**, open the span, then its **Events**: one for each token. \
-Past about 8,000 they go on in its child spans, named `tokens`.
+Past about 7,500 they go on in its child spans, named `tokens`.
 Open it in [npast's viewer](${viewer}/npast/g/${traceId:percentencode}), or in \
 [Jaeger](${jaeger}/trace/${traceId:percentencode}).
 

@@ -11,6 +11,7 @@ from npast.protocol.settings import read_settings
 from npast.record import (
     Alternative,
     Divergence,
+    Drafts,
     Failure,
     Finding,
     Piece,
@@ -18,6 +19,7 @@ from npast.record import (
     Prompt,
     Settings,
     Shift,
+    TimeSpent,
 )
 from tests.support import otlp as receivers
 from tests.support.records import make_generation, make_token
@@ -63,6 +65,22 @@ def test_a_span_has_the_documented_shape(send, receiver):
     ]
     times = [event.time_unix_nano for event in span.message.events if event.name == "token"]
     assert times == [token.time_ns for token in generation.tokens]
+
+
+def test_a_span_has_the_known_parts_of_its_time_and_each_tokens_step(send, otlp):
+    spent, drafts = TimeSpent(queue=0.0, decode=3610.5), Drafts(proposed=480, accepted=0)
+    token = make_token(0, step_us=31_250, batch=2, slowed_by="others")
+    send(make_generation(tokens=[token], time_spent=spent, drafts=drafts))
+    [span] = otlp.spans
+    prefixes = "npast.time_spent.", "npast.drafts."
+    assert {key: value for key, value in span.attributes.items() if key.startswith(prefixes)} == {
+        "npast.time_spent.queue_ms": 0.0,
+        "npast.time_spent.decode_ms": 3610.5,
+        "npast.drafts.proposed": 480,
+        "npast.drafts.accepted": 0,
+    }
+    step = {"token.step_us": 31_250, "token.batch": 2, "token.slowed_by": "others"}
+    assert span.events("token")[0].items() >= step.items()
 
 
 def test_batches_stay_within_what_a_receiver_takes(send, receiver):

@@ -129,6 +129,13 @@ def span_attributes(generation: Generation) -> Attributes:
         "npast.notes": tuple(generation.notes),
         "npast.findings": len(generation.findings),
     }
+    if generation.time_spent:
+        values |= {
+            f"npast.time_spent.{p}_ms": ms for p, ms in generation.time_spent.parts().items()
+        }
+    if drafts := generation.drafts:
+        values["npast.drafts.proposed"] = drafts.proposed
+        values["npast.drafts.accepted"] = drafts.accepted
     for name, value in asdict(generation.settings).items():
         if isinstance(value, tuple):  # The request chooses these texts, and how many.
             value = tuple(text[:100] for text in value[:64])
