@@ -32,14 +32,16 @@ def build_pipeline(
     hand_back: EndSpan,
     exports: bool,
     output: Output | None = None,
+    server_pid: int | None = None,
 ) -> LocalPipeline:
-    """Without a `registry` no metrics are kept. `SpanSink` explains the next two."""
+    """Without a `registry` no metrics are kept. `SpanSink` explains the next two, and
+    `MetricsSink` the last."""
     lossless, archive = options.lossless, None
     sinks: list[Sink] = [
         SpanSink(hand_back, exports=exports, lossless=lossless, prompt=options.span_prompt)
     ]
     if registry is not None:
-        sinks.append(MetricsSink(registry))
+        sinks.append(MetricsSink(registry, server_pid))
     if options.store is not None:
         # A file's generations continue nothing that was recorded live.
         archive = None if lossless else StoredTurns(options.store)

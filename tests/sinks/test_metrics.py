@@ -14,7 +14,7 @@ from npast.assembly import build_recorder
 from npast.native import gpu
 from npast.pipeline import health
 from npast.pipeline.options import Options
-from npast.record import Failure, Generation, Prompt, Timings
+from npast.record import Drafts, Failure, Generation, Prompt, TimeSpent, Timings
 from npast.sinks.metrics.series import Families
 from npast.sinks.metrics.sink import MetricsSink
 from tests.support.fake_nvml import fake_nvml
@@ -79,6 +79,46 @@ def test_gauges_and_token_counters_move_while_a_generation_runs(recorder, metric
     assert counts() == (0, 0)
     assert metric("npast_predicted_tokens_total") == 2
     assert metric("npast_requests_total", outcome="cancelled") == 1
+
+
+def test_parts_and_drafts_count_once_as_they_grow_and_never_fall(recorder, registry, metric):
+    def counts():
+        parts = [metric("npast_time_spent_seconds_total", part=p) for p in ("decode", "others")]
+        drafts = [metric("npast_draft_tokens_total", result=r) for r in ("accepted", "rejected")]
+        return parts + drafts
+
+    generation = Generation(capture="engine", model="m")
+    recording = recorder.start(generation)
+    for decode, others, drafts, expected in [
+        (500, None, Drafts(proposed=8, accepted=2), [0.5, 0, 2, 6]),
+        (250, 2000, Drafts(proposed=16, accepted=3), [0.5, 2, 3, 13]),
+    ]:
+        generation.time_spent, generation.drafts = TimeSpent(decode=decode, others=others), drafts
+        generation.tokens.append(make_token(len(generation.tokens)))
+        eventually(lambda expected=expected: counts() == expected)
+    generation.time_spent = TimeSpent(decode=750, others=2000, server=250)
+    recording.finish()
+    assert counts() == [0.75, 2, 3, 13]
+    assert metric("npast_time_spent_seconds_total") == 3
+    line = f'part="others"}} 2.0 # {{trace_id="{generation.trace_id}"}}'
+    assert line.encode() in openmetrics(registry)
+
+
+def test_a_parts_example_is_the_request_that_lately_spent_most_on_it(registry, metric, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr("npast.sinks.metrics.examples.time", clock)
+    sink, now = MetricsSink(registry), 0
+
+    def examples_after(id, **parts):
+        sink.start(make_generation(id=id * 16, time_spent=TimeSpent(**parts)))
+        found = (metric("npast_time_spent_example", part=part) for part in parts)
+        return [f"{int(number):08x}" for number in found]
+
+    assert examples_after("a", decode=100, sampling=9000) == ["aaaaaaaa", "aaaaaaaa"]
+    now += 60
+    assert examples_after("b", decode=90, sampling=5) == ["bbbbbbbb", "aaaaaaaa"]
+    now += 600
+    assert examples_after("c", decode=90, sampling=5) == ["cccccccc", "cccccccc"]
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -205,10 +245,10 @@ def test_gpu_series_are_there_only_with_a_gpu(recorder, registry):
     assert (b"npast_gpu_" in generate_latest(registry)) == bool(gpu.names())
 
 
-def scraped_with(gpu_environment):
+def scraped_with(gpu_environment, server_pid=None):
     program = (
         "import prometheus_client as p, npast.sinks.metrics.sink as m;"
-        "m.MetricsSink(p.REGISTRY); print(p.generate_latest().decode())"
+        f"m.MetricsSink(p.REGISTRY, {server_pid}); print(p.generate_latest().decode())"
     )
     env = os.environ | gpu_environment
     return subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
@@ -227,3 +267,19 @@ def test_a_card_without_a_name_or_memory_beside_a_denied_one_is_still_a_gpu(tmp_
     text = scraped_with(fake_nvml(tmp_path, awkward=True))
     assert total(text, "npast_gpu_utilization_ratio", gpu="1", name="NVIDIA GPU") == 0.87
     assert "npast_gpu_memory" not in text
+
+
+@pytest.mark.parametrize(
+    ("awkward", "reasons"), [(False, {"power_cap"}), (True, {"thermal", "hardware"})]
+)
+def test_a_throttled_gpu_says_why_with_a_new_driver_or_an_old(tmp_path, awkward, reasons):
+    text = scraped_with(fake_nvml(tmp_path, awkward))
+    assert total(text, "npast_gpu_throttled") == len(reasons)
+    assert all(total(text, "npast_gpu_throttled", reason=reason) for reason in reasons)
+
+
+def test_other_programs_memory_is_known_only_where_the_engine_is_seen_on_the_gpu(tmp_path):
+    env = fake_nvml(tmp_path) | {"FAKE_NVML_ENGINE": str(os.getpid())}
+    for server in (os.getpid(), os.getppid()):
+        assert total(scraped_with(env, server), "npast_gpu_memory_others_bytes") == 2e9
+    assert "npast_gpu_memory_others_bytes" not in scraped_with(env)

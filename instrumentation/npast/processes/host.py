@@ -44,7 +44,7 @@ class Host:
         self._handlers = handlers
         output = ParentsOutput(channel, setup.console)
         self.pipeline = build_pipeline(
-            options, self.registry, hand_back(channel), setup.exports, output
+            options, self.registry, hand_back(channel), setup.exports, output, os.getppid()
         )
         self.recorder = Recorder(
             self.pipeline, SpanOpener(adopts=False), options.top_k, ticks=False

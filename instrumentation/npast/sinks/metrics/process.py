@@ -13,6 +13,7 @@ _GPU = {
     "utilization_ratio": ("utilization", "Share of time that the GPU was busy."),
     "memory_used_bytes": ("memory_used", "GPU memory in use."),
     "memory_total_bytes": ("memory_total", "GPU memory installed."),
+    "memory_others_bytes": ("memory_others", "GPU memory that other programs hold."),
     "power_watts": ("watts", "Power that the GPU draws."),
     "temperature_celsius": ("celsius", "Temperature of the GPU."),
 }
@@ -30,8 +31,8 @@ def losses() -> Metric:
     return family
 
 
-def gpu_readings() -> Iterator[Metric]:
-    readings = gpu.read()
+def gpu_readings(server_pid: int) -> Iterator[Metric]:
+    readings = gpu.read(server_pid)
     for name, (field, text) in _GPU.items():
         family = GaugeMetricFamily(f"npast_gpu_{name}", text, labels=["gpu", "name"])
         for reading in readings:
@@ -39,3 +40,13 @@ def gpu_readings() -> Iterator[Metric]:
                 family.add_metric([str(reading.index), reading.name], value)
         if family.samples:
             yield family
+    throttled = GaugeMetricFamily(
+        "npast_gpu_throttled",
+        "1 while this lowers the GPU's clock.",
+        labels=["gpu", "name", "reason"],
+    )
+    for reading in readings:
+        for reason, applies in reading.throttled.items():
+            throttled.add_metric([str(reading.index), reading.name, reason], int(applies))
+    if throttled.samples:
+        yield throttled

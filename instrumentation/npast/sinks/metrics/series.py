@@ -10,7 +10,7 @@ from prometheus_client.core import HistogramMetricFamily
 
 from npast.analysis.findings import CODES
 from npast.analysis.findings.recent.cache import MISS_REASONS
-from npast.record import VECTOR_OPERATIONS, FinishReason, Generation, Operation, Outcome
+from npast.record import TIME_PARTS, VECTOR_OPERATIONS, FinishReason, Generation, Operation, Outcome
 
 # From a token on a fast GPU to a long answer on a slow CPU.
 _PER_TOKEN = (0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5)
@@ -33,6 +33,8 @@ _SPLIT_COUNTERS = {
     "findings": ("Generations with a finding.", "code", CODES),
     "reprocessed_tokens": ("Prompt tokens that a cache miss cost.", "reason", MISS_REASONS),
     "reprocessed_seconds": ("Their share of the prompt's time.", "reason", MISS_REASONS),
+    "time_spent_seconds": ("What requests were waiting for.", "part", TIME_PARTS),
+    "draft_tokens": ("Tokens that were guessed ahead.", "result", ("accepted", "rejected")),
 }
 _HISTOGRAMS = {
     "load_duration_seconds": ("Wait for the model to be loaded.", _SECONDS),

@@ -1,8 +1,9 @@
 """Count generations as they run and end."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import GaugeMetricFamily
@@ -10,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from npast.analysis.findings.recent.cache import MISS_REASONS
 from npast.pipeline.sink import Sink
 from npast.record import VECTOR_OPERATIONS, Generation, LoadedModel, Token
+from npast.sinks.metrics.examples import Examples
 from npast.sinks.metrics.process import gpu_readings, losses
 from npast.sinks.metrics.series import Families, Series, histogram_key
 
@@ -22,6 +24,7 @@ class _Live:
     answering: bool = False
     last_ns: int | None = None  # Of the last token, if its time was measured.
     prompt_counted: bool = False
+    counted: dict[tuple[str, str], float] = field(default_factory=dict)  # So far, by series.
 
 
 class MetricsSink(Sink):
@@ -30,10 +33,13 @@ class MetricsSink(Sink):
     name = "metrics"
     takes = (LoadedModel,)
 
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, registry: CollectorRegistry, server_pid: int | None = None) -> None:
+        """The engine is the process `server_pid` or one below it. The default is this process."""
+        self._server_pid = server_pid or os.getpid()
         self._registry = registry
         self._drain: Callable[[float | None], bool] = lambda _: True
         self._families = Families()
+        self._examples = Examples()
         self._live: dict[str, _Live] = {}
         registry.register(self)
 
@@ -62,6 +68,7 @@ class MetricsSink(Sink):
         ):
             live.moved = time.monotonic()
         live.generation = generation
+        self._count_account(live)
         if not tokens:
             return
         series = self._families.of(_model(generation))
@@ -76,6 +83,26 @@ class MetricsSink(Sink):
         if generation.prob_kind == "raw":
             probabilities = [token.prob for token in tokens if token.prob is not None]
             series["token_probability"].observe_all(probabilities)
+
+    def _count_account(self, live: _Live) -> None:
+        generation, model = live.generation, _model(live.generation)
+        if generation.operation in VECTOR_OPERATIONS:
+            return
+        if generation.time_spent:
+            for part, ms in generation.time_spent.parts().items():
+                if self._count_up_to(live, ("time_spent_seconds", part), ms / 1000):
+                    self._examples.offer(model, part, generation.id, ms / 1000)
+        if drafts := generation.drafts:
+            self._count_up_to(live, ("draft_tokens", "accepted"), drafts.accepted)
+            self._count_up_to(live, ("draft_tokens", "rejected"), drafts.proposed - drafts.accepted)
+
+    def _count_up_to(self, live: _Live, key: tuple[str, str], total: float) -> bool:
+        """Count what a running total has gained. It may dip for a while, and a counter must not."""
+        gain = total - live.counted.get(key, 0)
+        if gain > 0:
+            live.counted[key] = total
+            self._families.of(_model(live.generation))[key].inc(gain, _exemplar(live.generation))
+        return gain > 0
 
     def finish(self, generation: Generation) -> None:
         if generation.derived:
@@ -112,8 +139,9 @@ class MetricsSink(Sink):
         self._drain(1)  # So that a call that has returned is counted.
         yield from self._families.collect()
         yield from self._activity()
+        yield self._examples.collect()
         yield losses()
-        yield from gpu_readings()
+        yield from gpu_readings(self._server_pid)
 
     def _activity(self) -> Iterator[Metric]:
         running = GaugeMetricFamily("npast_requests_running", "In the engine.", labels=["model"])
