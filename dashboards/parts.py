@@ -98,6 +98,13 @@ def lines(title: str, description: str, unit: str, *queries, width: int = 8) -> 
     )
 
 
+def stacked(title: str, description: str, unit: str, *queries, width: int = 8) -> timeseries.Panel:
+    stacking = common.StackingConfig().mode(choices.StackingMode.NORMAL)
+    return (
+        lines(title, description, unit, *queries, width=width).stacking(stacking).fill_opacity(60)
+    )
+
+
 def percentiles(title: str, description: str, histogram: str, unit: str = "s") -> timeseries.Panel:
     """Buckets are summed before the quantile is taken, so replicas combine rightly."""
     model = "gen_ai_request_model" if histogram.startswith("gen_ai") else "model"

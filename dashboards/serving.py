@@ -17,6 +17,7 @@ from dashboards.parts import (
     percentiles,
     query,
     rate,
+    stacked,
 )
 
 BY = "model, instance"
@@ -100,11 +101,24 @@ def _throughput() -> list:
             query(rate("npast_predicted_tokens_total", BY), f"predicted {EACH}"),
             query(NEW_PROMPT_TOKENS, f"prompt {EACH}"),
         ),
+        stacked(
+            "Where the time went",
+            "Seconds in each second, of all requests together. Each dot opens a request's trace.",
+            "s",
+            query(rate("npast_time_spent_seconds_total", "part"), "{{part}}").exemplar(True),
+        ),
+        stacked(
+            "Draft tokens",
+            "Tokens a second that were guessed ahead, in speculative decoding.",
+            "short",
+            query(rate("npast_draft_tokens_total", "result"), "{{result}}"),
+        ),
         lines(
             "Predict speed",
             "Tokens a second of one answer. A step down often means that the model left the GPU.",
             "short",
             query(_speed(BY), EACH),
+            width=12,
         ),
         lines(
             "Prompt speed",
@@ -113,6 +127,7 @@ def _throughput() -> list:
             query(
                 f"{NEW_PROMPT_TOKENS} / ({rate('npast_prompt_duration_seconds_sum', BY)} > 0)", EACH
             ),
+            width=12,
         ),
     ]
 
@@ -186,11 +201,13 @@ def _load() -> list:
 
 
 def _gpu() -> list:
+    memory = {f"memory_{kind}_bytes": f" {kind}" for kind in ("used", "total", "others")}
     panels = (
-        ("Utilisation", "percentunit", ["utilization_ratio"]),
-        ("Memory", "bytes", ["memory_used_bytes", "memory_total_bytes"]),
-        ("Power", "watt", ["power_watts"]),
-        ("Temperature", "celsius", ["temperature_celsius"]),
+        ("Utilisation", "percentunit", 8, {"utilization_ratio": ""}),
+        ("Memory", "bytes", 8, memory),
+        ("Throttled", "bool_yes_no", 8, {"throttled": " {{reason}}"}),
+        ("Power", "watt", 12, {"power_watts": ""}),
+        ("Temperature", "celsius", 12, {"temperature_celsius": ""}),
     )
     return [
         lines(
@@ -198,12 +215,12 @@ def _gpu() -> list:
             "From NVML, so only for NVIDIA cards. Some have no such reading, as with MIG.",
             unit,
             *(
-                query(f"npast_gpu_{name}{{{INSTANCE}}}", GPU + " total" * ("total" in name))
-                for name in names
+                query(f"npast_gpu_{name}{{{INSTANCE}}}", GPU + legend)
+                for name, legend in legends.items()
             ),
-            width=6,
+            width=width,
         ).no_value("No reading")
-        for title, unit, names in panels
+        for title, unit, width, legends in panels
     ]
 
 

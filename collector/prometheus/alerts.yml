@@ -34,12 +34,50 @@ groups:
           npast:tokens_per_second * 0 + on (model, phase) group_left ()
           avg by (model, phase) (quantile_over_time(0.5, npast:tokens_per_second[6h] offset 10m))
 
+      # What each part of the time costs a token, for the parts that can slow that phase.
+      - record: npast:seconds_per_token
+        labels: { phase: predict }
+        expr: |
+          sum by (instance, model, part) (rate(npast_time_spent_seconds_total{part!~"load|queue|prompt"}[2m]))
+          / on (instance, model) group_left ()
+          (sum by (instance, model) (rate(npast_predicted_tokens_total[2m])) > 0)
+      - record: npast:seconds_per_token
+        labels: { phase: prompt }
+        expr: |
+          sum by (instance, model, part) (rate(npast_time_spent_seconds_total{part=~"prompt|cache|others"}[2m]))
+          / on (instance, model) group_left ()
+          (sum by (instance, model) (rate(npast_prompt_tokens_total[2m]) - rate(npast_cached_tokens_total[2m])) > 0)
+      - record: npast:usual_seconds_per_token
+        expr: |
+          quantile_over_time(0.5, npast:seconds_per_token[6h] offset 10m)
+          or
+          npast:seconds_per_token * 0 + on (model, phase, part) group_left ()
+          avg by (model, phase, part) (quantile_over_time(0.5, npast:seconds_per_token[6h] offset 10m))
+
       - alert: NpastPredictSlow
         expr: npast:tokens_per_second{phase="predict"} < scalar(npast:limit:predict_tokens_per_second)
         for: 1m
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.model }} answers at {{ printf "%.1f" $value }} tokens per second'
+          # It names the part that grew most, if that is by a tenth of a token's time, or else the
+          # largest. The example's id is a gauge's value, and only toTime makes an integer of that.
+          description: &where_the_time_went |-
+            {{- $server := printf "instance=%q, model=%q" $labels.instance $labels.model -}}
+            {{- $now := printf "npast:seconds_per_token{%s, phase=%q}" $server $labels.phase -}}
+            {{- $grown := query (printf "topk(1, %[1]s - npast:usual_seconds_per_token > scalar(sum(%[1]s)) / 10)" $now) -}}
+            {{- range or $grown (query (printf "topk(1, %s > 0)" $now)) -}}
+              {{- if $grown -}}
+                The part that grew is {{ .Labels.part }}, by {{ humanizeDuration .Value }} a token.
+              {{- else -}}
+                The largest part is {{ .Labels.part }}, at {{ humanizeDuration .Value }} a token.
+              {{- end -}}
+              {{- $address := reReplaceAll "^(npast|host.docker.internal):" "localhost:" $labels.instance -}}
+              {{- range query (printf "npast_time_spent_example{%s, part=%q}" $server .Labels.part) }} Example: http://{{ $address }}/npast/g/{{ printf "%08x" (toTime .Value).Unix }}
+              {{- end -}}
+            {{- else -}}
+              This server does not say where its time went.
+            {{- end -}}
           runbook: docs/alerts.md#npastpredictslow
       - alert: NpastPromptSlow
         expr: npast:tokens_per_second{phase="prompt"} < scalar(npast:limit:prompt_tokens_per_second)
@@ -47,6 +85,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: '{{ $labels.model }} reads prompts at {{ printf "%.1f" $value }} tokens per second'
+          description: *where_the_time_went
           runbook: docs/alerts.md#npastpromptslow
       - alert: NpastSpeedDropped
         expr: npast:tokens_per_second / npast:usual_tokens_per_second < scalar(npast:limit:speed_ratio)
@@ -54,6 +93,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.model }} has {{ humanizePercentage $value }} of its usual {{ $labels.phase }} speed"
+          description: *where_the_time_went
           runbook: docs/alerts.md#npastspeeddropped
       - alert: NpastGenerationStalled
         expr: |

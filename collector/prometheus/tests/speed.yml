@@ -15,6 +15,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, model: m, phase: predict }
             exp_annotations:
               summary: m answers at 2.0 tokens per second
+              description: This server does not say where its time went.
               runbook: docs/alerts.md#npastpredictslow
       - { eval_time: 15m, alertname: NpastPredictSlow, exp_alerts: [] }
 
@@ -55,6 +56,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, model: m, phase: prompt }
             exp_annotations:
               summary: m reads prompts at 10.0 tokens per second
+              description: This server does not say where its time went.
               runbook: docs/alerts.md#npastpromptslow
 
   - name: prompts of a few new tokens say nothing of speed
@@ -80,6 +82,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, model: m, phase: predict }
             exp_annotations:
               summary: m has 10% of its usual predict speed
+              description: This server does not say where its time went.
               runbook: docs/alerts.md#npastspeeddropped
       - { eval_time: 40m, alertname: NpastPredictSlow, exp_alerts: [] }
 
@@ -97,6 +100,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, model: m, phase: predict }
             exp_annotations:
               summary: m has 10% of its usual predict speed
+              description: This server does not say where its time went.
               runbook: docs/alerts.md#npastspeeddropped
 
   - name: a replica that was always slower has not dropped
@@ -124,6 +128,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, model: m, phase: predict }
             exp_annotations:
               summary: m answers at 2.0 tokens per second
+              description: This server does not say where its time went.
               runbook: docs/alerts.md#npastpredictslow
 
   - name: time lost to cache misses fires for its reason alone, and not for a little
