@@ -81,27 +81,34 @@ def test_gauges_and_token_counters_move_while_a_generation_runs(recorder, metric
     assert metric("npast_requests_total", outcome="cancelled") == 1
 
 
-def test_parts_and_drafts_count_once_as_they_grow_and_never_fall(recorder, registry, metric):
+def test_parts_and_drafts_count_once_as_they_grow_and_never_fall(registry, metric):
     def counts():
         parts = [metric("npast_time_spent_seconds_total", part=p) for p in ("decode", "others")]
         drafts = [metric("npast_draft_tokens_total", result=r) for r in ("accepted", "rejected")]
         return parts + drafts
 
-    generation = Generation(capture="engine", model="m")
-    recording = recorder.start(generation)
+    sink, generation = MetricsSink(registry), make_generation(0, trace_id="a" * 32, sampled=True)
+    sink.start(generation)
     for decode, others, drafts, expected in [
         (500, None, Drafts(proposed=8, accepted=2), [0.5, 0, 2, 6]),
         (250, 2000, Drafts(proposed=16, accepted=3), [0.5, 2, 3, 13]),
     ]:
-        generation.time_spent, generation.drafts = TimeSpent(decode=decode, others=others), drafts
-        generation.tokens.append(make_token(len(generation.tokens)))
-        eventually(lambda expected=expected: counts() == expected)
-    generation.time_spent = TimeSpent(decode=750, others=2000, server=250)
-    recording.finish()
+        spent = TimeSpent(decode=decode, others=others)
+        sink.progress(generation := replace(generation, time_spent=spent, drafts=drafts), [])
+        assert counts() == expected
+    sink.finish(replace(generation, time_spent=TimeSpent(decode=750, others=2000, server=250)))
     assert counts() == [0.75, 2, 3, 13]
     assert metric("npast_time_spent_seconds_total") == 3
     line = f'part="others"}} 2.0 # {{trace_id="{generation.trace_id}"}}'
     assert line.encode() in openmetrics(registry)
+
+
+def test_parts_wait_for_the_name_of_their_model(registry, metric):
+    sink, generation = MetricsSink(registry), make_generation(time_spent=TimeSpent(prompt=500))
+    sink.start(replace(generation, model=None))
+    sink.finish(generation)
+    assert metric("npast_time_spent_seconds_total", model="test-model") == 0.5
+    assert metric("npast_time_spent_seconds_total") == 0.5
 
 
 def test_a_parts_example_is_the_request_that_lately_spent_most_on_it(registry, metric, monkeypatch):

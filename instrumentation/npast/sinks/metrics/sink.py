@@ -68,7 +68,8 @@ class MetricsSink(Sink):
         ):
             live.moved = time.monotonic()
         live.generation = generation
-        self._count_account(live)
+        if generation.model:  # A server's first request can begin before its model is known.
+            self._count_account(live)
         if not tokens:
             return
         series = self._families.of(_model(generation))
@@ -113,6 +114,7 @@ class MetricsSink(Sink):
         if generation.operation in VECTOR_OPERATIONS:
             _count_vectors(series, generation)
             return
+        self._count_account(live)
         exemplar = _exemplar(generation)
         series["requests", generation.outcome].inc(exemplar=exemplar)
         if generation.finish_reason:
