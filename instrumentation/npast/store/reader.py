@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from npast.errors import UserError
 from npast.record import Generation
+from npast.store.activity import Activity, read_activity, steps_beside
 from npast.store.conversations import (
     Conversation,
     ConversationTurns,
@@ -29,7 +30,7 @@ from npast.store.erasing import experiments_from
 from npast.store.lease import dead_writers
 from npast.store.listing import Filters, Listing, Order
 from npast.store.schema import FORMAT, MIGRATIONS
-from npast.store.summary import Summary
+from npast.store.summary import Step, Summary
 from npast.store.tables import load
 from npast.store.totals import Grouping, Totals, add_up
 from npast.store.upgrading import is_outdated, upgrade
@@ -80,6 +81,19 @@ class Store:
         with self._snapshot() as (db, dead):
             seq, _ = self._find(db, name)
             return next(Listing(db, dead, Filters(after=seq - 1, before=seq + 1)).summaries())
+
+    def activity(
+        self, limit: int, *, after: int | None = None, until_ns: int | None = None
+    ) -> Activity:
+        """Return when the latest requests waited and ran. `after` is a `seq`."""
+        with self._snapshot() as (db, dead):
+            listing = Listing(db, dead, Filters(after=after, until_ns=until_ns))
+            return read_activity(db, listing, limit)
+
+    def steps_beside(self, name: str, limit: int) -> list[Step]:
+        """Return the typical steps of the same model's answers, up to `limit` on either side."""
+        with self._snapshot() as (db, _):
+            return steps_beside(db, self._find(db, name)[0], limit)
 
     def ids(self, **filters: Unpack[Filters]) -> list[str]:
         with self._snapshot() as (db, dead):

@@ -1,5 +1,6 @@
 """What a list shows of a generation, and the columns that lists and totals are made from."""
 
+import heapq
 from typing import Literal
 
 import msgspec
@@ -11,6 +12,8 @@ from npast.store.database import LARGEST, for_sqlite
 from npast.store.previews import answer_preview
 
 _MOST_CALLS = 16
+_MOST_STALLS = 32
+_SAMPLED_STEPS = 32
 
 Place = Literal["prompt", "answer", "id", "details"]
 
@@ -24,6 +27,14 @@ class Match(Struct, frozen=True):
     after: str
 
 
+class Step(Struct, frozen=True):
+    """One step of the model for an answer, with what its length depends on."""
+
+    step_us: int
+    n_past: int
+    batch: int
+
+
 class Summary(Struct, kw_only=True, omit_defaults=True):
     """One row of a list. `None` is unknown. A field that `Generation` has too is copied from it."""
 
@@ -32,6 +43,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     trace_id: str | None = None
     capture: Capture
     model: str | None = None
+    slot: int | None = None
     derived: Derived | None = None
     client: str | None = None
     conversation: str | None = None
@@ -41,6 +53,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     outcome: Outcome
     finish_reason: FinishReason | None = None
     start_ns: int | None = None
+    admitted_ns: int | None = None
     end_ns: int | None = None
     new_role: Role | None = None
     preview: str | None = None  # The start of a chat's last message, or else of the prompt.
@@ -59,6 +72,9 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     prompt_ms: float | None = None
     predict_ms: float | None = None
     tokens_per_second: float | None = None
+    # The longest stalls, in their order: how long after its arrival each began, and its length.
+    stalled_ms: tuple[tuple[float, float], ...] = ()
+    typical_step: Step | None = None
     findings: tuple[str, ...]
     redacted: bool = False
     match: Match | None = None  # Only in the results of a search.
@@ -114,8 +130,26 @@ def summarise(generation: Generation, preview: str | None) -> Summary:
         duration_ms=(end - start) / 1e6 if start and end and end >= start else None,
         first_token_ms=generation.first_token_ms,
         tokens_per_second=speed and round(speed, 2),
+        stalled_ms=_stalled_ms(generation),
+        typical_step=_typical_step(generation),
         findings=tuple(dict.fromkeys(finding.code for finding in generation.findings)),
     )
+
+
+def _stalled_ms(generation: Generation) -> tuple[tuple[float, float], ...]:
+    tokens, start, found = generation.tokens, generation.start_ns, []
+    for stall in heapq.nlargest(_MOST_STALLS, generation.stalls, key=lambda stall: stall.ms):
+        at = stall.token_index
+        if start and 0 <= at < len(tokens) and (late := tokens[at].time_ns):
+            found.append((round((late - start) / 1e6 - stall.ms, 1), round(stall.ms, 1)))
+    return tuple(sorted(found))
+
+
+def _typical_step(generation: Generation) -> Step | None:
+    """The median of a few, so that a long answer costs no more. The first token is the prompt's."""
+    some = generation.tokens[1 :: len(generation.tokens) // _SAMPLED_STEPS + 1]
+    steps = sorted((t.step_us, t.n_past, t.batch or 1) for t in some if t.step_us and t.n_past)
+    return Step(*steps[len(steps) // 2]) if steps else None
 
 
 def columns(summary: Summary) -> dict[str, object]:
