@@ -1,23 +1,23 @@
-"""The viewer on a long generation, in real Chromium, and on a full store."""
+"""The viewer on a long generation and on a busy server, in real Chromium, and on a full store."""
 
 import json
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import urlencode
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.false_findings import labelled
 from benchmarks.table import Row
 from benchmarks.tracing import scratch
-from npast.record import Finding, Generation, Prompt
+from npast.record import Finding, Generation, Prompt, Stall, Timings
 from tests.support import programs
 from tests.support.processes import npast
-from tests.support.records import make_generation, store_all
+from tests.support.records import START_NS, make_generation, make_token, store_all
 from tests.support.servers import Server, npast_server
 
-TOKENS, GENERATIONS, ROUNDS = 32_768, 100_000, 7
+TOKENS, GENERATIONS, REQUESTS, ROUNDS = 32_768, 100_000, 10_000, 7
 DRAWN = "() => new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))"
 QUERIES = (
     {},
@@ -33,24 +33,62 @@ QUERIES = (
 )
 
 
-def _until_usable(server: Server, id: str) -> list[float]:
-    """Milliseconds from asking for the page until its last token has been inspected and drawn."""
+def _until_usable(url: str, use: Callable[[Page], None]) -> list[float]:
+    """Milliseconds from asking for a page until it has been used, and the result drawn."""
     samples = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=programs.chromium())
         for _ in range(ROUNDS + 1):
             page = browser.new_page()
             start = time.perf_counter()
-            page.goto(f"{server.url}/npast/g/{id}", wait_until="commit")
-            page.wait_for_function("() => document.querySelector('.answer .token')")
-            page.evaluate("() => document.querySelector('.answer .text').focus()")
-            page.keyboard.press("End")
-            shown = "text => document.querySelector('.inspector').textContent.includes(text)"
-            page.wait_for_function(shown, arg=f"n_past{TOKENS + 3}")
+            page.goto(url, wait_until="commit")
+            use(page)
             page.evaluate(DRAWN)
             samples.append((time.perf_counter() - start) * 1000)
             page.close()
     return samples[1:]
+
+
+def _inspect_last_token(page: Page) -> None:
+    page.wait_for_function("() => document.querySelector('.answer .token')")
+    page.evaluate("() => document.querySelector('.answer .text').focus()")
+    page.keyboard.press("End")
+    shown = "text => document.querySelector('.inspector').textContent.includes(text)"
+    page.wait_for_function(shown, arg=f"n_past{TOKENS + 3}")
+
+
+def _point_at_one_of_all(page: Page) -> None:
+    page.wait_for_function("() => document.querySelector('.lanes canvas')")
+    page.evaluate("() => document.querySelector('.toolbar :nth-child(5)').click()")  # "All".
+    shown = "text => document.querySelector('.byline').textContent.startsWith(text)"
+    page.wait_for_function(shown, arg=f"{REQUESTS:,} requests")
+    lane = page.evaluate("document.querySelectorAll('.names li')[1].getBoundingClientRect().y")
+    page.mouse.move(600, lane + 16)
+    page.wait_for_function("() => !document.querySelector('.tip').hidden")
+
+
+def _requests() -> Iterator[Generation]:
+    """Four slots that are always busy. Each request waits, and every tenth is stalled."""
+    for number in range(REQUESTS):
+        start, second = START_NS + number * 10**9, 10**9
+        yield make_generation(
+            slot=number % 4,
+            client="an-agent",
+            start_ns=start,
+            admitted_ns=start + second,
+            end_ns=start + 5 * second,
+            timings=Timings(queue_ms=1000.0, prompt_ms=1000.0, predict_ms=3000.0),
+            tokens=[make_token(at, time_ns=start + (2 + at) * second) for at in range(4)],
+            stalls=(Stall(token_index=2, ms=900.0),) * (number % 10 == 0),
+        )
+
+
+def server_page() -> Row:
+    """To run it alone: `python -c "from benchmarks.viewer import *; print(server_page())"`."""
+    with scratch() as folder, npast_server("ui", db=folder / "npast.db") as server:
+        store_all(server.db, _requests())
+        samples = _until_usable(f"{server.url}/npast/server", _point_at_one_of_all)
+    return Row(f"Viewer, {REQUESTS:,} requests in lanes, until usable", samples, "ms", at_most=1000)
 
 
 def _generations() -> Iterator[Generation]:
@@ -86,9 +124,10 @@ def command_seconds(*arguments: object) -> float:
 
 
 def rows() -> Iterator[Row]:
+    yield server_page()
     with scratch() as folder, npast_server("ui", db=folder / "npast.db") as server:
         store_all(server.db, [long := make_generation(TOKENS)])
-        samples = _until_usable(server, long.id)
+        samples = _until_usable(f"{server.url}/npast/g/{long.id}", _inspect_last_token)
         yield Row(f"Viewer, {TOKENS:,} tokens, until usable", samples, "ms", at_most=1000)
         assert store_all(server.db, _generations()).count() == GENERATIONS + 1
         slowest = [_slowest_query(server) for _ in range(ROUNDS)]

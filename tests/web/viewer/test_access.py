@@ -14,6 +14,7 @@ from tests.support.records import make_generation, store_all
 from tests.support.servers import npast_server
 
 PRIVATE = ["generations", "generations/last", "share/last", "compare?a=last&b=last", "about"]
+PRIVATE += ["activity", "steps?id=last"]
 
 
 def test_the_key_guards_all_data(ui, db):

@@ -1,9 +1,11 @@
 """Everything under `/npast/`: the page's files, which are public, and the JSON, which is not."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
+from msgspec.structs import asdict
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
@@ -30,6 +32,8 @@ from npast.web.viewer.presenting import presented
 from npast.web.viewer.share import STATIC, shared_page
 
 MAX_PAGE = 500
+MAX_ACTIVITY = 10_000
+_NEIGHBOURS = 250
 _NO_STORE = "this server keeps no store. Start it without --no-store."
 
 
@@ -79,13 +83,15 @@ def viewer_routes(
     routes = [
         *(
             Route(path, page)
-            for path in ("/", "/g/{id:path}", "/c/{id:path}", "/compare", "/explain")
+            for path in ("/", "/g/{id:path}", "/c/{id:path}", "/compare", "/server", "/explain")
         ),
         api("/about", lambda _store, _request: about),
         api("/generations", _list),
         api("/generations/{id:path}", _generation),
         api("/conversation", lambda store, request: store.turns(_name(request))),
         api("/turn", _turn),
+        api("/activity", _activity),
+        api("/steps", lambda store, request: store.steps_beside(_name(request), _NEIGHBOURS)),
         api("/experiments", lambda store, request: len(store.experiments_from([_name(request)]))),
         api("/compare", _compare),
         api("/share/{id:path}", _share),
@@ -137,6 +143,15 @@ def _list(store: Store, request: Request) -> dict[str, Any]:
         "findings": store.finding_codes(),
         "outcomes": get_args(Outcome),
     }
+
+
+def _activity(store: Store, request: Request) -> dict[str, Any]:
+    until_ms = _number(request, "until_ms")
+    found = store.activity(
+        MAX_ACTIVITY, after=_number(request, "after"), until_ns=until_ms and until_ms * 10**6
+    )
+    # A running request is drawn up to now, and the browser's clock may be another machine's.
+    return asdict(found) | {"now_ms": time.time() * 1000}
 
 
 def _generation(store: Store, request: Request) -> Any:

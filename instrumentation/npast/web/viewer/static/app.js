@@ -8,6 +8,7 @@ const actions = h("div.actions");
 const links = [
   h("a", { href: HOME }, "Generations"),
   h("a", { href: `${HOME}?grouped=1` }, "Conversations"),
+  h("a", { href: `${HOME}server` }, "Server"),
   h("a", { href: `${HOME}explain` }, "Explain a log"),
 ];
 const main = frame(HOME, localStorage, links, status, actions);
@@ -28,6 +29,9 @@ try {
   } else if (path === "compare") {
     const { showComparison } = await import("./compare.js");
     await showComparison(main, new URLSearchParams(location.search));
+  } else if (path === "server") {
+    const { showServer } = await import("./server.js");
+    await showServer(main);
   } else if (path === "explain") {
     const { showPasteBox } = await import("./paste.js");
     showPasteBox(main);

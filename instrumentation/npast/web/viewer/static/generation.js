@@ -1,10 +1,11 @@
 // The view of one generation. It does no I/O, so the live page and the shared file both use it.
 
+import { Account } from "./account.js";
 import { Cursor } from "./cursor.js";
 import { fill, h, refresh } from "./dom.js";
 import { foldsOf, showWhatIsNew } from "./folds.js";
 import { count } from "./format.js";
-import { DRAW_LINES, barLines, inspectPromptToken, inspectToken } from "./inspector.js";
+import { DRAW_LINES, STEP_LINES, barLines, inspectPromptToken, inspectToken } from "./inspector.js";
 import { answerKey, markPromptToken, markToken, promptKey } from "./marks.js";
 import { ShadeSwitch } from "./measures.js";
 import { Plots } from "./plots.js";
@@ -35,8 +36,12 @@ export class GenerationView {
   #inspector = h("section.card.inspector", { "aria-label": "Token", hidden: true });
   #prompt = null;
 
-  /** `tokens` is the array that every later `update` holds too: it only grows. */
-  constructor(tokens) {
+  /**
+   * `tokens` is the array that every later `update` holds too: it only grows.
+   * `store` leads to other requests, by `pageOf(id)` and `stepsBeside(id)`. A shared file has none.
+   */
+  constructor(tokens, store = null) {
+    this.store = store;
     const mark = (span, position) => markToken(this.generation, span, position);
     const place = (position) => (position == null ? null : { text: this.answer, position });
     this.answer = new TokenText("Answer", tokens, mark);
@@ -50,6 +55,7 @@ export class GenerationView {
       (position) => this.cursor.hover(place(position)),
       (position) => this.cursor.jump(place(position)),
     );
+    this.account = new Account(store, (position) => this.cursor.jump(place(position)));
     this.element = this.#layout();
     addEventListener("hashchange", () => this.#followLink());
     addEventListener("keydown", (event) => {
@@ -71,6 +77,7 @@ export class GenerationView {
         "div.reading",
         {},
         this.#findings,
+        this.account.element,
         h("section.card.prompt", {}, heading("Prompt", this.#promptKey), this.#promptBody),
         h("section.card.answer", {}, answer, this.#answerRest),
         h("details.card", {}, h("summary", {}, "Settings and engine"), this.#details),
@@ -91,8 +98,9 @@ export class GenerationView {
     refresh(this.#details, details(generation));
     refresh(
       this.#findings,
-      findingCards(generation, (finding) => this.#linkTo(finding.token_index)),
+      findingCards(generation, (finding) => [this.#linkToOther(finding.other), this.#linkTo(finding.token_index)]),
     );
+    this.account.update(generation);
     this.#updatePrompt(generation);
     this.#updateAnswer(generation, settled);
     this.plots.update(generation);
@@ -128,7 +136,8 @@ export class GenerationView {
     this.answer.grow(settled ? 0 : undefined);
     const most = tokens.reduce((most, token) => Math.max(most, token.top?.length ?? 0), 0);
     const drawLines = tokens.some((token) => token.sampler_prob != null) ? DRAW_LINES : 0;
-    this.#inspector.style.setProperty("--bars", Math.max(barLines(most), barLines(most + 1)) + drawLines);
+    const stepLines = tokens.some((token) => token.step_us != null) ? STEP_LINES : 0;
+    this.#inspector.style.setProperty("--bars", Math.max(barLines(most), barLines(most + 1)) + drawLines + stepLines);
     this.answer.element.classList.toggle("running", running);
     this.answer.element.hidden = tokens.length === 0;
     this.shading.update();
@@ -187,6 +196,10 @@ export class GenerationView {
 
   #fragment({ text, position }) {
     return text === this.answer ? `#t${text.pieces[position].index}` : `#p${position}`;
+  }
+
+  #linkToOther(id) {
+    return id && this.store && h("a", { href: this.store.pageOf(id) }, "The other request");
   }
 
   #linkTo(index) {

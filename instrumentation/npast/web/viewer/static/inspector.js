@@ -31,6 +31,9 @@ export function inspectToken(generation, text, position, go) {
       ["rank", count(token.rank)],
       ["entropy", token.entropy?.toFixed(2)],
       ["latency", waited && `${estimated ? "≈" : ""}${waited}`],
+      ["slowed by", token.slowed_by],
+      ["step", token.step_us != null && duration(token.step_us / 1000)],
+      ["batch", count(token.batch)],
       ["bytes", bytes(token)],
     ]),
     distribution(generation, token, generation.view.chosen[position]),
@@ -91,6 +94,9 @@ function draw(token) {
 
 /** The room that the sentence about a draw needs, in the lines of bars. */
 export const DRAW_LINES = 2;
+
+/** The room that the facts about a step need, likewise. */
+export const STEP_LINES = 2;
 
 /** How many lines so many bars take. */
 export const barLines = (bars) => (bars > ONE_COLUMN ? Math.ceil(bars / 2) : bars);

@@ -1,6 +1,6 @@
 // The page of one stored generation, which grows while that runs.
 
-import { HOME, poll, read, request, status, turnOf } from "./api.js";
+import { HOME, pageOf, poll, read, request, status, turnOf } from "./api.js";
 import { allowBranches } from "./branching.js";
 import { deleteButton } from "./deleting.js";
 import { fill, h, refresh } from "./dom.js";
@@ -9,7 +9,8 @@ import { GenerationView } from "./generation.js";
 export async function showGeneration(main, actions, about, first) {
   if (about.generates) allowBranches();
   const tokens = [];
-  const view = new GenerationView(tokens);
+  const stepsBeside = (id) => read("steps", { id }).catch((error) => ((status.textContent = error.message), []));
+  const view = new GenerationView(tokens, { pageOf, stepsBeside });
   const path = `generations/${encodeURIComponent(first.id)}`; // "last" must not move on to another.
   let [prompt, chosen, speed] = [null, [], null];
 
@@ -33,9 +34,13 @@ export async function showGeneration(main, actions, about, first) {
   }, 300);
 }
 
-function links({ id, trace_id, sampled, conversation, turn }, jaeger) {
+function links({ id, trace_id, sampled, conversation, turn, start_ns, end_ns }, jaeger) {
   const traced = /^https?:\/\//i.test(jaeger) && trace_id && sampled !== false;
+  // The request fills the middle half of the view. One that has no end is looked for among the latest.
+  const ms = Math.max((end_ns - start_ns) / 1e6, 10);
+  const around = new URLSearchParams(ms ? { to: Math.round(end_ns / 1e6 + ms / 2), span: Math.round(2 * ms) } : {});
   return [
+    start_ns && h("a.button", { href: `${HOME}server?${around}`, title: "What else the server did" }, "Meanwhile"),
     conversation && h("a.button", { href: turnOf({ conversation, id }) }, turn ? `Turn ${turn} of its conversation` : "Conversation"),
     traced && h("a.button", { href: `${jaeger.replace(/\/$/, "")}/trace/${trace_id}` }, "Jaeger"),
     h("a.button", { href: `${HOME}?${new URLSearchParams({ pick: id })}` }, "Compare…"),

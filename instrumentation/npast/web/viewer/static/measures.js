@@ -2,6 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { duration } from "./format.js";
+import { key } from "./stack.js";
 
 const SLOW = 8; // So many times the median latency get the full shade.
 const UNSURE_NATS = 4;
@@ -13,12 +14,16 @@ export function latency(tokens, position) {
   return before == null || now == null ? null : Math.max(now - before, 0) / 1e6;
 }
 
+/** The largest part of the gap before a token. It is unknown unless the source timed the model's steps. */
+export const causeOf = (token) => token.slowed_by ?? (token.step_us != null && token.index > 0 ? "decode" : undefined);
+
 export function medianLatency(tokens) {
   const times = tokens.map((_, position) => latency(tokens, position)).filter((ms) => ms > 0);
   return Float64Array.from(times).sort()[times.length >> 1];
 }
 
 // Each gives the two ends of its legend, and a token's heat from 0 to 1, or NaN if it is unknown.
+// One that sorts tokens into kinds gives each token's `kind`, and a `key` in place of the ends.
 const SCALES = {
   probability: (tokens) => ({
     ends: ["likely", "unlikely"],
@@ -31,6 +36,11 @@ const SCALES = {
       heat: (position) => Math.log((latency(tokens, position) ?? NaN) / median) / Math.log(SLOW),
     };
   },
+  cause: (tokens) => ({
+    key: key([...new Set(tokens.map(causeOf))].filter(Boolean)),
+    kind: (position) => causeOf(tokens[position]),
+    heat: (position) => (tokens[position].slowed_by ? 1 : causeOf(tokens[position]) ? 0.3 : NaN),
+  }),
   entropy: (tokens) => ({
     ends: ["0", `${UNSURE_NATS} nats`],
     heat: (position) => tokens[position].entropy / UNSURE_NATS,
@@ -44,6 +54,7 @@ const SCALES = {
 export const RECORDED = {
   probability: (token) => token.prob != null,
   latency: (token, position, tokens) => latency(tokens, position) != null,
+  cause: (token) => causeOf(token) != null,
   entropy: (token) => token.entropy != null,
   sampler: (token) => token.sampler_prob != null,
 };
@@ -90,7 +101,7 @@ export class ShadeSwitch {
     }
     this.element.hidden = recorded.length === 0;
     this.element.dataset.shade = shown.name;
-    fill(this.#legend, shown.ends[0], h("span.ramp"), shown.ends[1]);
+    fill(this.#legend, shown.key ?? [shown.ends[0], h("span.ramp"), shown.ends[1]]);
     this.onchange(shown);
   }
 }

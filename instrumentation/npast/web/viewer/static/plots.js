@@ -8,6 +8,20 @@ import uPlot from "./vendor/uplot.js";
 const HEIGHT = 76;
 const AXIS_HEIGHT = 22;
 const FONT = "11px Inter, system-ui, sans-serif";
+export const WHOLE_STEPS = [1, 10, 100, 1000, 10_000, 100_000].flatMap((unit) => [unit, 2 * unit, 5 * unit]);
+
+export const timeTick = (ms) => (ms >= 1000 ? `${ms / 1000} s` : `${ms} ms`);
+
+/** A canvas knows no CSS variables, so the computed colours of its `.canvas` element stand in for them. */
+export const colourOf = (element, property) => () => getComputedStyle(element)[property];
+
+export const axisOf = (element) => ({
+  stroke: colourOf(element, "color"),
+  font: FONT,
+  ticks: { show: false },
+  grid: { stroke: colourOf(element, "borderTopColor"), width: 1 },
+  gap: 6,
+});
 
 const PLOTS = [
   {
@@ -21,7 +35,7 @@ const PLOTS = [
     name: "latency",
     value: latency,
     format: duration,
-    tick: (ms) => (ms >= 1000 ? `${ms / 1000} s` : `${ms} ms`),
+    tick: timeTick,
     ceiling: (max) => roundUp(max),
   },
   {
@@ -34,7 +48,7 @@ const PLOTS = [
   },
 ];
 
-function roundUp(value) {
+export function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value || 1));
   return Number((unit * [1, 2, 3, 4, 6, 8, 10].find((step) => step * unit >= value)).toPrecision(1));
 }
@@ -107,9 +121,8 @@ export class Plots {
   }
 
   #chart(plot, size) {
-    // A canvas knows no CSS variables, so the figure's computed colours stand in for them.
-    const colour = (property) => () => getComputedStyle(plot.canvas)[property];
-    const axis = { stroke: colour("color"), font: FONT, ticks: { show: false }, gap: 6 };
+    const colour = (property) => colourOf(plot.canvas, property);
+    const axis = axisOf(plot.canvas);
     const few = (chart) => chart.scales.x.max - chart.scales.x.min < 60;
     const options = {
       ...size,
@@ -125,12 +138,11 @@ export class Plots {
           ...axis,
           grid: { show: false },
           size: () => plot.last * AXIS_HEIGHT,
-          incrs: [1, 10, 100, 1000, 10_000, 100_000].flatMap((unit) => [unit, 2 * unit, 5 * unit]),
+          incrs: WHOLE_STEPS,
           values: (_, ticks) => (plot.last ? ticks.map(count) : []),
         },
         {
           ...axis,
-          grid: { stroke: colour("borderTopColor"), width: 1 },
           size: 54,
           splits: (_, __, ___, max) => [0, max / 2, max],
           values: (_, ticks) => ticks.map(plot.tick),

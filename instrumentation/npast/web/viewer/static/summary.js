@@ -45,7 +45,7 @@ function prose(text) {
   return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", {}, part) : part));
 }
 
-/** `linkTo(finding)` gives the link to its token, if it has one. */
+/** `linkTo(finding)` gives the links to its token and to the other request that it speaks of. */
 export function findingCards(generation, linkTo) {
   const { error, findings, notes = [], outcome, view } = generation;
   const failure =

@@ -146,6 +146,9 @@ export class TokenText {
     const heat = this.#scale?.heat(position) ?? NaN;
     span.classList.toggle("shaded", !Number.isNaN(heat));
     span.style.setProperty("--heat", Math.min(Math.max(heat || 0, 0), 1).toFixed(2));
+    const kind = this.#scale?.kind?.(position);
+    if (kind) span.dataset.kind = kind;
+    else delete span.dataset.kind;
     this.decorate(span, position);
   }
 

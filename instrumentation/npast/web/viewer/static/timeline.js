@@ -3,6 +3,7 @@
 import { fill, h } from "./dom.js";
 import { briefMoment, count, duration, plural } from "./format.js";
 import { answerLine, codeBadge, previewText } from "./rows.js";
+import { key, stack, total } from "./stack.js";
 import { outcomeBadge } from "./summary.js";
 
 const PHASES = ["load", "queue", "prompt", "answer", "waiting"];
@@ -13,18 +14,6 @@ function phases({ load_ms, queue_ms, prompt_ms, predict_ms, first_token_ms, dura
   if (prompt_ms != null) return { load: load_ms, queue: queue_ms, prompt: prompt_ms, answer: predict_ms };
   return { load: load_ms, queue: queue_ms, waiting: (first_token_ms ?? duration_ms) - (load_ms ?? 0) - (queue_ms ?? 0) };
 }
-
-const total = (sizes) => Object.values(sizes).reduce((sum, size) => sum + (size || 0), 0);
-
-/** Parts are sized in their own unit. The row's `--whole` scales them, so a new longest turn redraws nothing. */
-function stack(sizes, say) {
-  const parts = Object.entries(sizes).filter(([, size]) => size > 0);
-  const title = parts.map(([name, size]) => `${name} ${say(size)}`).join(", ");
-  const part = ([name, size]) => h("i", { "data-kind": name, "--size": size });
-  return parts.length > 0 && h("span.stack", { role: "img", title, "aria-label": title }, parts.map(part));
-}
-
-const key = (names) => h("span.key", {}, names.map((name) => h("span", { "data-kind": name }, name)));
 
 export class Timeline {
   #rows = new Map();
