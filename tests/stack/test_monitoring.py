@@ -1,4 +1,4 @@
-"""Two real replicas, one of them slowed, under the real Prometheus and Alertmanager."""
+"""Two real replicas, one with a slow sampler, under the real Prometheus and Alertmanager."""
 
 import json
 import math
@@ -14,16 +14,15 @@ import pytest
 
 from dashboards.__main__ import FOLDER
 from tests.stack.services import ROOT
+from tests.support import llama_server
 from tests.support.fake_nvml import fake_nvml
+from tests.support.fast_model import fast_model
 from tests.support.processes import eventually, running
 from tests.support.servers import call, npast_server
+from tests.support.slowness import slow_sampling
 
-SLOWED = """
-import time, llama_cpp, npast.cli
-evaluate = llama_cpp.Llama.eval
-llama_cpp.Llama.eval = lambda *arguments: (time.sleep(0.4), evaluate(*arguments))[1]
-npast.cli.main()
-"""
+# So many passes over the vocabulary are below the floor on a quick machine too.
+SLOWED = {"prompt": "1, 2, 3,", "n_predict": 3} | slow_sampling(300)
 DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in FOLDER.glob("*.json")}
 TARGETS = [
     pytest.param(
@@ -50,18 +49,19 @@ def alerts(stack):
 def replicas(stack, model_path, tmp_path_factory):
     """The fast one and the slow one, under traffic until the slow one's alert has fired."""
     folder = tmp_path_factory.mktemp("replicas")
-    arguments = "serve", model_path, "--threads", 1
+    engine = llama_server.command(fast_model())
     settings = {"db": folder / "db", "env": stack.env | fake_nvml(folder)}
     with ExitStack() as servers:
-        fast = servers.enter_context(npast_server(*arguments, **settings))
-        slow = servers.enter_context(npast_server(*arguments, **settings, program=["-c", SLOWED]))
+        fast = servers.enter_context(npast_server("serve", model_path, "--threads", 1, **settings))
+        slow = servers.enter_context(npast_server("run", "--", *engine, **settings))
         stack.scrape("npast", [server.url.removeprefix("http://") for server in (fast, slow)])
         eventually(lambda: stack.values('up{job="npast"}') == [1, 1])
         enough = threading.Event()
 
         def keep_busy():
             while not enough.is_set():
-                slow.call("/completion", {"prompt": "1, 2, 3,", "n_predict": 20, "temperature": 0})
+                slow.call("/completion", SLOWED)
+                enough.wait(5)
 
         busy = threading.Thread(target=keep_busy)
         busy.start()
@@ -78,7 +78,18 @@ def replicas(stack, model_path, tmp_path_factory):
 def test_only_the_slowed_servers_alert_reaches_alertmanager(stack, replicas):
     [alert] = alerts(stack)
     assert alert["labels"]["instance"] == replicas[1].url.removeprefix("http://")
-    assert re.search(r"answers at [012]\.\d tokens per second", alert["annotations"]["summary"])
+    assert re.search(r"answers at [0-4]\.\d tokens per second", alert["annotations"]["summary"])
+
+
+def test_the_alert_names_the_slow_part_and_links_to_a_request_that_shows_it(stack, replicas):
+    [alert], slow = alerts(stack), replicas[1]
+    message = alert["annotations"]["description"]
+    assert message.startswith("The largest part is sampling, at ")
+    server, _, id = message.partition(" Example: ")[2].partition("/npast/g/")
+    assert server == slow.url
+    assert slow.call(f"/npast/api/generations/{id}").status == 200
+    parts = slow.store.get(id).time_spent.parts()
+    assert max(parts, key=parts.get) == "sampling"
 
 
 def test_every_target_is_up(stack, replicas):
@@ -111,7 +122,8 @@ def test_the_variables_find_the_models_and_instances(stack, replicas):
     for variable in DASHBOARDS["serving"]["templating"]["list"]:
         series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
         found[label] = stack.prometheus(f"label/{label}/values", **{"match[]": filled(series)})
-    assert (found["model"], len(found["instance"])) == (["SmolLM2-135M-Instruct-Q8_0"], 2)
+    assert set(found["model"]) == {g.model for g in replicas[0].store.generations()}
+    assert len(found["model"]) == len(found["instance"]) == 2
 
 
 def test_two_replicas_add_up(stack, replicas):
