@@ -19,6 +19,7 @@ from npast.sinks.otel.wire import (
     event_name,
     frame_event,
     pack_double,
+    varint,
 )
 
 
@@ -27,11 +28,20 @@ def _array(key: str) -> Memo[int]:
     return Memo(partial(array_prefix, key))
 
 
+def _seldom_recurring(key: str) -> Callable[[int], bytes]:
+    """Encode whole numbers that would fill a memo. What precedes one depends only on its size."""
+    largest = [(1 << 7 * size) - 1 for size in range(1, 10)] + [-1]
+    heads = {size: encode_attribute(key, n)[:-size] for size, n in enumerate(largest, 1)}
+    return lambda number: heads[len(data := varint(number & 0xFFFF_FFFF_FFFF_FFFF))] + data
+
+
 def _encoder(name: str) -> Callable[[Any], bytes]:
     key, types = f"token.{name}", (_TYPES[name], *get_args(_TYPES[name]))
     if float in types:
         prefix = encode_attribute(key, 0.0)[:-8]
         return partial(struct.Struct(f"<{len(prefix)}sd").pack, prefix)
+    if name == "step_us":
+        return _seldom_recurring(key)
     if int in types:
         return Memo[int](partial(encode_attribute, key)).__getitem__
     return Memo[str](lambda text: encode_attribute(key, text[:MAX_TEXT])).__getitem__
