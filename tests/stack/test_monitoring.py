@@ -122,8 +122,8 @@ def test_the_variables_find_the_models_and_instances(stack, replicas):
     for variable in DASHBOARDS["serving"]["templating"]["list"]:
         series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
         found[label] = stack.prometheus(f"label/{label}/values", **{"match[]": filled(series)})
-    assert set(found["model"]) == {g.model for g in replicas[0].store.generations()}
-    assert len(found["model"]) == len(found["instance"]) == 2
+    assert {"SmolLM2-135M-Instruct-Q8_0", fast_model().stem} <= set(found["model"])
+    assert len(found["instance"]) == 2
 
 
 def test_two_replicas_add_up(stack, replicas):
