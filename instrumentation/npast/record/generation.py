@@ -112,6 +112,7 @@ class Timings(Struct, kw_only=True, omit_defaults=True):
     queue_ms: Safe[float | None] = None
     prompt_ms: Safe[float | None] = None  # Up to the first sampled token.
     predict_ms: Safe[float | None] = None  # From the first sampled token to the last.
+    total_ms: Safe[float | None] = None  # Only from a log that times no phase.
 
 
 class Failure(Struct, kw_only=True, omit_defaults=True):
@@ -175,6 +176,9 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     settings: Safe[Settings] = field(default_factory=Settings)
     runtime: Safe[Runtime] = field(default_factory=Runtime)
     prob_kind: Safe[Literal["raw", "sampler"] | None] = None
+    # npast asked the server for probabilities. No response shows what that cost, so the time is
+    # within `time_spent.decode`.
+    probs_added: Safe[bool] = False
     redacted: Safe[bool] = False  # Content was off, or the server refused the client's key.
     prompt: Safe[Prompt] = field(default_factory=Prompt)
     tokens: Safe[list[Token]] = field(default_factory=lambda: [])  # noqa: PIE807

@@ -15,13 +15,13 @@ from npast.protocol.llama_server.chats import as_chat
 from npast.protocol.llama_server.requests import Additions
 from npast.protocol.llama_server.tokens import HttpTokens
 from npast.protocol.llama_server.updates import read_updates
-from npast.record import Generation, Prompt, Runtime, from_json, spell, to_json
+from npast.record import Drafts, Generation, Prompt, Runtime, from_json, spell, to_json
 
 KEYS = """choices delta message content text logprobs completion_probabilities top_logprobs probs
 tok_str id token bytes logprob prob stop tokens tokens_predicted tokens_evaluated tokens_cached
 timings predicted_n predicted_ms cache_n prompt_n usage finish_reason error type response output
 generation_settings n_ctx n_keep n_discard truncated stop_type __verbose input messages role tools
-tool_calls function output_tokens stop_reason index"""
+tool_calls function output_tokens stop_reason index draft_n draft_n_accepted"""
 WORDS = st.sampled_from(
     ["", "é", "stop", "limit", "message", "message_delta", "response.completed"]
 )
@@ -151,3 +151,15 @@ def test_a_vast_response_loses_its_probabilities_and_nothing_else(choices):
     for one in response["choices"]:
         del one["logprobs"]
     assert stripped == response
+
+
+def test_the_servers_counts_of_drafts_are_the_first_choices_and_replace_the_taps():
+    choices = [{"index": index, "text": "a", "finish_reason": "stop"} for index in (0, 1)]
+    body = {"choices": choices, "timings": {"draft_n": 9, "draft_n_accepted": 4}}
+    first, second = read_updates(body)
+    answer = Answer(Generation(capture="engine"))
+    answer.add(first)
+    assert (answer.generation.drafts, second.drafts) == (Drafts(proposed=9, accepted=4), None)
+    answer.generation.drafts = Drafts(proposed=10, accepted=4, plain_step_ms=3)
+    answer.adopt_drafts()
+    assert answer.generation.drafts == Drafts(proposed=9, accepted=4, plain_step_ms=3)

@@ -109,3 +109,5 @@ def test_it_says_what_probabilities_cost_and_can_ask_for_none(proxied, db):
     assert sent(upstream, "/completion") == [ROUTES["/completion stream"][1]]
     assert (record.answer_text[:6], record.tokens[0].prob) == (" 4, 5,", None)
     assert "--no-probs" not in server.process.output
+    added, own = (proxied.record(proxied.call(CHAT, STREAM | {"n_probs": n})) for n in (0, 2))
+    assert [one.probs_added for one in (record, added, own)] == [False, True, False]

@@ -228,10 +228,14 @@ def test_tokens_from_a_draft_keep_their_text_and_a_note_says_what_they_lack(
     asked = {"messages": [{"role": "user", "content": REPEATED}]} if route == CHAT else {}
     body = SAME | (asked or {"prompt": REPEATED}) | {"grammar": f'root ::= "{REPEATED}"'}
     body |= {"max_tokens": 24, "stream": stream}
-    record = drafting.record(drafting.call(route, body))
+    response = drafting.call(route, body)
+    record = drafting.record(response)
     assert (len(record.tokens), record.missing) == (24, 0)
     assert REPEATED.startswith("".join(token.text for token in record.tokens))
     assert "from a draft" in record.notes[0]
+    last = response.events[-1] if stream else response.json
+    counts = last["timings"]["draft_n"], last["timings"]["draft_n_accepted"]
+    assert (record.drafts.proposed, record.drafts.accepted) == counts
 
 
 def test_a_client_cannot_pass_for_an_experiment(proxied, tapped):

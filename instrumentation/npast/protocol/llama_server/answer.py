@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from npast.protocol.calls import Calls
 from npast.protocol.json_access import Json, first_natural, mapping, natural
 from npast.protocol.llama_server.updates import Update
 from npast.protocol.settings import read_reported_settings
-from npast.record import Failure, Generation, limit_reached
+from npast.record import Drafts, Failure, Generation, limit_reached
 from npast.record.markers import END_TEXTS, FAMILY_OF
 
 _LONGEST_HELD = 256
@@ -26,6 +28,7 @@ class Answer:
         self.error: Failure | None = None
         self.details: Json = {}
         self.calls = Calls()
+        self._drafts: Drafts | None = None  # As the server reports them.
         self._entries = 0
         self._last_text_at: int | None = None  # The count when a chunk last ended in text.
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
@@ -68,8 +71,18 @@ class Answer:
             generation.timings.load_ms = update.load_ms
         if update.prompt_ms is not None:
             generation.timings.prompt_ms = update.prompt_ms
+        if update.drafts:
+            self._drafts = update.drafts
+            self.adopt_drafts()
         if update.final:
             self._end(update)
+
+    def adopt_drafts(self) -> None:
+        """Put the server's own counts of drafts, if it gave any, in place of the tap's."""
+        if self._drafts:
+            seen = self.generation.drafts
+            plain_step_ms = seen.plain_step_ms if seen else None
+            self.generation.drafts = replace(self._drafts, plain_step_ms=plain_step_ms)
 
     def _end(self, update: Update) -> None:
         generation = self.generation

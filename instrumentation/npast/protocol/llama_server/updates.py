@@ -16,7 +16,7 @@ from npast.protocol.json_access import (
     string,
 )
 from npast.protocol.llama_server.entries import Entry, read_entry, read_logprobs
-from npast.record import Failure, FinishReason, StopCause
+from npast.record import Drafts, Failure, FinishReason, StopCause
 
 # No engine writes more in one answer, and each token that a count implies takes memory.
 MAX_TOKENS = 2_000_000
@@ -54,6 +54,7 @@ class Update(Struct, kw_only=True):
     load_ms: float | None = None
     prompt_ms: float | None = None
     predict_ms: float | None = None
+    drafts: Drafts | None = None
     response_id: str | None = None
     details: Json = {}  # The last chunk of `/completion`, which a verbose server adds elsewhere.
     error: Failure | None = None
@@ -199,3 +200,12 @@ def _add_counts(update: Update, body: Json, sampled: object, asked: object) -> N
     update.predict_ms = real(timings.get("predicted_ms"))
     if natural(asked) == 0:  # It samples nothing, and reports the figures of the slot's last task.
         update.count, update.cached, update.prompt_ms, update.predict_ms = 0, 0, None, None
+    elif "draft_n" in timings:
+        update.drafts = read_drafts(timings["draft_n"], timings.get("draft_n_accepted"))
+
+
+def read_drafts(proposed: object, accepted: object) -> Drafts | None:
+    total, kept = natural(proposed), natural(accepted)
+    if not total or kept is None or kept > total:
+        return None
+    return Drafts(proposed=total, accepted=kept)

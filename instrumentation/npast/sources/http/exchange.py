@@ -150,6 +150,7 @@ class Exchange:
             self._events = sse.Events(lines=answered.framing == "lines")
         for answer in self.answers:
             answer.generation.notes += answered.notes
+            answer.generation.probs_added = answered.probs_added and answered.status == 200
 
     def read(self, parts: list[bytes], times_ns: list[int]) -> None:
         if self._events is None:
@@ -201,6 +202,7 @@ class Exchange:
                 content, reasoning = texts.get("content", ""), texts.get("reasoning", "")
                 reply = Reply(content, reasoning, self._ended_ns.get(answer))
                 answer.generation.tool_calls = answer.calls.whole()
+                answer.adopt_drafts()
                 recording.finish(*self._ending_of(answer), reply)
 
     def _answer(self) -> Answer:

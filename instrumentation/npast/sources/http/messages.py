@@ -49,6 +49,7 @@ class Answered(NamedTuple):
     framing: Framing
     has_all_fields: bool  # The server was not told of the client's `response_fields`.
     notes: list[str]
+    probs_added: bool = False
 
 
 class Copied(NamedTuple):

@@ -34,8 +34,10 @@ class Copy:
         self.times_ns: list[int] = []
 
     def answered(self, status: int, framing: Framing) -> None:
-        has_all_fields, notes = bool(self.changes.additions.fields), self.changes.notes
-        self.channel.send(Answered(self.number, status, framing, has_all_fields, notes))
+        added, notes = self.changes.additions, self.changes.notes
+        self.channel.send(
+            Answered(self.number, status, framing, bool(added.fields), notes, bool(added.probs))
+        )
 
     def add(self, part: bytes) -> bytes:
         """All that the relay does for a chunk, if it has added nothing to the request."""
