@@ -12,7 +12,7 @@ from npast.record import Finding, Generation
 
 _NEED_RESTART = {
     *("context_shift", "prompt_truncated", "context_exhausted"),
-    *("cpu_fallback", "non_finite_logits"),
+    *("cpu_fallback", "partial_offload", "non_finite_logits"),
 }
 _DRY, _PENALTY = 0.8, 1.1
 

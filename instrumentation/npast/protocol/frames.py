@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from npast.record import Piece, piece_text
+from npast.record import OffloadSetting, Piece, piece_text
 
 VERSION = 2
 MAX_TOKENISED = 1 << 20
@@ -89,6 +89,7 @@ class ModelInfo(NamedTuple):
     bos_id: int
     add_bos: int
     placement: tuple[int, ...]  # As in native/placement.h.
+    asked: tuple[OffloadSetting, ...] | None = None  # From the command line, not from the frame.
 
 
 class Loaded(NamedTuple):
@@ -241,7 +242,7 @@ def _ids(data: bytes) -> bytes:
 
 
 def _model(_: int, body: bytes) -> ModelInfo:
-    n_vocab, n_layers, bos_id, add_bos, *placement = struct.unpack("=9i", body)
+    n_vocab, n_layers, bos_id, add_bos, *placement = array("i", body)[:12]
     return ModelInfo(n_vocab, n_layers, bos_id, add_bos, tuple(placement))
 
 

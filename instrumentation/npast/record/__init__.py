@@ -23,7 +23,14 @@ from npast.record.generation import (
     Truncation,
 )
 from npast.record.pieces import NO_PIECES, Piece, Pieces, piece_text
-from npast.record.settings import LoadedModel, Runtime, Settings, model_name
+from npast.record.settings import (
+    LoadedModel,
+    Offload,
+    OffloadSetting,
+    Runtime,
+    Settings,
+    model_name,
+)
 from npast.record.tokens import (
     MAX_TOP_K,
     Alternative,
@@ -52,6 +59,8 @@ __all__ = [
     "FinishReason",
     "Generation",
     "LoadedModel",
+    "Offload",
+    "OffloadSetting",
     "Operation",
     "Outcome",
     "Piece",

@@ -1,10 +1,15 @@
 """What a request asked for, and what it ran on."""
 
 from pathlib import PureWindowsPath
+from typing import Literal
 
 from msgspec import Struct
 
 from npast.record.safe import Safe
+
+# The settings that keep a part of a model on the CPU, by llama-server's names. With "--fit", the
+# engine itself chose what had room on the GPU, as Ollama does by default.
+OffloadSetting = Literal["--fit", "--n-gpu-layers", "--cpu-moe", "--n-cpu-moe", "--override-tensor"]
 
 
 class Settings(Struct, kw_only=True, omit_defaults=True):
@@ -54,6 +59,17 @@ class Settings(Struct, kw_only=True, omit_defaults=True):
     stop: tuple[str, ...] = ()
 
 
+class Offload(Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """How a model is divided, if a GPU has some of it and the CPU more than its embeddings."""
+
+    set_by: Safe[OffloadSetting | None] = None
+    cpu_bytes: Safe[int | None] = None  # Weights. Ollama's `/api/ps` counts the cache too.
+    gpu_bytes: Safe[int | None] = None
+    cache_bytes: Safe[int | None] = None  # Keys and values, on all devices.
+    needed_bytes: Safe[int | None] = None  # The least that the GPUs would need to hold it all,
+    free_bytes: Safe[int | None] = None  # and what they had free for that.
+
+
 class Runtime(Struct, kw_only=True, omit_defaults=True):
     """The loaded model and where it runs."""
 
@@ -68,6 +84,7 @@ class Runtime(Struct, kw_only=True, omit_defaults=True):
     n_layers: Safe[int | None] = None  # As llama.cpp counts for offload: the output layer too.
     gpu_layers: Safe[int | None] = None  # On this machine's GPUs.
     rpc_layers: Safe[int | None] = None  # On other machines. Absent if none.
+    offload: Safe[Offload | None] = None
     gpu_build: Safe[bool | None] = None  # Whether the engine has a GPU back end, working or not.
     gpu_devices: Safe[int | None] = None  # How many GPUs the engine found.
     gpus_excluded: Safe[bool | None] = None  # The model was told to use none of them.

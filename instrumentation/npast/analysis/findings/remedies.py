@@ -9,6 +9,7 @@ NO_DEVICE = (
     "CUDA_VISIBLE_DEVICES, a container's access to the GPU, and that the back end suits the card."
 )
 _ROOMY_CONTEXT = 8192
+_LARGE_CACHE = 2**29  # In bytes. Half of a smaller one makes room for hardly a layer.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,10 @@ class Controls:
     context: str = "--ctx-size {}"
     keep: str | None = "--keep {}"
     offload: str = "--n-gpu-layers 999"
+    gpu_layers: str = "--n-gpu-layers"
+    # Whether, without that setting, the engine puts as many layers on the GPU as have room.
+    fits_by_itself: bool = True
+    small_cache: str | None = "--cache-type-k q8_0 --cache-type-v q8_0"
     no_device: str = "--device none"
     gpu_build: str = "Use a build of llama.cpp with a GPU back end, such as CUDA or Vulkan"
     max_tokens: str = "max_tokens (n_predict on /completion, --n-predict on the server)"
@@ -68,6 +73,9 @@ _PYTHON = Controls(
     slots=None,
     keep=None,
     offload="Llama(n_gpu_layers=-1)",
+    gpu_layers="n_gpu_layers",
+    fits_by_itself=False,
+    small_cache="Llama(flash_attn=True, type_k=8, type_v=8)",
     no_device="main_gpu=-1",
     gpu_build='Reinstall llama-cpp-python with CMAKE_ARGS="-DGGML_CUDA=on" or from a GPU wheel',
     max_tokens="max_tokens",
@@ -90,11 +98,15 @@ _SERVE = replace(
     tool_calls="`npast serve` parses a call only if tool_choice names the tool. For an agent, use "
     "llama-server under `npast run`.",
     offload="--n-gpu-layers -1",
+    gpu_layers="--n-gpu-layers",
+    small_cache=None,
     against_loops="repeat_penalty 1.1",
     template="/v1/chat/completions",
     plain_attention=None,
 )
-_FRONT_END = Controls(keep=None, plain_attention=None, cache_reuse=None, rewind=None)
+_FRONT_END = Controls(
+    keep=None, plain_attention=None, cache_reuse=None, rewind=None, small_cache=None
+)
 _BY_ENGINE: dict[Engine | None, Controls] = {
     "llama-cpp-python": _PYTHON,
     "llama-cli": Controls(
@@ -112,6 +124,8 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
         context="--contextsize {}",
         keep=None,
         offload="--usecuda (or --usevulkan) and --gpulayers 999",
+        gpu_layers="--gpulayers",
+        small_cache="--quantkv 1",
         gpu_build="Use a build of koboldcpp with a GPU back end",
         max_tokens="max_length",
         against_loops="dry_multiplier 0.8 or rep_pen 1.1",
@@ -126,6 +140,8 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
         context="num_ctx {0} or OLLAMA_CONTEXT_LENGTH={0}",
         keep="num_keep {}",
         offload="num_gpu 999",
+        gpu_layers="num_gpu",
+        small_cache="OLLAMA_FLASH_ATTENTION=1 and OLLAMA_KV_CACHE_TYPE=q8_0",
         gpu_build="Install Ollama with its GPU libraries",
         max_tokens="num_predict",
         against_loops="repeat_penalty 1.1",
@@ -141,6 +157,8 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
         _FRONT_END,
         context="a Context Length of {}",
         offload="GPU Offload at its highest",
+        gpu_layers="GPU Offload",
+        fits_by_itself=False,
         gpu_build="Select a runtime with a GPU back end",
         max_tokens="max_tokens (Limit Response Length in the app)",
         against_loops="repeat_penalty 1.1",
@@ -150,6 +168,8 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
     "text-generation-webui": replace(
         _FRONT_END,
         offload="--gpu-layers 999",
+        gpu_layers="--gpu-layers",
+        fits_by_itself=False,
         max_tokens="max_new_tokens",
         against_loops="dry_multiplier 0.8 or repetition_penalty 1.1",
         template="instruct mode",
@@ -193,6 +213,25 @@ def _room_for(size: int, runtime: Runtime, names: Controls) -> str:
         f"{flag} if the {slots} slots share it (without --parallel, or with --kv-unified), "
         f"else with {names.context.format(size * slots)}"
     )
+
+
+def less_memory(generation: Generation, names: Controls) -> str:
+    """Word the ways to leave more of a GPU's memory for the weights."""
+    runtime, ways = generation.runtime, []
+    cache = runtime.offload.cache_bytes if runtime.offload else None
+    used = (generation.prompt.count or 0) + len(generation.tokens)
+    if cache is None or cache >= _LARGE_CACHE:
+        if (half := (runtime.n_ctx or 0) // 2) >= max(_ROOMY_CONTEXT, used):
+            frees = f", which frees {byte_size(cache // 2)}" if cache else ""
+            ways.append(f"halve the context with {_room_for(half, runtime, names)}{frees}")
+        if names.small_cache and "q" not in (runtime.cache_type or ""):
+            ways.append(f"halve the cache with {names.small_cache}")
+    ways += ["stop other programs that use the GPU", "or take a smaller quantisation or model"]
+    return "; ".join(ways)
+
+
+def byte_size(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
 
 
 def context_size(runtime: Runtime) -> str:

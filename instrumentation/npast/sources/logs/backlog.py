@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 
+from msgspec.structs import replace
+
 from npast.pipeline.analyst import Analyst
 from npast.record import Generation, to_json
 from npast.sources.logs.draft import Draft
@@ -63,8 +65,11 @@ class Backlog:
         return generation
 
     def _identify(self, generation: Generation, stamp: str) -> None:
-        generation.id = ""
-        content = to_json(generation) + stamp.encode(errors="backslashreplace")
+        # Without what older releases did not read, so that a log that they imported adds nothing.
+        bare = replace(generation, id="", time_spent=None, drafts=None)
+        bare.timings = replace(bare.timings, total_ms=None)
+        bare.runtime = replace(bare.runtime, offload=None)
+        content = to_json(bare) + stamp.encode(errors="backslashreplace")
         digest = hashlib.sha256(content).digest()[:16]
         # Requests that are alike in all that the log shows are still several.
         self._seen[digest] += 1

@@ -1,9 +1,19 @@
 """llama.cpp's own counters, which every program that is built on it can print after an answer."""
 
+import re
+
 from npast.sources.logs.draft import Draft, timing
 
 COUNTERS = ("llama_perf_", "llama_print_timings", "common_perf_print")
 COUNTERS_OPENING = r"llama_perf_\w++: | llama_print_timings: | common_perf_print:"
+_SAMPLING = re.compile(r"sampl(?:e|ing) time += +(\d{1,12}(?:[.,]\d+)?) ms", re.ASCII)
+
+
+def sampling_ms(text: str) -> float | None:
+    """Read the samplers' time, which is not part of the eval time. A program that does not time
+    them prints 0."""
+    found = _SAMPLING.search(text, 0, 200)
+    return float(found[1].replace(",", ".")) or None if found else None
 
 
 def read_counters(draft: Draft, text: str, cached_whole: bool = False) -> bool:
@@ -11,6 +21,8 @@ def read_counters(draft: Draft, text: str, cached_whole: bool = False) -> bool:
 
     `cached_whole` says that no token of the prompt was evaluated.
     """
+    if sampling := sampling_ms(text):
+        draft.spent(sampling=sampling)
     if (figures := timing(text)) is None:
         return False
     is_prompt, milliseconds, count = figures

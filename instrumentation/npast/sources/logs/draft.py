@@ -3,9 +3,11 @@
 import re
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from npast.protocol.json_access import Json, natural
 from npast.protocol.settings import read_settings
-from npast.record import Generation, Piece, Settings, Token, limit_reached, piece_text
+from npast.record import Generation, Piece, Settings, TimeSpent, Token, limit_reached, piece_text
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line, exact_bytes
 from npast.sources.logs.start_up import StartUp
@@ -50,6 +52,10 @@ class Draft:
         """Note how many tokens it has. They take no memory before `close`."""
         _check(count)
         self.count = count
+
+    def spent(self, **parts_ms: float | None) -> None:
+        """Note parts of its time that `timings` do not show."""
+        self.generation.time_spent = replace(self.generation.time_spent or TimeSpent(), **parts_ms)
 
     def close(self) -> None:
         """Work out what follows from all that was said. The reader calls it, last of all."""

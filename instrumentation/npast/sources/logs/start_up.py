@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from npast.pipeline.analyst import Analyst
 from npast.record import Engine, Runtime, model_name
 from npast.sources.logs.lines import valid_text
+from npast.sources.logs.memory import Memory, total_bytes
 
 _START = re.compile(
     r"(?:main: |\w+_info: )?build(?: =|:)? (?P<build>\d{1,6}) \((?P<commit>\w{1,40})\)"
@@ -26,6 +27,7 @@ class StartUp:
         self.model: str | None = None
         self.facts = Runtime()
         self.gpus: dict[str, str] = {}  # By their number.
+        self.memory = Memory()
         self.special: dict[int, str] = {}  # The texts of control tokens, by id.
         self.loading_draft = False  # The lines now describe another model than the one served.
         self.used_by: str | None = None  # The name of the format whose requests it describes.
@@ -43,19 +45,20 @@ class StartUp:
 
     @property
     def runtime(self) -> Runtime:
+        offload = self.memory.offload(self.facts.gpu_layers, self.facts.n_layers)
         if self.gpus:  # One back end may fail where another works.
             gpus = tuple(self.gpus.values())
-            return replace(self.facts, gpus=gpus, gpu_build=True, gpu_missed=None)
+            return replace(self.facts, gpus=gpus, gpu_build=True, gpu_missed=None, offload=offload)
         if self.facts.gpu_missed:  # Some builds say that they offloaded the layers all the same.
             return replace(self.facts, gpu_layers=0, gpu_devices=0)
-        return replace(self.facts)
+        return replace(self.facts, offload=offload)
 
     def read(self, text: str, fact: int) -> None:
         """Take what a line says. `fact` is from `fact_in`."""
         pattern, take = _FACTS[fact]
         values = pattern.match(text, 0, 4096)
         if values and not self.loading_draft:
-            take(self, *map(valid_text, values.groups()))
+            take(self, *map(valid_text, values.groups("")))
 
     def name_model(self, path: str) -> None:
         self.model = model_name(valid_text(path))
@@ -70,6 +73,29 @@ class StartUp:
     def offload(self, gpu_layers: str, n_layers: str) -> None:
         self.facts.gpu_layers, self.facts.n_layers = int(gpu_layers), int(n_layers)
 
+    def _offloaded(self, gpu_layers: str, n_layers: str) -> None:
+        self.offload(gpu_layers, n_layers)
+        self.memory.buffers.clear()  # They follow this line, also in each trial of --fit.
+
+    def _weights(self, buffer: str, size: str) -> None:
+        self.memory.add_weights(buffer, total_bytes(size))
+
+    def _cache(self, size: str) -> None:
+        self.memory.buffers["cache"] += total_bytes(size)
+
+    def _file(self, size: str) -> None:
+        self.memory.file = total_bytes(size)
+
+    def _projected(self, needed: str, free: str) -> None:
+        self.memory.projected, self.memory.free = total_bytes(needed), total_bytes(free)
+
+    def _fitted(self, overflowing: str) -> None:
+        self.memory.set_by, self.memory.needed = "--fit", self.memory.projected
+        self.memory.overflows |= int(overflowing or 0) > 0
+
+    def _layers_asked(self) -> None:
+        self.memory.set_by = "--n-gpu-layers"
+
     def _token(self, kind: str, token_id: str, text: str) -> None:
         if kind == "BOS":
             self.facts.bos_id = int(token_id)
@@ -81,6 +107,10 @@ class StartUp:
 
     def _gpu(self, number: str, name: str) -> None:
         self.gpus[number or "0"] = name.strip()
+
+    def _gpu_in_use(self, number: str, name: str, rest: str) -> None:
+        self._gpu(number, name)
+        self.memory.free_by_gpu[number] = total_bytes(rest.rpartition("- ")[2])
 
     def _cpu_build(self) -> None:
         self.facts.gpu_missed, self.facts.gpu_build = True, False
@@ -112,14 +142,23 @@ _PATTERNS: dict[str, Callable[..., None]] = {
     r"llama\.cpp: loading model from (.+\S)": StartUp.name_model,
     r"\w++: (n_ctx_train|n_vocab|n_ctx_seq|n_ctx_per_seq) += (\d{1,9})\b": StartUp._number,
     r"llama_context: n_ctx_(?:per_)?seq \(\d+\) . (n_ctx_train) \((\d{1,9})\)": StartUp._number,
-    r"\w++: offloaded (\d{1,9})/(\d{1,9}) layers to GPU": StartUp.offload,
+    r"\w++: offloaded (\d{1,9})/(\d{1,9}) layers to GPU": StartUp._offloaded,
     r"\w++: (BOS|EOS|EOT|EOM|EOG|control) token(?: +=|:) +(\d{1,9}) '(.*)'": StartUp._token,
     r"llama_model_loader: .*? tokenizer\.ggml\.add_bos_token bool += (true|false)": StartUp._bos,
     r"(?:n_ctx: \d+, )?add_bos: ([01])\b": StartUp._bos,
     r"Device (\d\d?): ([^,]+), (?:compute capability|gfx)": StartUp._gpu,
     r"ggml_vulkan: (\d\d?) = ([^|(]+)": StartUp._gpu,
     r"- (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) *: (.+?) \(\d+ MiB": StartUp._gpu,
-    r"\w++: using device (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) \((.+?)\) ": StartUp._gpu,
+    r"\w++: using device (?:CUDA|ROCm|Vulkan|SYCL|MTL|Metal)(\d{0,2}) \((.+?)\) (.*)": (
+        StartUp._gpu_in_use
+    ),
+    r"\w*load_tensors: +(\S{1,99}) (?:model )?buffer size = (.{1,30})": StartUp._weights,
+    r"llama_kv_cache\w*: +\S{1,99} KV buffer size = (.{1,30})": StartUp._cache,
+    r"(?:print_info: file|llm_load_print_meta: model) size += (.{1,30})": StartUp._file,
+    r"\w++: projected to use (\d+ MiB) of device memory vs\. (\d+ MiB)": StartUp._projected,
+    r"\w+_fit_impl: +- .{1,200}?: +\d+ layers(?: \( *(\d{1,9}) overflowing\))?,": StartUp._fitted,
+    r"\w++: failed to fit params .{0,40}: n_gpu_layers already set": StartUp._layers_asked,
+    r"\w+_fit_impl: .{0,99}, no changes needed": StartUp._layers_asked,
     r"warning: (?:not compiled with|llama.cpp was compiled without) GPU": StartUp._cpu_build,
     r"ggml_\w++: failed to initialize (?:CUDA|ROCm|MUSA)": StartUp._back_end_failed,
     r"ggml_vulkan: No devices found": StartUp._back_end_failed,

@@ -90,4 +90,6 @@ def _runtime(llama: Llama) -> Runtime:
         bos_id=bos_id if bos_id >= 0 else None,
         add_bos=bool(llama._model.add_bos_token()),
     )
-    return placement.placed(runtime, placement.ask(llama_cpp.llama_cpp._lib, llama.model))
+    found = placement.ask(llama_cpp.llama_cpp._lib, llama.model)
+    # A `Llama` never fits a model by itself.
+    return placement.placed(runtime, found, ("--n-gpu-layers", "--override-tensor"))

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from npast.protocol import frames
-from npast.protocol.llama_server.arguments import read_arguments
+from npast.protocol.llama_server.arguments import offload_settings, read_arguments
 from npast.record import Generation, Runtime
 from npast.sources.http.upstream import Facts, Upstream
 from npast.sources.tap.limits import ProcessorLimits
@@ -31,6 +31,8 @@ class TappedProcess:
         self.limits = ProcessorLimits(self._pid)
         own = os.fsdecode(self._read("cmdline")).split("\0")[:-1]
         self._name, self._defaults = read_arguments(own or words)
+        variables = os.fsdecode(self._read("environ")).split("\0")
+        self._asked = offload_settings(own or words, variables) if own or words else None
         self.reader.read(ring.kept_frames(), 0)
 
     @property
@@ -59,6 +61,8 @@ class TappedProcess:
         if ring := self.ring:
             gone = stopped or not self.alive  # First, so that its last frames are read.
             self.reader.read(ring.take(now_ns), now_ns)
+            if (model := self.reader.tasks.model) and model.asked != self._asked:
+                self.reader.tasks.model = model._replace(asked=self._asked)
             if gone and not ring.unread:
                 self.ring = None
                 if not stopped:

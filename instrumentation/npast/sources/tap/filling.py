@@ -27,12 +27,13 @@ _MEDIA = (
 
 
 def describe(generation: Generation, model: frames.ModelInfo | None) -> None:
-    placement = Placement(*model.placement) if model else Placement()
-    runtime = generation.runtime = placed(generation.runtime, placement)
-    if model is not None:
-        runtime.n_vocab, runtime.n_layers = model.n_vocab, model.n_layers + 1
-        runtime.bos_id = model.bos_id if model.bos_id >= 0 else None
-        runtime.add_bos = bool(model.add_bos)
+    if model is None:
+        generation.runtime = placed(generation.runtime, Placement())
+        return
+    runtime = replace(generation.runtime, n_vocab=model.n_vocab, n_layers=model.n_layers + 1)
+    runtime.bos_id = model.bos_id if model.bos_id >= 0 else None
+    runtime.add_bos = bool(model.add_bos)
+    generation.runtime = placed(runtime, Placement(*model.placement), model.asked)
 
 
 def follow(claim: Claim, vocabulary: frames.Vocabulary) -> None:

@@ -1,5 +1,6 @@
 """The model and the tokens of a request to Ollama."""
 
+from npast.protocol.json_access import mapping, natural
 from npast.protocol.llama_server.updates import Update
 from npast.protocol.ollama import responses
 from npast.protocol.ollama.requests import full_name
@@ -24,7 +25,8 @@ class OllamaModel(ModelFinder):
         await exchange.has_begun.wait()  # Only then is its model loaded, as it asked.
         if not (exchange.answers[0].begun or exchange.ending[0] == "ok"):
             return exchange.facts
-        facts = await self._ollama.loaded(self._name, self._request.headers)
+        num_gpu = natural(mapping(self._request.body.get("options")).get("num_gpu"))
+        facts = await self._ollama.loaded(self._name, self._request.headers, num_gpu)
         # It has been unloaded, or runs elsewhere. Ollama took the name, so it is fit for a label.
         return facts if facts.name else Facts(self._name, Runtime(version=self._ollama.version))
 

@@ -3,12 +3,13 @@
 import asyncio
 import re
 import time
+from typing import NamedTuple
 
 from npast.native import gpu
 from npast.protocol.json_access import Json, mapping, mappings, natural, string
 from npast.protocol.ollama.dialect import OLLAMA
 from npast.protocol.ollama.requests import full_name, unloads
-from npast.record import Runtime
+from npast.record import Offload, Runtime
 from npast.sources.http.client import Question, Response
 from npast.sources.http.messages import GuardedQuestion
 from npast.sources.http.swapper import AskGuarded
@@ -18,10 +19,15 @@ _RENDERS_SINCE = [0, 12, 11]  # An older one would take a question for a request
 _STARTS_LLAMA_SERVER_SINCE = [0, 30]
 _LULL_SECONDS = 0.5
 _ASK_SECONDS = 2
+_NUM_GPU = re.compile(r"^num_gpu +(\d{1,9})$", re.ASCII | re.MULTILINE)
 
 
 def _numbers(version: str) -> list[int]:
     return list(map(int, re.findall(r"\d{1,9}", version)[:3]))
+
+
+def _bytes(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**60 else None
 
 
 def why_untapped(version: str) -> str | None:
@@ -44,6 +50,14 @@ class Unanswered(Exception):
     """Ollama was not asked, or did not say."""
 
 
+class _Shown(NamedTuple):
+    """What `/api/show` says of a model."""
+
+    n_ctx_train: int | None
+    n_layers: int | None
+    num_gpu: int | None  # From its Modelfile.
+
+
 class Ollama:
     def __init__(self, upstream: Upstream, version: str, ask_guarded: AskGuarded) -> None:
         self.version = version
@@ -55,7 +69,9 @@ class Ollama:
         self.stirred_ns = 0  # When a request last came or went, on the monotonic clock.
         self._upstream = upstream
         self._ask_guarded = ask_guarded
-        self._trained: dict[str, int | None] = {}
+        self._shown: dict[str, _Shown] = {}  # By digest.
+        # For each model, its size on the GPU when a request last gave `num_gpu`, and that number.
+        self._num_gpu: dict[str, tuple[int | None, int]] = {}
 
     async def lull(self, at_latest: float) -> None:
         """An agent's next turn follows an answer at once, and must have the tokeniser first."""
@@ -64,8 +80,8 @@ class Ollama:
                 return
             await asyncio.sleep(min(quiet, at_latest) - now)
 
-    async def loaded(self, model: object, headers: Headers) -> Facts:
-        """Without a name if the model is not loaded."""
+    async def loaded(self, model: object, headers: Headers, num_gpu: int | None = None) -> Facts:
+        """Without a name if the model is not loaded. `num_gpu` is of a request that it answers."""
         for entry in mappings((await self._upstream.ask("/api/ps", headers)).get("models")):
             if (name := string(entry.get("name"))) and full_name(name) == full_name(model):
                 self.names[full_name(name)] = name
@@ -73,17 +89,42 @@ class Ollama:
                 runtime = Runtime(version=self.version, gpus=gpus)
                 runtime.n_ctx = natural(entry.get("context_length")) or None
                 runtime.gpu_layers = 0 if entry.get("size_vram") == 0 else None
-                runtime.n_ctx_train = await self._trained_for(name, entry.get("digest"), headers)
+                shown = await self._show(name, entry.get("digest"), headers)
+                runtime.n_ctx_train = shown.n_ctx_train
+                runtime.offload = self._offload(name, entry, shown, num_gpu)
                 return Facts(name, runtime)
         return Facts()
 
-    async def _trained_for(self, name: str, digest: object, headers: Headers) -> int | None:
-        if (key := str(digest)) not in self._trained:
+    def _offload(self, name: str, entry: Json, shown: _Shown, asked: int | None) -> Offload | None:
+        size, on_gpu = _bytes(entry.get("size")), _bytes(entry.get("size_vram"))
+        if asked is not None:
+            self._num_gpu[name] = on_gpu, asked
+        # A request without `num_gpu` takes the model as an earlier one had it loaded.
+        then, asked = self._num_gpu.get(name, (None, None))
+        asked = asked if then == on_gpu else shown.num_gpu
+        # Told to offload every layer, older versions do, and go on showing their own estimate.
+        told_all = asked is not None and asked >= (shown.n_layers or 0)
+        if not (size and on_gpu and on_gpu < size) or told_all:
+            return None
+        return Offload(
+            set_by="--fit" if asked is None else "--n-gpu-layers",
+            cpu_bytes=size - on_gpu,
+            gpu_bytes=on_gpu,
+        )
+
+    async def _show(self, name: str, digest: object, headers: Headers) -> _Shown:
+        if (key := str(digest)) not in self._shown:
             shown = await self._upstream.ask("/api/show", headers, {"model": name})
             info = mapping(shown.get("model_info"))
-            size = info.get(f"{info.get('general.architecture')}.context_length")
-            self._trained[key] = natural(size) or None
-        return self._trained[key]
+            kind = info.get("general.architecture")
+            blocks = natural(info.get(f"{kind}.block_count"))
+            num_gpu = _NUM_GPU.search(string(shown.get("parameters")) or "")
+            self._shown[key] = _Shown(
+                natural(info.get(f"{kind}.context_length")) or None,
+                blocks + 1 if blocks else None,
+                int(num_gpu[1]) if num_gpu else None,
+            )
+        return self._shown[key]
 
     async def render(self, path: str, body: Json, headers: Headers, n_ctx: int | None) -> str:
         """Only while the model is loaded as `body` wants it, and nothing is about to end that."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from npast.protocol.json_access import first_natural, natural
 from npast.protocol.settings import read_settings
 from npast.record import Piece, Pieces, Shift, sampled_token
-from npast.sources.logs.counters import COUNTERS, read_counters
+from npast.sources.logs.counters import COUNTERS, read_counters, sampling_ms
 from npast.sources.logs.draft import Draft, numbers, piece, timing
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line
@@ -39,6 +39,7 @@ class CliLog(LogFormat):
         self._context: list[Piece] = []  # As far as the log shows it.
         self._reading = False  # The next batch is input.
         self._awaits_token = False  # A token was sampled, and the next batch will show it.
+        self._sampling_ms: float | None = None
 
     def read(self, line: Line) -> bool:
         text = line.text.rstrip()
@@ -134,6 +135,7 @@ class CliLog(LogFormat):
     def _timed(self, line: Line, text: str) -> bool:
         if not (self._draft or self._n_ctx):
             return False
+        self._sampling_ms = sampling_ms(text) or self._sampling_ms
         figures = timing(text)
         if figures and figures[0] and not self._could_evaluate(figures[2]):
             self._end_run()
@@ -143,6 +145,8 @@ class CliLog(LogFormat):
             generation = draft.generation
             if not generation.prompt.cached:  # Or they are sums over a whole conversation.
                 read_counters(draft, text)
+                if self._sampling_ms:
+                    draft.spent(sampling=self._sampling_ms)
                 if self._from_start:
                     generation.prompt.count = generation.prompt.count or draft.evaluated
             if "prompt eval" not in text:

@@ -2,7 +2,7 @@
 
 import re
 
-from npast.sources.logs.counters import COUNTERS, COUNTERS_OPENING, read_counters
+from npast.sources.logs.counters import COUNTERS, COUNTERS_OPENING, read_counters, sampling_ms
 from npast.sources.logs.draft import Draft
 from npast.sources.logs.lines import Line
 from npast.sources.logs.program import LogFormat, Program
@@ -13,6 +13,7 @@ _TOO_LONG = re.compile(
     r"(?:\w+: )?Requested tokens \((\d{1,9})\) exceed context window of (\d{1,9})", re.ASCII
 )
 _START_UP = ("Model metadata: {", "Using gguf chat template", "Using fallback chat format")
+_NEAR = 3  # Lines, from the sampling time to that of the prompt.
 
 
 def _is_first_line_alone(draft: Draft) -> bool:
@@ -38,6 +39,7 @@ class PythonLog(LogFormat):
         self._hit = False  # Some of the prompt was cached.
         self._cached_whole = False
         self._from_start = False  # The log has the place where a hit would be named.
+        self._sampling: tuple[int, float] | None = None  # The line's number, and its time.
 
     def read(self, line: Line) -> bool:
         text = line.text
@@ -82,11 +84,16 @@ class PythonLog(LogFormat):
         text = line.text
         if "load time" in text:
             self._from_start = True
+        if sampling := sampling_ms(text):
+            self._sampling = line.number, sampling
         if "eval time" not in text:
             return
         if self._draft and self._draft.evaluated is not None and "prompt eval" in text:
             self.close()
         draft = self._open(line)
+        if self._sampling and line.number - self._sampling[0] <= _NEAR:
+            draft.spent(sampling=self._sampling[1])
+        self._sampling = None
         if line.number == 2 and (cut := self.program.claim(_is_first_line_alone)):
             # Without its prefix, the first line read as one of llama-server's.
             cut.dropped = True

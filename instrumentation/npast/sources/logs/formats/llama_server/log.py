@@ -10,6 +10,7 @@ from npast.protocol.settings import read_settings
 from npast.record import Settings
 from npast.sources.logs.draft import timing
 from npast.sources.logs.formats.llama_server.bodies import Bodies
+from npast.sources.logs.formats.llama_server.drafting import DraftLines
 from npast.sources.logs.formats.llama_server.events import (
     LogEvent,
     from_fields,
@@ -27,6 +28,7 @@ _TOKEN = re.compile(
 )
 _ERROR = re.compile(r"task id = (\d{1,9}), error: (.*)", re.ASCII)
 _BODY = re.compile(r"(request|response|http: streamed chunk|data stream, to_send): +(?:data: )?")
+_CACHE_TIME = re.compile(r"prompt cache update took (\d{1,12}\.\d+) ms", re.ASCII)
 _LAUNCHES = ("processing task", "slot is processing task", "is processing")
 _STEPS: dict[str, Callable[[Task, Json], None]] = {
     "new prompt": Task.prompted,
@@ -63,7 +65,7 @@ class ServerLog(LogFormat):
     distinct_opening = r"""slot\ ++[\w()]++:\ id\  | srv\ ++[\w()]++:\  | \{"(?:tid|timestamp)":
         | (?:INFO|VERB)\ \[ | (?:prompt\ )?eval\ time\ = | data\ stream,\ to_send"""
     opening = r"""(?:slot|que|res)\ ++[\w()]++:\  | slot\ \d++[\ :] | (?:WARN|ERR)\ \[
-        | total\ time\ ="""
+        | total\ time\ = | draft\ acceptance\  | statistics\ ++[\w-]++:\ \#"""
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -73,6 +75,8 @@ class ServerLog(LogFormat):
         self._bodies = Bodies(
             lambda: (*self._slots.values(), *reversed(self._recent)), self._orphan
         )
+        self._drafts = DraftLines()
+        self._cache_ms: float | None = None  # For the task that is about to be launched.
         self._has_slots = False
         self._streaming = False  # It logs its streams, whose later events get lines of their own.
 
@@ -87,7 +91,7 @@ class ServerLog(LogFormat):
         elif text.startswith("data stream, to_send"):  # Early in 2025 it had no prefix.
             self._server(LogEvent(text), line)
         else:
-            return text.startswith(_IGNORED)
+            return text.startswith(_IGNORED) or self._drafts.read(text, self._timed)
         return True
 
     def read_json(self, value: Any, line: Line) -> bool:
@@ -124,6 +128,8 @@ class ServerLog(LogFormat):
             task = self._task(event, line)
             task.stopped(message)
             read_settings(event.values(), task.generation.settings)
+        elif message.startswith("draft acceptance") and event.task is not None:
+            self._drafts.read(message, self._task(event, line))
         elif event.task is not None and (not message or timing(message)):
             self._timed = self._task(event, line)
             if figures := timing(message):
@@ -167,7 +173,12 @@ class ServerLog(LogFormat):
             task = self._by_id(natural(event.values().get("id_task")))
             if task and not task.ended and task.generation.outcome == "interrupted":
                 task.generation.outcome = "cancelled"
+        elif message.startswith("selected slot"):
+            self._cache_ms = None
+        elif took := _CACHE_TIME.match(message):
+            self._cache_ms = float(took[1])
         elif error := _ERROR.match(message):
+            self._cache_ms = None  # That task may never be launched.
             self._failed(int(error[1]), error[2], line)
         elif event.fields is not None:
             for name in ("to_send", "response", "request"):
@@ -226,6 +237,9 @@ class ServerLog(LogFormat):
         self._retire(event.slot)
         task = self._task(event, line)
         task.launched = True
+        if self._cache_ms:
+            task.spent(cache=self._cache_ms)
+        self._cache_ms = None
         task.generation.settings, self.program.sampler = self.program.sampler, Settings()
 
     def _task(self, event: LogEvent, line: Line) -> Task:

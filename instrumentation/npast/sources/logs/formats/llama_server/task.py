@@ -239,7 +239,7 @@ class Task(Draft):
         own.prompt.count = first_natural(own.prompt.count, other.prompt.count)
         own.finish_reason = other.finish_reason or own.finish_reason
         own.stop_cause = other.stop_cause or own.stop_cause
-        own.prob_kind = other.prob_kind
+        own.prob_kind, own.drafts = other.prob_kind, own.drafts or other.drafts
         self.pad(len(other.tokens))
         for token, listed in zip(own.tokens, other.tokens, strict=False):
             if token.id is not None and token.id == listed.id and listed.n_past is not None:
