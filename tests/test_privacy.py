@@ -33,6 +33,7 @@ OWN_TEXT = {
     "Finding": {"code", "reason", "message", "remedy", "cause", "other"},
     "Runtime": {"version", "gpus", "quantisation", "fingerprint", "cache_type"},
     "Settings": {"samplers", "lora", "tool_choice"},
+    "Stall": {"other"},
     "Token": {"displaced_by"},
 }
 on_and_off = pytest.mark.parametrize("content", [True, False], ids=["on", "off"])
