@@ -10,6 +10,7 @@ from npast.web.viewer.routes import MAX_ACTIVITY
 from tests.support.processes import eventually, npast
 from tests.support.records import START_NS, make_generation, make_token, store_all
 from tests.support.servers import npast_server, open_request
+from tests.support.slowness import answer, slow_server
 from tests.web.viewer.steps import FRANCE, in_firefox_too, visit
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -119,6 +120,15 @@ def test_one_bar_has_the_parts_and_a_stall_opens_the_request_that_caused_it(page
     expect(page.locator(".inspector")).to_contain_text("slowed bysamplingstep200 msbatch2")
     gaps.nth(1).click()
     expect(page).to_have_url(re.compile("/npast/g/long$"))
+
+
+def test_a_real_stall_leads_to_the_real_prompt(page, tmp_path):
+    with slow_server(tmp_path) as server:
+        record = answer(server, prompt=5000)
+        visit(page, server, f"g/{record.id}")
+        expect(page.locator(".steps")).to_contain_text("A typical step of the model took")
+        page.locator(".gaps a").first.click()
+        expect(page.locator(".figures")).to_contain_text("Prompt5,000 tokens")
 
 
 def test_parts_differ_in_pattern_or_in_lightness(page, busy):

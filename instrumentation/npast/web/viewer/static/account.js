@@ -2,7 +2,7 @@
 
 import { h, refresh } from "./dom.js";
 import { count, duration, plural } from "./format.js";
-import { causeOf, latency } from "./measures.js";
+import { RECORDED, causeOf, latency } from "./measures.js";
 import { visible } from "./spelling.js";
 import { stack, total } from "./stack.js";
 import { Steps } from "./steps.js";
@@ -41,7 +41,7 @@ export class Account {
     this.element.hidden = !time_spent;
     if (!time_spent) return;
     refresh(this.#parts, partsBar(time_spent));
-    refresh(this.#gaps, gapsBar(stretches(tokens, stalls), tokens, this.store));
+    refresh(this.#gaps, tokens.some(RECORDED.cause) && gapsBar(stretches(tokens, stalls), tokens, this.store));
     const sentences = [...stallRemarks(stalls, this.store), ...workRemarks(generation)];
     refresh(this.#remarks, sentences.map((sentence) => sentence && h("li", {}, sentence)));
     this.steps.update(generation);
@@ -67,7 +67,7 @@ function stretches(tokens, stalls) {
   for (let last = 1; last < tokens.length; last++) {
     const stall = stallAt.get(tokens[last].index);
     const [cause, gap] = [stall ? "others" : causeOf(tokens[last]), latency(tokens, last) ?? 0];
-    if (cause) causes[cause] = (causes[cause] ?? 0) + gap;
+    causes[cause] = (causes[cause] ?? 0) + gap;
     ms += gap;
     const next = tokens[last + 1];
     if (ms < shortest && !stall && next && !stallAt.has(next.index)) continue;
@@ -83,15 +83,14 @@ function stretches(tokens, stalls) {
 function gapsBar(stretches, tokens, store) {
   const part = ({ kind, first, last, ms, stall }) => {
     const [from, to] = [first, last].map((position) => count(tokens[position].index));
-    const title = `${kind ?? "unknown"}: ${duration(ms)} before ${from === to ? `token ${from}` : `tokens ${from} to ${to}`}`;
+    const title = `${kind}: ${duration(ms)} before ${from === to ? `token ${from}` : `tokens ${from} to ${to}`}`;
     const look = { "data-kind": kind, "--size": ms };
     if (!(stall?.other && store)) return h("i", { ...look, title, "data-position": first });
     // The keyboard has the links in the sentences below, which are fewer.
     return h("a", { ...look, title: `${title}. Open the request that caused it.`, href: store.pageOf(stall.other), tabindex: -1 });
   };
-  if (!stretches.some(({ kind }) => kind)) return null;
   const whole = total(stretches.map(({ ms }) => ms));
-  return [h("h3", {}, "The gaps between its tokens, in their order"), h("div.stack.gaps", { "--whole": whole }, stretches.map(part))];
+  return whole > 0 && [h("h3", {}, "The gaps between its tokens, in their order"), h("div.stack.gaps", { "--whole": whole }, stretches.map(part))];
 }
 
 /** One sentence for each request that stalled it, the worst first. */

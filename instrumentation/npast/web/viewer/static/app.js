@@ -30,8 +30,8 @@ try {
     const { showComparison } = await import("./compare.js");
     await showComparison(main, new URLSearchParams(location.search));
   } else if (path === "server") {
-    const { showServer } = await import("./server.js");
-    await showServer(main);
+    const [{ showServer }, latest] = await Promise.all([import("./server.js"), read("activity")]);
+    await showServer(main, latest);
   } else if (path === "explain") {
     const { showPasteBox } = await import("./paste.js");
     showPasteBox(main);

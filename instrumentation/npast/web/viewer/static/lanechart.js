@@ -52,7 +52,7 @@ export class LaneChart {
       const seen = bars.filter((bar) => bar.to >= from && bar.from <= to);
       return { name, bars: seen, rows: seen.reduce((most, bar) => Math.max(most, bar.row + 1), 1) };
     };
-    this.#range = [from, to];
+    this.#range = [from, to].map(Math.round); // With a fraction, uPlot's ticks miss the whole seconds.
     const held = this.element.matches(":hover") ? this.#lanes.filter(({ heading }) => heading).map(({ name }) => name) : [];
     this.#lanes = models.flatMap((model) => {
       const lanes = model.lanes.map(inView);
@@ -129,7 +129,8 @@ export class LaneChart {
     this.#lanes.forEach(({ bars, rows }, place) => {
       const pitch = (LANE * unit) / rows;
       const drawnTo = []; // For each row. Most of thousands of bars fall on a pixel that has one already.
-      for (const { row, parts, ...bar } of bars) {
+      for (const bar of bars) {
+        const { row, parts } = bar;
         const [left, right] = [x(bar.from), x(bar.to)];
         if (right <= drawnTo[row]) continue;
         const fill = (kind, left, width) => {

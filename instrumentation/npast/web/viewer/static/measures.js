@@ -14,8 +14,8 @@ export function latency(tokens, position) {
   return before == null || now == null ? null : Math.max(now - before, 0) / 1e6;
 }
 
-/** The largest part of the gap before a token. It is unknown unless the source timed the model's steps. */
-export const causeOf = (token) => token.slowed_by ?? (token.step_us != null && token.index > 0 ? "decode" : undefined);
+/** The largest part of the gap before a token, if `RECORDED.cause` holds for any token of its answer. */
+export const causeOf = (token) => token.slowed_by ?? (token.index > 0 ? "decode" : undefined);
 
 export function medianLatency(tokens) {
   const times = tokens.map((_, position) => latency(tokens, position)).filter((ms) => ms > 0);
@@ -54,7 +54,7 @@ const SCALES = {
 export const RECORDED = {
   probability: (token) => token.prob != null,
   latency: (token, position, tokens) => latency(tokens, position) != null,
-  cause: (token) => causeOf(token) != null,
+  cause: (token) => token.step_us != null || token.slowed_by != null,
   entropy: (token) => token.entropy != null,
   sampler: (token) => token.sampler_prob != null,
 };

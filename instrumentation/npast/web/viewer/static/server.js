@@ -23,9 +23,9 @@ class Requests {
   #unreadBefore = -Infinity;
   #reading = false;
 
-  /** Read what is new, and again what was running. Returns whether anything may have changed. */
-  async readLatest() {
-    const found = await read("activity", { after: this.#after });
+  /** Read what is new, and again what was running, unless `found` has it. Returns whether anything may have changed. */
+  async readLatest(found) {
+    found ??= await read("activity", { after: this.#after });
     if (found.more && this.#after != null) {
       // More has come than one answer holds, and no hole must stay.
       this.#after = null;
@@ -73,7 +73,7 @@ class Requests {
   }
 }
 
-export async function showServer(main) {
+export async function showServer(main, latest) {
   const requests = new Requests();
   const address = new URLSearchParams(location.search);
   // Without `to`, the view follows the latest request. Without `span`, it fits the latest few.
@@ -140,7 +140,7 @@ export async function showServer(main) {
 
   document.title = "The server over time · npast";
   await poll(async () => {
-    if (!(await requests.readLatest())) return;
+    if (!(await requests.readLatest(page.isConnected ? null : latest))) return;
     if (!page.isConnected) fill(main, page);
     draw();
   }, 1000);
