@@ -41,13 +41,18 @@ def test_a_stop_does_not_wait_for_a_hung_endpoint(proxy, otlp):
 def test_memory_stays_bounded_behind_an_endpoint_that_never_answers(proxy, otlp):
     otlp.answering.clear()
     with proxy("--no-store", "--console", "off", env={"OTEL_EXPORTER_OTLP_TIMEOUT": 600}) as server:
+        sent = []
+
+        def record_one():
+            sent.append(complete(server, 4000))
+            eventually(lambda: server.metric("npast_requests_total") == len(sent))
+
         while not dropped(server, "otlp"):
-            complete(server, 4000)
+            record_one()
         full, lost = memory(server), dropped(server, "otlp")
-        for _ in range(100):  # Kept, these would take 250 MB.
-            complete(server, 4000)
-            dropped(server, "otlp")  # This waits for the recorder, whose backlog is not at issue.
-        eventually(lambda: dropped(server, "otlp") == lost + 100)
+        for _ in range(40):  # Kept, these would take 100 MB.
+            record_one()
+        assert dropped(server, "otlp") == lost + 40
         assert memory(server) < full + 40 * MB
     assert server.process.returncode == 0  # Nor does it keep the server from stopping.
     assert "did not answer before exit" in server.process.output

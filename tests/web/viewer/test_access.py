@@ -1,6 +1,7 @@
 """Who can read the viewer."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_network
 
 import pytest
@@ -101,7 +102,8 @@ def test_without_a_key_it_answers_only_this_machine(client, version, listen, sta
 
     scope = {"type": "http", "http_version": version, "headers": [(b"host", b"localhost")]}
     scope |= {"client": (client, 1), "server": ("192.0.2.1", 8090)}
-    asyncio.run(Guard(Response(), Listen(**listen))(scope, None, send))
+    with ThreadPoolExecutor() as pool:  # The browser's driver has this thread's event loop.
+        pool.submit(asyncio.run, Guard(Response(), Listen(**listen))(scope, None, send)).result()
     assert sent[0]["status"] == status
 
 
