@@ -9,7 +9,7 @@ from npast.record import Finding
 # Requests that arrive together share their first steps. That is batching, and no fault, unless
 # one prompt is this many times as long.
 _MUCH_LONGER = 4
-_SMALL_BATCH = 256
+_BATCH_SIZES = 256, 128, 64, 32
 
 
 def held_up(case: Case, window: Window) -> Finding | None:
@@ -76,10 +76,17 @@ def _other_prompt(case: Case, others: list[Outline], start: int, end: int) -> Fi
         other=id,
         message=f"It {where} for {seconds(own_ms)}, while the engine processed {prompt} of "
         f"generation {id}.{more}",
-        remedy=f"With {case.controls.batch_size.format(_SMALL_BATCH)}, answers go on between the "
-        "parts of a long prompt. To save the time itself, mend any cache_miss of that generation, "
-        "or give its client a server of its own.",
+        remedy=_against_stalls(case, count),
         evidence=known(
             wasted_ms=lost.total(), longest_ms=max((stall.ms for stall in own), default=None)
         ),
     )
+
+
+def _against_stalls(case: Case, prompt_tokens: int) -> str:
+    remedy = "To save the time, mend any cache_miss of that generation, or serve its client apart."
+    sizes = [size for size in _BATCH_SIZES if 2 * size <= prompt_tokens]
+    if not (sizes and case.generation.stalls):
+        return remedy
+    flag = case.controls.batch_size.format(sizes[0])
+    return f"With {flag}, answers go on between the parts of such a prompt. {remedy}"
