@@ -85,7 +85,7 @@ def test_a_router_loads_the_model_before_it_is_described(agent, tmp_path):
         def ask(command, *words, fails=False):
             return npast(command, origin.id, "--url", url, *words, db=agent.db, fails=fails)
 
-        assert "is a router" in ask("rescore", fails=True).text
+        assert "has several models" in ask("rescore", fails=True).text
         made = ask("rescore", "--model", "same").made
         assert (made.runtime.fingerprint, made.runtime.n_ctx) == (origin.runtime.fingerprint, 512)
         # Their contexts differ, and with them the window that -1 stands for.

@@ -27,7 +27,7 @@ def all_parts(generation: Generation) -> list[str]:
     return [
         f"{part} {words.duration(ms)}" + (f" ({share:.0%})" if share >= 0.01 else "")
         for part, ms, share in _by_size(generation)
-    ]
+    ] + ["decode includes the probabilities that npast asked for"] * generation.probs_added
 
 
 def drafts(generation: Generation) -> str:

@@ -204,6 +204,8 @@ class Exchange:
                 answer.generation.tool_calls = answer.calls.whole()
                 answer.adopt_drafts()
                 recording.finish(*self._ending_of(answer), reply)
+            # They refer back to this, so its tokens would stay until the next full collection.
+            del self._finder, self.tokens
 
     def _answer(self) -> Answer:
         dialect, route = self.request.dialect, self.request.route

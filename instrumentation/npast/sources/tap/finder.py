@@ -44,6 +44,7 @@ class TappedModel(ModelFinder):
             asyncio.get_running_loop().call_later(_LATE_SECONDS, self._found.set)
         else:
             self._tap.forget(self._tag)
+            self.listeners.clear()
             self._found.set()
 
     async def complete(self) -> None:
@@ -60,8 +61,8 @@ class TappedModel(ModelFinder):
             own = URL.build(scheme="http", host=frame.host, port=frame.port)
             engine.upstream = front if frame.port == front.url.port else Upstream(own, front.key)
         self._found.set()
-        for listener in self.listeners:
-            listener(engine, frame)
+        while self.listeners:
+            self.listeners.pop()(engine, frame)
 
     async def _ask_engine(self) -> Facts:
         front, headers, known = self._front, self._request.headers, self._exchange.facts
