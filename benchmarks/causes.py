@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import combinations
 
-from benchmarks.chats import ROUTE, request, source_code
+from benchmarks.chats import source_code
 from benchmarks.table import Row
 from benchmarks.tracing import scratch
 from npast.demo.model import demo_model
@@ -45,6 +45,14 @@ def _wasted_ms(record: Generation, code: str) -> float | None:
     return next((one.evidence["wasted_ms"] for one in record.findings if one.code == code), None)
 
 
+def _felt_ms(record: Generation, kind: str) -> float:
+    """What a cause does to other requests reaches this one as `held_up`, and counts for that."""
+    if KINDS[kind][0] == "held_up":
+        return record.duration_ms
+    waited_ms = record.time_spent.queue + sum(stall.ms for stall in record.stalls)
+    return record.duration_ms - waited_ms
+
+
 def _caused() -> Iterator[Row]:
     named, close, sums, misses = [], [], [], []
     with ExitStack() as stack:
@@ -59,13 +67,15 @@ def _caused() -> Iterator[Row]:
         @functools.cache
         def run(causes: Causes) -> Generation:
             settings = dict(causes)
-            return answer(server(settings.pop("drafts", 0)), **settings)
+            started = server(settings.pop("drafts", 0))
+            tries = [answer(started, **settings) for _ in range(1 if causes else 5)]
+            return sorted(tries, key=lambda record: record.duration_ms)[len(tries) // 2]
 
         for causes in _cases():
             record = run(causes)
             sums.append(record.time_spent.server / record.duration_ms * 100)
             for cause in causes:
-                cost_ms = record.duration_ms - run(causes - {cause}).duration_ms
+                cost_ms = _felt_ms(record, cause[0]) - _felt_ms(run(causes - {cause}), cause[0])
                 if cost_ms < record.duration_ms / 4:
                     continue
                 said_ms = _wasted_ms(record, KINDS[cause[0]][0])
@@ -90,8 +100,9 @@ def _healthy_records(seed: int) -> Iterator[Generation]:
     """Batched, with long contexts, and well drafted."""
     chance = random.Random(seed)
     ngrams = "--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", 3
+    ngrams += "--spec-ngram-simple-size-m", 8
     for model, arguments, clients, sizes, tokens in (
-        (fast_model(), ("-np", 4, "-c", 16_384), 4, [(20, 600)] * 160, (50, 500)),
+        (fast_model(), ("-np", 4, "-c", 16_384), 4, [(20, 600)] * 160, (50, 300)),
         (fast_model(), ("-np", 1, "-c", 32_768), 1, [(2000, 9000)] * 8, (300, 600)),
         (demo_model(), ("-np", 3), 3, [(5, 30)] * 18, (20, 50)),
         (demo_model(), ("-np", 1, *ngrams), 1, [(30, 60)] * 14, (30, 60)),
@@ -99,19 +110,18 @@ def _healthy_records(seed: int) -> Iterator[Generation]:
         command = real.command(model, "-fa", "on", *arguments)
         with scratch() as folder, npast_server("run", "--", *command, db=folder / "db") as server:
             server.ignored = ()
-            texts = [source_code(server.url, [chance.randint(*size)])[0] for size in set(sizes)]
+            [source] = source_code(server.url, [9000])
             bodies = []
             for number, size in enumerate(sizes):
-                text = texts[0][: chance.randint(*size) * 3]
-                asked = f"{number}. Repeat this text twice:\n{text}\n{text}"
-                messages = [{"role": "user", "content": asked}]
-                bodies.append(request(chance.randint(*tokens), messages, stream=True, seed=number))
+                text = source[: chance.randint(*size) * 2]
+                body = {"prompt": f"{number}. " + f"{text}\n" * 3, "temperature": 0, "stream": True}
+                bodies.append(body | {"n_predict": chance.randint(*tokens)})
             with ThreadPoolExecutor(clients) as pool:
-                responses = list(pool.map(functools.partial(server.call, ROUTE), bodies))
+                responses = list(pool.map(functools.partial(server.call, "/completion"), bodies))
             yield from map(server.record, responses)
 
 
-def healthy(seed: int = 2) -> Iterator[Row]:
+def healthy(seed: int = 3) -> Iterator[Row]:
     records = list(_healthy_records(seed))
     found = [one.code for record in records for one in record.findings if one.code in CODES]
     drafted = sum(bool(record.drafts) for record in records)

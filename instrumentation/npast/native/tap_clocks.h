@@ -55,7 +55,7 @@ static work_kind turn_to(work_kind kind) {
  * for a core, and for the disk. The two system calls are made only now and then. */
 static void read_pressure(int64_t began_ns, int at_once) {
     static __thread struct {
-        int64_t at_ns, ran_ns, waited_ns, faults, in_steps_ns;
+        int64_t at_ns, ran_ns, waited_ns, faults, kernel_ns, in_steps_ns;
     } last;
     int64_t now = work.since_ns;
     last.in_steps_ns += now - began_ns;
@@ -64,13 +64,16 @@ static void read_pressure(int64_t began_ns, int at_once) {
     if (file == -2) file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
     char text[80] = {0}, *rest;
     struct rusage usage;
-    if (pread(file, text, sizeof text - 1, 0) <= 0 || getrusage(RUSAGE_SELF, &usage)) return;
+    if (pread(file, text, sizeof text - 1, 0) <= 0 || getrusage(RUSAGE_THREAD, &usage)) return;
     int64_t ran_ns = strtoll(text, &rest, 10), waited_ns = strtoll(rest, NULL, 10);
     int64_t waited = waited_ns - last.waited_ns, faults = usage.ru_majflt - last.faults;
-    int64_t blocked = last.in_steps_ns - (ran_ns - last.ran_ns) - waited;
+    int64_t kernel_ns = usage.ru_stime.tv_sec * 1000000000LL + usage.ru_stime.tv_usec * 1000LL;
+    /* With a quick disk, much of a fault's cost is the kernel's own work. */
+    int64_t own_ns = (ran_ns - last.ran_ns) - (kernel_ns - last.kernel_ns);
+    int64_t blocked = last.in_steps_ns - own_ns - waited;
     /* A thread also blocks to wait for a GPU, so a stray fault must not get all that time. */
     if (blocked > faults * LONGEST_FAULT_NS) blocked = faults * LONGEST_FAULT_NS;
     if (last.at_ns && waited > READING_NS / 50) report_work(CORE_WAIT, 0, waited, "");
     if (last.at_ns && blocked > 0) report_work(DISK_WAIT, faults, blocked, "");
-    last = (__typeof__(last)){now, ran_ns, waited_ns, usage.ru_majflt, 0};
+    last = (__typeof__(last)){now, ran_ns, waited_ns, usage.ru_majflt, kernel_ns, 0};
 }

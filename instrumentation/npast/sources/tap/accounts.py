@@ -178,8 +178,9 @@ class Accounts:
         if shared_ns := pending.pop("step_with_prompt", 0):
             own_ns = min(plain_ns or 0, shared_ns)
             step_ns += own_ns
-            gap["others"] += shared_ns - own_ns + gap.pop("drafting")
-            self._add_stall(account, token, shared_ns - own_ns)
+            stall_ns = shared_ns - own_ns + gap.pop("drafting")  # A draft model reads prompts too.
+            gap["others"] += stall_ns
+            self._add_stall(account, token, stall_ns)
         elif drafts:
             plain_ns = plain_ns * frame.batch if plain_ns else step_ns // (drafts + 1)
             account.draft_row_ns = max(step_ns - plain_ns, 0) // drafts

@@ -111,7 +111,7 @@ function stallRemarks(stalls, store) {
   return [...sentences, rest > 0 && `It stalled behind ${plural(rest, "more request")}.`];
 }
 
-function workRemarks({ drafts, sampler_ms = {}, pressure = {} }) {
+function workRemarks({ drafts, sampler_ms = {}, pressure = {}, probs_added }) {
   const samplers = Object.entries(sampler_ms).sort(([, a], [, b]) => b - a);
   const { core_wait_ms, disk_wait_ms, throttled } = pressure;
   const waits = [
@@ -121,6 +121,7 @@ function workRemarks({ drafts, sampler_ms = {}, pressure = {} }) {
   return [
     drafts && `Drafts: ${count(drafts.accepted)} accepted of ${count(drafts.proposed)} proposed.`,
     samplers.length > 0 && `Samplers: ${samplers.map(([name, ms]) => `${visible(name)} ${duration(ms)}`).join(", ")}.`,
+    probs_added && "Decoding includes the probabilities that npast asked the server for.",
     waits.length > 0 && `Within these parts, the engine waited ${waits.join(" and ")}.`,
   ];
 }
