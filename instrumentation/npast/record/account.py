@@ -55,8 +55,6 @@ class Pressure(Struct, kw_only=True, omit_defaults=True):
     the parts of `TimeSpent`, and not beside them."""
 
     core_wait_ms: Safe[float] = 0  # It could have run, and had no core.
-    disk_wait_ms: Safe[float] = (
-        0  # It was blocked or in the kernel, reading pages from disk.
-    )
+    disk_wait_ms: Safe[float] = 0  # It was reading pages from disk.
     major_faults: Safe[int] = 0
     throttled: Safe[bool] = False  # Its cgroup used up its quota of processor time.
