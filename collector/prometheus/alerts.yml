@@ -75,6 +75,8 @@ groups:
               {{- $address := reReplaceAll "^(npast|host.docker.internal):" "localhost:" $labels.instance -}}
               {{- range query (printf "npast_time_spent_example{%s, part=%q}" $server .Labels.part) }} Example: http://{{ $address }}/npast/g/{{ printf "%08x" (toTime .Value).Unix }}
               {{- end -}}
+              {{- range query (printf "npast_engine_failures_total{instance=%q, reason='killed'}" $labels.instance) }} Run: http://{{ $address }}/npast/r/last?model={{ urlquery $labels.model }}
+              {{- end -}}
             {{- else -}}
               This server does not say where its time went.
             {{- end -}}
@@ -134,6 +136,16 @@ groups:
         annotations:
           summary: "{{ humanizePercentage $value }} of requests to {{ $labels.model }} fail"
           runbook: docs/alerts.md#npasterrors
+      # npast ends with its engine, so this reads the series' past. A restarted npast has it again.
+      - alert: NpastEngineFailed
+        expr: |
+          time() - max by (instance, reason) (max_over_time(npast_engine_failure_timestamp_seconds[1h]))
+          < scalar(npast:limit:failure_seconds)
+        labels: { severity: critical }
+        annotations:
+          summary: "The engine of {{ $labels.instance }} failed {{ humanizeDuration $value }} ago: {{ $labels.reason }}"
+          description: 'Its runs: http://{{ reReplaceAll "^(npast|host.docker.internal):" "localhost:" $labels.instance }}/npast/runs'
+          runbook: docs/alerts.md#npastenginefailed
       - alert: NpastContextNearlyFull
         expr: |
           1 - sum by (instance, model) (rate(npast_context_fill_ratio_bucket{le="0.9"}[10m]))

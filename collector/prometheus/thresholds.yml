@@ -19,6 +19,8 @@ groups:
       - { record: "npast:limit:finding_ratio", expr: "0.2" }
       # Seconds in each second that go on prompt tokens which had been processed before.
       - { record: "npast:limit:reprocessed_ratio", expr: "0.1" }
+      # How long NpastEngineFailed goes on firing after a failure. At most an hour.
+      - { record: "npast:limit:failure_seconds", expr: "900" }
       # A GPU is full past both of these. llama-server fills it on purpose, up to the last GiB.
       - { record: "npast:limit:gpu_memory_ratio", expr: "0.95" }
       - { record: "npast:limit:gpu_free_bytes", expr: "256 * 2^20" }

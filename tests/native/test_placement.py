@@ -11,6 +11,7 @@ import pytest
 from npast.analysis.findings import diagnose
 from npast.native import gpu
 from npast.native.placement import Placement, ask, placed
+from npast.protocol.commands import settings_in
 from npast.protocol.llama_server.arguments import offload_settings
 from npast.record import Runtime, Timings
 from tests.support.records import make_generation
@@ -66,7 +67,9 @@ def engine(tmp_path, monkeypatch):
         defines = [f"-D{name}={value}" for name, value in values.items()]
         subprocess.run([*build, *defines], input=SOURCE.encode(), check=True)
         placement = ask(ctypes.CDLL(tmp_path / "libllama.so"), 1)
-        return placed(Runtime(n_layers=5), placement, offload_settings(command.split(), []))
+        return placed(
+            Runtime(n_layers=5), placement, offload_settings(settings_in(command.split()))
+        )
 
     return engine
 
@@ -129,9 +132,9 @@ def test_a_divided_model_is_told_why_and_what_to_change(engine, command, changes
 
 
 def test_a_setting_may_come_from_a_variable_which_a_flag_overrides():
-    variables = ["LLAMA_ARG_N_GPU_LAYERS=20", "LLAMA_ARG_CPU_MOE=0", "HOME=/"]
-    assert offload_settings(["llama-server"], variables) == ("--n-gpu-layers",)
-    assert offload_settings(["llama-server", "--n_gpu_layers", "-1"], variables) == ()
+    variables = {"LLAMA_ARG_N_GPU_LAYERS": "20", "LLAMA_ARG_CPU_MOE": "0", "HOME": "/"}
+    assert offload_settings(settings_in(["llama-server"], variables)) == ("--n-gpu-layers",)
+    assert offload_settings(settings_in(["llama-server", "--n_gpu_layers", "-1"], variables)) == ()
 
 
 def test_the_real_engines_tensors_are_weighed_without_the_embeddings(llama):

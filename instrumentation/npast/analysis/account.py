@@ -15,7 +15,9 @@ _SHORTEST_STALL_MS, _STALL_RATIO = 250, 5
 def with_account(generation: Generation, window: Window) -> Generation:
     others = window.beside(generation)
     stalls = generation.stalls or _stalls_over_http(generation, others)
-    stalls = tuple(replace(stall, other=_staller(stall, generation, others)) for stall in stalls)
+    stalls = tuple(
+        replace(stall, other=stall.other or _staller(stall, generation, others)) for stall in stalls
+    )
     parts = _parts(generation, stalls)
     rounded = {part: round(ms, 3) for part, ms in parts.items()}
     return replace(generation, stalls=stalls, time_spent=TimeSpent(**rounded) if parts else None)
@@ -83,7 +85,7 @@ def _stalls_over_http(generation: Generation, others: list[Outline]) -> tuple[St
 def _staller(stall: Stall, generation: Generation, others: list[Outline]) -> str | None:
     """The request whose prompt was in the engine for most of the stall."""
     index, tokens = stall.token_index, generation.tokens
-    end = tokens[index].time_ns if index < len(tokens) else None
+    end = tokens[index].time_ns if index is not None and index < len(tokens) else None
     start = tokens[index - 1].time_ns if end and index else generation.admitted_ns
     if not (start and end):
         return None

@@ -1,6 +1,8 @@
 """Compare each prompt with the one before it, which explains what the cache could not reuse."""
 
+import re
 from array import array
+from collections import deque
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,9 @@ from numpy.typing import NDArray
 from npast.record import NO_PIECES, Divergence, Generation, Pieces, Prompt
 
 _RUN = 8  # So many tokens in a row are not shared by chance.
+_TEXTS = 4  # As many as llama-server has slots.
+_ESTIMATE_TOKENS = 32  # How far an estimate from words may be from the true token.
+_WORD = re.compile(r"\w+|[^\w\s]")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -16,16 +21,40 @@ class LastPrompts:
 
     def __init__(self) -> None:
         self._last: dict[tuple[str | None, int | None], tuple[str, Pieces]] = {}
+        self._texts: deque[tuple[str, NDArray[np.int32]]] = deque(maxlen=_TEXTS)
 
     def follow(self, generation: Generation) -> Divergence | None:
         """Take the next generation, and say where its prompt differs from the one before."""
         prompt = generation.prompt
-        if not reached_cache(generation) or not prompt.tokens or prompt.tokens[0].id is None:
+        if not reached_cache(generation):
             return None
+        if not prompt.tokens or prompt.tokens[0].id is None:
+            return self._follow_text(generation) if generation.capture == "log" else None
         key = generation.model, generation.slot
         previous = self._last.get(key)
         self._last[key] = generation.id, prompt.tokens[: prompt.processed]
         return diverge(*previous, prompt.tokens) if previous else None
+
+    def _follow_text(self, generation: Generation) -> Divergence | None:
+        """A log may have only the text. Its words then stand for the tokens, and the count of
+        cached tokens must bear out where they differ."""
+        prompt = generation.prompt
+        if not (prompt.text and prompt.count and prompt.cached is not None):
+            return None
+        words = np.array([*map(hash, _WORD.findall(prompt.text)), 0]).astype(np.int32)
+        earlier, scale = list(self._texts), prompt.count / len(words)
+        self._texts.append((generation.id, words))
+        starts = [(_first_difference(old[:-1], words), id, old) for id, old in reversed(earlier)]
+        index, id, old = max(starts, key=lambda start: start[0], default=(0, "", words[:1]))
+        tolerance = max(_ESTIMATE_TOKENS, prompt.cached / 10)
+        if index >= len(old) - 1 or abs(index * scale - prompt.cached) > tolerance:
+            return None
+        return Divergence(
+            index=prompt.cached or round(index * scale),
+            previous_count=round(len(old) * scale),
+            shared_after=round(shared_runs(old[index:], words[index:]) * scale),
+            previous_id=id,
+        )
 
 
 def reached_cache(generation: Generation) -> bool:
@@ -59,8 +88,12 @@ def diverge(previous_id: str, previous: Pieces, current: Pieces) -> Divergence |
 
 
 def common_start(old: "array[int]", new: "array[int]") -> int:
+    return _first_difference(np.asarray(old), np.asarray(new))
+
+
+def _first_difference(old: NDArray[np.int32], new: NDArray[np.int32]) -> int:
     shorter = min(len(old), len(new))
-    differences = np.flatnonzero(np.asarray(old)[:shorter] != np.asarray(new)[:shorter])
+    differences = np.flatnonzero(old[:shorter] != new[:shorter])
     return int(differences[0]) if differences.size else shorter
 
 

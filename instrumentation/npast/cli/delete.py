@@ -8,9 +8,11 @@ import click
 from npast.cli.flags import db_flag
 from npast.cli.output import print_lines
 from npast.cli.selection import until_flag
+from npast.record import Run
 from npast.store import Store, Summary, erase
 from npast.terminal import words
 from npast.terminal.listing import listing
+from npast.terminal.runs import run_listing
 from npast.terminal.screen import Screen
 
 _SHOWN = 20
@@ -25,7 +27,7 @@ _SHOWN = 20
 def command(
     names: Sequence[str], search: str | None, until: int | None, yes: bool, db: Path
 ) -> None:
-    """Remove generations for good, after showing which."""
+    """Remove generations and runs for good, after showing which."""
     if search is not None and not search.strip():
         raise click.UsageError("--search needs some text")
     if bool(names) == (search is not None or until is not None):
@@ -33,27 +35,38 @@ def command(
     store = Store(db)
     shown: list[Summary]
     if names:
-        shown = list({summary.id: summary for summary in map(store.summary, names)}.values())
-        ids = [summary.id for summary in shown]
+        records = {record.id: record for record in map(store.record, names)}
+        runs = [record for record in records.values() if isinstance(record, Run)]
+        ids = [id for id, record in records.items() if not isinstance(record, Run)]
+        shown = list(map(store.summary, ids))
     else:
         ids = store.ids(search=search, until_ns=until)
         shown = store.summaries(search=search, until_ns=until, limit=_SHOWN) if ids else []
+        runs = store.runs(None, search=search, until_ns=until)
+        if not search:  # One that went on after that time has generations that stay.
+            later = {run.id for run in store.runs(None, since_ns=until)}
+            runs = [
+                r for r in runs if r.id not in later and not store.ids(run=r.id, since_ns=until)
+            ]
 
-    if not ids:
+    if not (ids or runs):
         if yes:  # What was trimmed earlier may still lie in free pages.
             erase(store.path, [])
         click.echo("No stored generation matches.", err=True)
         return
-    print_lines(listing(Screen(), shown))
+    print_lines(listing(Screen(), shown) if shown else ())
     if len(ids) > len(shown):
         click.echo(f"…and {len(ids) - len(shown):,} older.")
+    print_lines(run_listing(Screen(), runs[:_SHOWN]) if runs else ())
     what = words.count(len(ids), "generation")
     if experiments := len(store.experiments_from(ids)):
         origin = "it" if len(ids) == 1 else "them"
         what += f" and {words.count(experiments, 'experiment')} made from {origin}"
+    and_runs = f" and {words.count(len(runs), 'run')}" if runs else ""
     if not yes:
-        click.confirm(f"Delete {what} for good?", abort=True)
-    click.echo(f"Deleted {words.count(erase(store.path, ids), 'generation')}.")
-    if names:
+        click.confirm(f"Delete {what}{and_runs} for good?", abort=True)
+    deleted = erase(store.path, ids, [run.id for run in runs])
+    click.echo(f"Deleted {words.count(deleted, 'generation')}{and_runs}.")
+    if names and ids:
         click.echo("Other turns of a conversation may repeat the text; --search finds those.")
     click.echo("Spans that were already sent, exports and shared pages are beyond npast's reach.")

@@ -1,5 +1,6 @@
 """`npast export`"""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -7,7 +8,8 @@ import click
 from npast.cli.output import print_bytes
 from npast.cli.selection import selected, selection_flags
 from npast.pipeline.redact import outgoing
-from npast.record import export_line
+from npast.record import Generation, Run, export_line, to_json
+from npast.store import Store
 
 
 @click.command("export")
@@ -17,4 +19,16 @@ def command(**selection: Any) -> None:
 
     With NPAST_CONTENT=0, they hold no text and no ids.
     """
-    print_bytes(export_line(outgoing(generation)) for generation in selected(**selection))
+    print_bytes(_lines(Store(selection["db"]), selected(**selection)))
+
+
+def _lines(store: Store, records: Iterable[Generation | Run]) -> Iterator[bytes]:
+    """The first generation of each run carries that run along."""
+    carried: set[str | None] = {None}
+    for record in records:
+        if isinstance(record, Run):
+            yield to_json(record)
+            continue
+        runs = [] if record.run in carried else store.runs(1, prefix=record.run)
+        carried.add(record.run)
+        yield export_line(outgoing(record), *runs)

@@ -15,6 +15,7 @@ from npast.pipeline import health
 from npast.pipeline.options import Options
 from npast.pipeline.pipeline import LocalPipeline
 from npast.pipeline.recorder import Recorder
+from npast.record import Run
 from npast.sources.logs.draft import specific_notes
 from npast.sources.logs.reader import LogReader
 from npast.store import Store, StoreSink
@@ -68,6 +69,9 @@ def _import(name: str, recorder: Recorder, store: Store | None, top_k: int | Non
     try:
         with open_log(name) as rows:
             for generation in reader.read(rows):
+                if isinstance(generation, Run):
+                    recorder.record_run(generation)
+                    continue
                 if top_k is not None:
                     for token in generation.tokens:
                         token.top = token.top[:top_k]
@@ -81,7 +85,8 @@ def _import(name: str, recorder: Recorder, store: Store | None, top_k: int | Non
     finally:
         recorder.pipeline.flush()
         remark = f", {already_stored:,} of them already stored" if already_stored else ""
-        for line in (*reader.report.lines(remark), *notes):
+        report = reader.report
+        for line in (*report.lines(remark), *notes, *filter(None, [report.unexplained])):
             click.echo(words.escape(f"{name}: {line}"), err=True)
-    if not reader.report.count:
-        raise UserError(f"it {reader.report.why_nothing()}")
+    if fault := reader.report.fault:
+        raise UserError(fault)

@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Iterable
+from itertools import islice
 
 from npast.terminal.stdout import write
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    write("".join(line + "\n" for line in lines))
+    lines = iter(lines)
+    while some := list(islice(lines, 1024)):
+        write("".join(line + "\n" for line in some))
 
 
 def print_bytes(lines: Iterable[bytes]) -> None:

@@ -10,6 +10,7 @@ from npast.cli.selection import selected, selection_flags
 from npast.errors import UserError
 from npast.pipeline import health
 from npast.pipeline.options import Options, SpanPrompt, default_content
+from npast.record import Run
 from npast.terminal.words import count
 
 
@@ -27,7 +28,10 @@ def command(span_prompt: SpanPrompt, **selection: Any) -> None:
     options = Options(content=default_content(), span_prompt=span_prompt, lossless=True)
     with closing(build_recorder(options)) as recorder:
         for generation in selected(**selection):
-            recorder.replay(generation, analysed=True)
+            if isinstance(generation, Run):
+                recorder.record_run(generation)
+            else:
+                recorder.replay(generation, analysed=True)
             sent += bool(generation.sampled)
             unsampled += not generation.sampled
         recorder.close(timeout=None)

@@ -1,7 +1,9 @@
 """`npast run`"""
 
+import os
 import sys
 import threading
+import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -12,6 +14,7 @@ from click.core import ParameterSource
 from npast.cli.flags import flag, listen_flags, probs_flag, recording_flags
 from npast.errors import UserError
 from npast.pipeline.options import Options
+from npast.protocol.commands import engine_variables, without_secrets
 from npast.web.listen import Listen, address_of
 from npast.web.proxy.programs import is_portless
 
@@ -56,11 +59,12 @@ def run_server(
     words: tuple[str, ...], tap: bool, options: Options, listen: Listen, url: str | None = None
 ) -> None:
     """Ends by exiting with the server's code."""
-    from npast.sources.http.messages import Backend
+    from npast.sources.http.messages import Backend, ChildStarted
     from npast.sources.http.urls import refuse_own_address
     from npast.web.proxy.app import Relay
-    from npast.web.proxy.child import child, exit_code, was_hung_up
+    from npast.web.proxy.child import await_end, child, exit_code, was_hung_up
     from npast.web.proxy.launch import open_tap, plan_launch
+    from npast.web.proxy.output import Output
     from npast.web.proxy.server_tools import allows_open_tools, refuse_open_tools
     from npast.web.server import GRACE_SECONDS, Server, announce
 
@@ -93,14 +97,19 @@ def run_server(
         # llama-server stops answering and waits for its clients to hang up, so npast does that
         # for them. llama-swap takes up to 35 seconds to finish its requests.
         grace, limit = (None, 40) if url else (GRACE_SECONDS, 10)
-        running = child(wanted.words, environment, partial(relay.stop, grace), limit)
+        output, started_ns = Output(relay.printed), time.monotonic_ns()
+        running = child(wanted.words, environment, partial(relay.stop, grace), limit, output)
         process = stack.enter_context(running)
+        shown = without_secrets(words, keys), engine_variables(environment)
+        relay.child_started(
+            ChildStarted(started_ns, process.pid, *shown, without_secrets([os.getcwd()])[0])
+        )
 
         def stop_with_child() -> None:
-            process.wait()
+            ended = await_end(process, output)
             if was_hung_up(process):
                 relay.stop()
-            relay.child_ended()
+            relay.child_ended(ended)
             server.should_exit = True
 
         threading.Thread(target=stop_with_child, daemon=True).start()

@@ -8,7 +8,7 @@ import click
 from npast.cli.flags import Command, db_flag
 from npast.errors import UserError
 from npast.pipeline.ages import moment_ns
-from npast.record import Generation
+from npast.record import Generation, Run
 from npast.store import Store, StoreError
 
 
@@ -30,18 +30,23 @@ until_flag = click.option(
 def selection_flags(command: Command) -> Command:
     """Add the arguments of `selected`."""
     names = click.argument("names", metavar="[ID]...", nargs=-1)
-    return names(since_flag(until_flag(db_flag(command))))
+    runs = click.option("--runs", is_flag=True, help="Take the runs, not the generations.")
+    return names(since_flag(until_flag(runs(db_flag(command)))))
 
 
 def selected(
-    db: Path, names: Sequence[str], since: int | None, until: int | None
-) -> Iterator[Generation]:
-    """Yield all the generations that can be read, and only then report damaged ones."""
+    db: Path, names: Sequence[str], since: int | None, until: int | None, runs: bool = False
+) -> Iterator[Generation | Run]:
+    """Yield all the generations that can be read, and only then report damaged ones. With `runs`,
+    yield the runs instead. An id may be of either."""
     store = Store(db)
     if names:
         if since is not None or until is not None:
             raise click.UsageError("give ids or a time range, not both")
-        yield from [store.get(name) for name in names]
+        yield from [store.record(name) for name in names]
+        return
+    if runs:
+        yield from reversed(store.runs(None, since_ns=since, until_ns=until))
         return
     damage: list[StoreError] = []
     yield from store.generations(since, until, damage.append)

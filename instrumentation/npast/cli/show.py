@@ -10,10 +10,11 @@ from npast.analysis.changes import since_the_turn_before
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
 from npast.pipeline.redact import outgoing
-from npast.record import export_line
+from npast.record import Run, export_line, to_json
 from npast.store import Store
 from npast.terminal.conversation import changes_page, conversation_page, turn_page
 from npast.terminal.page import previous_prompt, text_page, token_page
+from npast.terminal.runs import run_page
 from npast.terminal.screen import Screen
 
 
@@ -27,9 +28,9 @@ from npast.terminal.screen import Screen
 def command(
     name: str, tokens: bool, conversation: bool, as_json: bool, html: bool, db: Path
 ) -> None:
-    """Show one generation, with its findings.
+    """Show one generation or run, with its findings.
 
-    ID is a generation's id or the start of it, a trace id, or `last`. With --conversation, a
+    ID is its id or the start of that, a trace id, or `last`. With --conversation, a
     conversation's id will do too.
     """
     store = Store(db)
@@ -41,8 +42,15 @@ def command(
         else:
             print_conversation(store, name)
         return
-    generation = store.get(name)
-    if html:
+    generation = store.record(name)
+    if isinstance(generation, Run):
+        if tokens or html:
+            raise click.UsageError("--tokens and --html show a generation, not a run")
+        if as_json:
+            print_bytes([to_json(generation)])
+        else:
+            print_lines(run_page(Screen(), generation, store.run_before(generation)))
+    elif html:
         from npast.web.viewer.share import shared_page
 
         print_bytes([shared_page(generation).encode()])

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 #include "placement.h"
 #include "row.h"
@@ -19,7 +20,8 @@
 #include "tap_samplers.h"
 
 enum { MODEL = 1, TOKENISED, PROMPT, DECODE, TOKEN, SHIFT, FREED, VOCABULARY, DECODED, WORK };
-enum { LOADED = 20, ARRIVED, RECEIVED };
+enum { LOADED = 20, ARRIVED, RECEIVED, LOGGED, REAPED };
+enum { LOG_DEBUG = 1, MAX_LOGGED = 1024 };
 enum { MAX_TOKENISED = 1 << 20, MAX_RECEIVED = 4 << 20 }; /* So that no frame fills the ring. */
 
 /* llama.h's llama_batch. Builds before late 2024 have three more fields, which pass through. */
@@ -446,6 +448,31 @@ WRAP uint32_t llama_n_ctx(const void *context) {
     loaded = context;
     leave();
     return n_ctx;
+}
+
+typedef void (*log_callback)(int level, const char *text, void *data);
+static log_callback program_log; /* The first that the program set. */
+
+/* Only while the model loads, when no line can quote a request. The trials of --fit are DEBUG. */
+static void report_log(int level, const char *text, void *data) {
+    if (level != LOG_DEBUG && text && !__atomic_load_n(&loaded, __ATOMIC_RELAXED) && enter())
+        report(LOGGED, text, strnlen(text, MAX_LOGGED), NULL, 0), leave();
+    program_log(level, text, data);
+}
+
+/* A program prints few of libllama's lines, and not those that say where the model went. */
+WRAP void llama_log_set(log_callback callback, void *data) {
+    if (ring.shared && !program_log) program_log = callback;
+    REAL(llama_log_set)(callback && callback == program_log ? report_log : callback, data);
+}
+
+/* A router learns which signal ended a model, and does not say. */
+WRAP pid_t waitpid(pid_t pid, int *status, int options) {
+    pid_t ended = ((__typeof__(&waitpid))FOUND("waitpid"))(pid, status, options);
+    /* An engine that aborts waits here for its debugger, and may hold the lock. */
+    if (ended > 0 && status && !(options & ~WNOHANG) && !loaded && enter())
+        report(REAPED, NULL, 0, (int32_t[]){ended, *status}, 2), leave();
+    return ended;
 }
 
 /* Under another name, since a fortified header defines this one. */

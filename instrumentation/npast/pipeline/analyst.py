@@ -15,7 +15,9 @@ from npast.analysis.text import AnswerText
 from npast.pipeline import health
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.json_access import Json
-from npast.record import VECTOR_OPERATIONS, Generation
+from npast.record import VECTOR_OPERATIONS, Generation, Run
+
+_MOST_RUNS = 64
 
 
 class Analyst:
@@ -28,6 +30,13 @@ class Analyst:
         self._prompts = LastPrompts()
         self._linker = Linker(archive)
         self._window = Window()
+        self._runs: dict[str | None, Run] = {}
+
+    def know(self, run: Run) -> None:
+        """Remedies for the generations that name this run are worked out from its settings."""
+        self._runs[run.id] = run
+        if len(self._runs) > _MOST_RUNS:
+            del self._runs[next(iter(self._runs))]
 
     def whole(self, generation: Generation) -> Generation:
         """Run every step on a generation that was over before npast saw it."""
@@ -58,7 +67,7 @@ class Analyst:
         with health.guard("conversations"):
             generation, request = self._linker.ended(generation, reply, answer)
         self._window.update(generation)
-        return Case(generation, request, answer)
+        return Case(generation, request, answer, self._runs.get(generation.run))
 
     def awaits_retry(self, case: Case) -> bool:
         """Whether its client gave up and has not retried yet, so that `conclude` should wait."""

@@ -21,7 +21,7 @@ from npast.pipeline.messages import (
 )
 from npast.pipeline.redact import redact, safe_part, shareable
 from npast.pipeline.sink import Sink
-from npast.record import VECTOR_OPERATIONS, Generation, Token
+from npast.record import VECTOR_OPERATIONS, Generation, Run, Token
 
 RETRY_SECONDS = 3  # The usual client libraries retry within two.
 
@@ -88,6 +88,8 @@ class Delivery:
                 self._finish(generation, sinks)
 
     def _route(self, record: Struct) -> None:
+        if isinstance(record, Run):
+            self._analyst.know(record)
         record = record if self._content else safe_part(record)
         sinks = [sink for sink in self._sinks if isinstance(record, sink.takes)]
         _each(sinks, lambda sink: sink.take(record))

@@ -28,7 +28,7 @@ from npast.protocol.callers import client_of, named_in_headers
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.derived import is_step, read_derived
 from npast.protocol.json_access import Json
-from npast.record import Failure, Generation, LoadedModel, Outcome
+from npast.record import Failure, Generation, LoadedModel, Outcome, Run
 
 _AWAITED_SECONDS = 2
 # A request's body stays in memory until its end is handled. Parsed, it is several times its size.
@@ -129,6 +129,18 @@ class Recorder:
 
     def expect(self, model: str) -> None:
         self.pipeline.send(Whole(LoadedModel(name=model)), 1)
+
+    def record_run(self, run: Run) -> None:
+        """Pass on a run as it is now, findings included. A later call replaces what this said."""
+        if run.sampled is None and self.tracing:
+            # The trace sampler decides on it as on a generation, and may give it ids.
+            stand_in = Generation(id=run.id, capture=run.capture, model=run.model)
+            stand_in.trace_id, stand_in.span_id = run.trace_id, run.span_id
+            self._identify(stand_in, {})
+            self.tracing.discard_span(run.id)
+            run.trace_id, run.span_id = stand_in.trace_id, stand_in.span_id
+            run.sampled = stand_in.sampled
+        self.pipeline.send(Whole(run), 10)
 
     def start(
         self,

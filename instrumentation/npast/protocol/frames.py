@@ -33,6 +33,8 @@ class Kind(IntEnum):
     LOADED = 20
     ARRIVED = 21
     RECEIVED = 22
+    LOGGED = 23
+    REAPED = 24
 
 
 class WorkKind(IntEnum):
@@ -118,6 +120,21 @@ class Received(NamedTuple):
     data: bytes
 
 
+class Logged(NamedTuple):
+    """libllama logged this as it loaded a model."""
+
+    time_ns: int
+    text: str
+
+
+class Reaped(NamedTuple):
+    """A child of the process has ended, with this status of `waitpid`."""
+
+    time_ns: int
+    pid: int
+    status: int
+
+
 class Tokenised(NamedTuple):
     time_ns: int
     tag: int  # The tag of the request that held the text.
@@ -191,7 +208,7 @@ class Freed(NamedTuple):
 
 
 Frame = (FramesLost | OtherVersion | ModelInfo | Vocabulary | Loaded | Arrived | Received) | (
-    Tokenised | Prompted | Decode | Decoded | Sampled | Work | Shifted | Freed
+    Tokenised | Prompted | Decode | Decoded | Sampled | Work | Shifted | Freed | Logged | Reaped
 )
 
 
@@ -284,6 +301,8 @@ _READERS: dict[int, Callable[[int, bytes], Frame]] = {
     Kind.LOADED: lambda time_ns, body: Loaded(time_ns, *struct.unpack("=4I", body)),
     Kind.ARRIVED: _arrived,
     Kind.RECEIVED: lambda _, body: Received(struct.unpack_from("=I", body)[0], body[4:]),
+    Kind.LOGGED: lambda time_ns, body: Logged(time_ns, body.decode(errors="surrogateescape")),
+    Kind.REAPED: lambda time_ns, body: Reaped(time_ns, *struct.unpack("=2i", body)),
     Kind.TOKENISED: _tokenised,
     Kind.PROMPT: _prompted,
     Kind.DECODE: _decode,

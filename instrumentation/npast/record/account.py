@@ -45,7 +45,7 @@ class Drafts(Struct, kw_only=True, omit_defaults=True):
 class Stall(Struct, kw_only=True, omit_defaults=True):
     """A wait for another request's prompt, between two tokens of this answer."""
 
-    token_index: Safe[int]  # The token that came late.
+    token_index: Safe[int | None] = None  # The token that came late. A log does not show it.
     ms: Safe[float]
     other: Safe[str | None] = None  # The id of that request's generation.
 

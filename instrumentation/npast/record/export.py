@@ -6,6 +6,7 @@ import msgspec
 
 from npast.record.generation import Generation
 from npast.record.pieces import Piece, Pieces
+from npast.record.run import Run
 
 
 def to_json(value: object) -> bytes:
@@ -13,14 +14,15 @@ def to_json(value: object) -> bytes:
     return _ENCODER.encode(value)
 
 
-def export_line(generation: Generation) -> bytes:
-    """Encode a line of the export format, without its line end."""
-    # These follow from the rest, and are not read back. A word is often split over tokens.
+def export_line(generation: Generation, run: Run | None = None) -> bytes:
+    """Encode a line of the export format, without its line end. It can carry its `run` along."""
+    # The first four follow from the rest, and are not read back. Words are often split over tokens.
     derived = {
         "prompt_text": generation.prompt_text or None,
         "answer_text": generation.answer_text or None,
         "token_count": generation.token_count,
         "first_token_ms": generation.first_token_ms,
+        "run_record": run,
     }
     if generation.token_count is None:  # An empty list would say that there were none.
         generation = msgspec.structs.replace(generation, tokens=msgspec.UNSET)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from npast.record.account import Drafts, Pressure, Stall, TimeSpent
+from npast.record.findings import Finding
 from npast.record.pieces import NO_PIECES, Pieces
 from npast.record.safe import Safe
 from npast.record.settings import Runtime, Settings
@@ -33,6 +34,7 @@ VECTOR_OPERATIONS = ("embeddings", "rerank")
 Outcome = Literal["running", "ok", "cancelled", "rejected", "error", "interrupted"]
 FinishReason = Literal["stop", "length", "tool_calls"]
 StopCause = Literal["end_token", "stop_string", "max_tokens", "context_full"]
+RequestPart = Literal["grammar", "tools"]
 TraceId = Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
 SpanId = Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
 
@@ -91,20 +93,6 @@ class Shift(Struct, kw_only=True, omit_defaults=True):
     time_ns: Safe[Moment | None] = None
 
 
-class Finding(Struct, kw_only=True, omit_defaults=True):
-    """A diagnosis. Only `excerpt` may hold text or ids from the request."""
-
-    code: Safe[str]
-    reason: Safe[str | None] = None  # For a code that has several.
-    token_index: Safe[int | None] = None
-    message: Safe[str]
-    remedy: Safe[str]
-    evidence: Safe[dict[str, int | float]] = {}
-    cause: Safe[str | None] = None  # The code of another finding that probably led to this one.
-    other: Safe[str | None] = None  # The id of another generation that it speaks of.
-    excerpt: str | None = None
-
-
 class Timings(Struct, kw_only=True, omit_defaults=True):
     """Durations of the phases."""
 
@@ -144,6 +132,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     engine: Safe[Engine | None] = None
     # From the engine, never from a request: it becomes a metric label.
     model: Safe[str | None] = None
+    run: Safe[str | None] = None  # The id of the engine's run.
     operation: Safe[Operation | None] = None
     route: Safe[str | None] = None  # The HTTP route or Python method.
     response_id: Safe[str | None] = None
@@ -179,6 +168,7 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     # npast asked the server for probabilities. No response shows what that cost, so the time is
     # within `time_spent.decode`.
     probs_added: Safe[bool] = False
+    ignored: Safe[tuple[RequestPart, ...]] = ()  # The server left these out, and only logged it.
     redacted: Safe[bool] = False  # Content was off, or the server refused the client's key.
     prompt: Safe[Prompt] = field(default_factory=Prompt)
     tokens: Safe[list[Token]] = field(default_factory=lambda: [])  # noqa: PIE807

@@ -28,6 +28,8 @@ from npast.sources.http.messages import (
 from npast.sources.http.ollama.exchange import OllamaModel, OllamaTokens
 from npast.sources.http.ollama.server import why_untapped
 from npast.sources.http.tokens import ResponseTokens
+from npast.sources.live_runs.requests import name_run, note_failure, settle
+from npast.sources.live_runs.runs import LiveRuns
 from npast.sources.tap.finder import TappedModel
 from npast.sources.tap.ollama import TappedOllamaTokens
 from npast.sources.tap.tap import POLL_SECONDS, STATIC, Tap
@@ -49,12 +51,14 @@ class Traffic:
         self,
         front: Front,
         tap: Tap,
+        runs: LiveRuns,
         recorder: Recorder,
         authorises: Callable[[Mapping[str, str]], bool],
         ended: Callable[[], None],
         advise: Callable[[Advice], None],
     ) -> None:
         self._front, self._tap, self._recorder = front, tap, recorder
+        self._runs, tap.heard = runs, runs.heard
         self._authorises = authorises
         self._ended = ended
         self._advise = advise
@@ -114,9 +118,12 @@ class Traffic:
 
     def stopping(self, _: Stopping) -> None:
         self._stopping = True
+        self._runs.stopping()
 
-    def child_ended(self, _: ChildEnded) -> None:
+    def child_ended(self, ended: ChildEnded) -> None:
         self._tap.stopped = True
+        self._tap.poll(ended.time_ns)
+        self._runs.ended(ended)
 
     async def close(self) -> None:
         """The relay sends no more, so the tap is read by this process's clock."""
@@ -132,6 +139,7 @@ class Traffic:
             task.cancel()
             with suppress(asyncio.CancelledError):
                 await task
+        self._runs.poll(is_last=True)
 
     def _compose(self, exchange: Exchange, opened: Opened) -> tuple[ModelFinder, TokenSource]:
         tap, request = self._tap, exchange.request
@@ -154,8 +162,11 @@ class Traffic:
 
     def _poll(self, time_ns: int) -> None:
         self._tap.poll(time_ns)
+        with health.guard("runs"):
+            self._runs.poll()
         has_several_models = self._front.upstream.router or self._front.swapper.found
         for exchange in self._open.values():
+            name_run(self._runs, exchange)
             exchange.record_begun()
             if has_several_models and exchange.facts.resumes is not None:
                 model = exchange.request.dialect.model_key(exchange.request.model)
@@ -191,14 +202,17 @@ class Traffic:
             taken += len(exchange.answers)
 
     async def _finish(self, exchange: Exchange) -> None:
-        outcome, error = exchange.ending
+        _, error = exchange.ending
         broken = not all(answer.final or answer.error for answer in exchange.answers)
-        if outcome == "error" and broken and self._front.backend.is_child:
-            # Its sockets close a moment before its exit shows whether a hang-up ended it.
+        if exchange.has_failed and self._front.backend.is_child:
+            with health.guard("runs"):
+                note_failure(self._runs, exchange)
+            # An engine's sockets close a moment before its exit shows whether it died, and how.
             await asyncio.sleep(0 if self._stopping else _EXIT_SECONDS)
-            exchange.ending = "interrupted" if self._stopping else outcome, error
+            if self._stopping and broken:
+                exchange.ending = "interrupted", error
         try:
-            await exchange.finish()
+            await exchange.finish(lambda: settle(self._runs, exchange, self._open.values()))
         finally:
             self._ended()
             self._update_advice()
@@ -208,6 +222,8 @@ class Traffic:
         front, tap = self._front, self._tap
         if name := await front.identify():
             self._recorder.expect(name)
+            for one in self._runs:
+                self._runs.serves(one, name, front.known(None).runtime, is_swapped=False)
         if front.ollama:
             tap.keeps_unclaimed = False
             if reason := why_untapped(front.ollama.version):

@@ -12,6 +12,7 @@ from npast.record import to_json
 from npast.store.database import DAMAGE, StoreError, as_store_errors, json_list, open_for_writing
 from npast.store.lease import Lease
 from npast.store.packing import pack
+from npast.store.runs import delete_runs
 from npast.store.summary import IS_EXPERIMENT
 from npast.store.tables import load_head
 from npast.store.upgrading import upgrade
@@ -19,9 +20,9 @@ from npast.store.upgrading import upgrade
 _WAIT_SECONDS = 30
 
 
-def erase(path: Path, ids: Iterable[str]) -> int:
-    """Delete these and the experiments made from them, and say how many that was. Writers wait
-    meanwhile, and do not write them again."""
+def erase(path: Path, ids: Iterable[str], runs: Iterable[str] = ()) -> int:
+    """Delete these generations, the experiments made from them, and these `runs`. Say how many
+    generations that was. Writers wait meanwhile, and do not write them again."""
     if not path.exists():
         return 0
     upgrade(path)
@@ -32,6 +33,7 @@ def erase(path: Path, ids: Iterable[str]) -> int:
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 count = delete_rows(db, list(ids))
+                delete_runs(db, list(runs))
                 _forget_quotes(db)
             try:
                 with as_store_errors(path):

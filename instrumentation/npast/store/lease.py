@@ -50,7 +50,8 @@ def dead_writers(db: sqlite3.Connection, store: Path) -> list[str]:
 
     Ask before taking a snapshot, or a writer that ends in between would pass for dead.
     """
-    names = db.execute("SELECT DISTINCT writer FROM generations WHERE writer IS NOT NULL")
+    query = "SELECT writer FROM {} WHERE writer IS NOT NULL"
+    names = db.execute(f"{query.format('generations')} UNION {query.format('runs')}")
     return [name for (name,) in names.fetchall() if not _held(_file(store, name))]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from npast.store.database import PAGE_BYTES, query_int
 from npast.store.erasing import delete_rows
+from npast.store.runs import trim_old_runs, trim_oldest_run
 
 _TRIMMED_AT_ONCE = 200
 
@@ -48,12 +49,16 @@ def change_limits(db: sqlite3.Connection, max_mb: int | None, keep_seconds: floa
 def trim_by_age(db: sqlite3.Connection, keep_seconds: float) -> int:
     """Delete some of the generations that are too old, and say how many."""
     # An imported log may have no times. Its age counts from when it was stored.
+    oldest_ns = max(time.time_ns() - round(keep_seconds * 1e9), 0)
     rows = db.execute(
         """SELECT id FROM generations WHERE writer IS NULL
         AND (time_ns < ?1 OR time_ns IS NULL AND stored_ns < ?1) LIMIT ?2""",
-        [max(time.time_ns() - round(keep_seconds * 1e9), 0), _TRIMMED_AT_ONCE],
+        [oldest_ns, _TRIMMED_AT_ONCE],
     ).fetchall()
-    return delete_rows(db, [id for (id,) in rows]) if rows else 0
+    if not rows:
+        trim_old_runs(db, oldest_ns)
+        return 0
+    return delete_rows(db, [id for (id,) in rows])
 
 
 def trim_by_size(db: sqlite3.Connection, limits: Limits) -> int:
@@ -65,6 +70,8 @@ def trim_by_size(db: sqlite3.Connection, limits: Limits) -> int:
     oldest = "SELECT seq FROM generations WHERE writer IS NULL ORDER BY seq LIMIT ?"
     # A little more than needed, so that the next writes find free pages.
     while query_int(db, used) > room - min(room // 32, 256):
+        if trim_oldest_run(db):
+            continue
         count = query_int(db, "SELECT max(seq) FROM generations") - query_int(db, oldest, 1)
         query = f"DELETE FROM generations WHERE seq IN ({oldest})"
         if not (deleted := db.execute(query, [1 + count // 256]).rowcount):

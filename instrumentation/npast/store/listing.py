@@ -25,6 +25,7 @@ _OUTCOMES = {
 _CONDITIONS = {
     "model": "g.model = :model",
     "client": "g.client = :client",
+    "run": "g.run = :run",
     "conversation": "g.conversation = :conversation",
     "finding": "g.seq IN (SELECT seq FROM findings WHERE code = :finding)",
     "outcome": "g.outcome = :outcome",
@@ -41,6 +42,7 @@ class Filters(TypedDict, total=False):
     search: str | None
     model: str | None
     client: str | None
+    run: str | None
     conversation: str | None
     finding: str | None
     outcome: str | None

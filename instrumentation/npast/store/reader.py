@@ -3,13 +3,14 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
 from msgspec.structs import replace
 
 from npast.errors import UserError
-from npast.record import Generation
+from npast.record import Generation, Run
 from npast.store.activity import Activity, read_activity, steps_beside
 from npast.store.conversations import (
     Conversation,
@@ -29,6 +30,7 @@ from npast.store.database import (
 from npast.store.erasing import experiments_from
 from npast.store.lease import dead_writers
 from npast.store.listing import Filters, Listing, Order
+from npast.store.runs import RunFilters, StoredRun, read_runs
 from npast.store.schema import FORMAT, MIGRATIONS
 from npast.store.summary import Step, Summary
 from npast.store.tables import load
@@ -39,7 +41,7 @@ _WAIT_SECONDS = 5
 
 
 class NotFound(UserError):
-    """No generation, or more than one, goes by that name."""
+    """No record, or more than one, goes by that name."""
 
 
 class Store:
@@ -108,11 +110,48 @@ class Store:
             return experiments_from(db, ids)
 
     def totals(
-        self, by: Grouping | None = None, since_ns: int | None = None, until_ns: int | None = None
+        self,
+        by: Grouping | None = None,
+        since_ns: int | None = None,
+        until_ns: int | None = None,
+        run: str | None = None,
     ) -> list[Totals]:
         """Return the totals of each group, or of all without `by`. An empty group has none."""
         with self._snapshot() as (db, dead):
-            return add_up(db, Listing(db, dead, Filters(since_ns=since_ns, until_ns=until_ns)), by)
+            filters = Filters(since_ns=since_ns, until_ns=until_ns, run=run)
+            return add_up(db, Listing(db, dead, filters), by)
+
+    def runs(self, limit: int | None = 50, **filters: Unpack[RunFilters]) -> list[Run]:
+        """Return the newest first."""
+        with self._snapshot() as (db, dead):
+            return [
+                run for run, _ in islice(read_runs(db, dead, filters), limit and min(limit, 2**31))
+            ]
+
+    def run(self, name: str) -> StoredRun:
+        """Return one run by its id, a unique start of that, or "last"."""
+        lower = name.strip().lower()
+        with self._snapshot() as (db, dead):
+            filters = RunFilters(prefix=None if lower == "last" else lower or "?")
+            found = list(islice(read_runs(db, dead, filters), 1 if lower == "last" else 2))
+        if len(found) != 1:
+            how_many = "several runs fit" if found else "no run"
+            raise NotFound(f"{how_many} {name!r} in {self.path}; `npast list --runs` lists them")
+        return found[0]
+
+    def run_before(self, run: Run) -> Run | None:
+        """Return the same model's previous run."""
+        found = self.runs(1, before=run.id, model_key=run.model_key) if run.model_key else []
+        return found[0] if found else None
+
+    def record(self, name: str) -> Generation | Run:
+        """Return the generation that goes by this name, or else the run."""
+        try:
+            return self.get(name)
+        except NotFound:
+            if not self.runs(1, prefix=None if name.lower() == "last" else name.lower() or "?"):
+                raise
+            return self.run(name).run
 
     def models(self) -> list[str]:
         return self._distinct("model", "generations")

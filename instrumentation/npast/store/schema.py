@@ -78,6 +78,14 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "INSERT INTO limits VALUES (NULL, NULL)",
         # A row of format 3 has in `texts` what search must find and its parts do not hold.
         "CREATE INDEX outdated ON generations (seq) WHERE format < 3",
+        # `last_ns` is its end, or else its start. `writer` is as for a generation.
+        """CREATE TABLE runs (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, writer TEXT,
+            imported INTEGER NOT NULL, time_ns INTEGER, last_ns INTEGER, stored_ns INTEGER,
+            model TEXT, model_key TEXT, data BLOB NOT NULL)""",
+        "CREATE INDEX runs_by_writer ON runs (writer) WHERE writer IS NOT NULL",
+        "ALTER TABLE generations ADD COLUMN run TEXT",
+        "CREATE INDEX by_run ON generations (run) WHERE run IS NOT NULL",
     ),
 ]
 FORMAT = len(MIGRATIONS)

@@ -15,7 +15,7 @@ from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import weight
 from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
-from npast.record import Generation, Token
+from npast.record import Generation, Run, Token
 from npast.store.database import StoreError
 from npast.store.encoding import PendingWrite, Written, encode
 from npast.store.lease import is_being_erased
@@ -34,6 +34,7 @@ _GATHER_SECONDS = 0.1
 _RECOVERY_SECONDS = 5.0
 _BATCH_ENTRIES = 512
 _MODELS = 4
+_MOST_RUNS = 256
 _TICK_SECONDS = 1.0
 _LONGEST_TRIM_SECONDS = 60.0
 _EFFECT = "Requests are not affected; generations that cannot be stored are counted as dropped."
@@ -44,6 +45,7 @@ class StoreSink(Sink):
 
     name = "store"
     takes_vectors = False
+    takes = (Run,)
 
     def __init__(
         self,
@@ -52,7 +54,8 @@ class StoreSink(Sink):
         lossless: bool = False,
         keep_seconds: float | None = None,
     ) -> None:
-        """A limit that is given is saved in the store, and one that is not stays as it is."""
+        """A limit that is given is saved in the store, and one that is not stays as it is.
+        Only what comes from a file is written `lossless`."""
         self._path = Path(path).expanduser().resolve()
         self._lossless = lossless
         self._writer = Writer(self._path, max_mb, keep_seconds)
@@ -72,6 +75,8 @@ class StoreSink(Sink):
         self._stored: dict[str, Written] = {}  # The running ones that have a row, or are about to.
         # Ends that could not be written. Without them, their rows would pass for interrupted.
         self._unwritten_ends: dict[str, Generation] = {}
+        self._runs: dict[str, Run] = {}  # Those that are still to be written.
+        self._stored_runs: set[str] = set()  # The running ones that have a row.
         self._cutter_for = lru_cache(_MODELS)(lambda model: Cutter())
         self._adding_rows = threading.Lock()
         self._live_write_due = False
@@ -91,6 +96,15 @@ class StoreSink(Sink):
     def trimmed(self) -> int:
         """How many generations it has deleted to keep the store within its limits."""
         return self._writer.trimmed
+
+    def take(self, record: Run) -> None:
+        if self._lossless:
+            self._worker.flush(None)  # So that it does not run ahead of its generations.
+        if len(self._runs) >= _MOST_RUNS and record.id not in self._runs:
+            health.drop(self.name, "runs")
+            return
+        self._runs[record.id] = record
+        self._worker.insist(None, 0)
 
     def start(self, generation: Generation) -> None:
         self.progress(generation, ())
@@ -122,11 +136,13 @@ class StoreSink(Sink):
 
     def close(self, timeout: float | None) -> None:
         self._closing.set()
-        if self._unwritten_ends:
+        if self._unwritten_ends or self._runs:
             self._worker.insist(None, 0)
         if self._worker.close(timeout):
             if self._unwritten_ends:
                 health.drop(self.name, "generations", len(self._unwritten_ends))
+            if self._runs:
+                health.drop(self.name, "runs", len(self._runs))
             self._writer.close()
         else:
             health.drop(self.name, "generations", self._worker.pending)
@@ -146,7 +162,8 @@ class StoreSink(Sink):
     def _tick(self) -> None:
         """Wake the worker for what is due whether or not requests arrive."""
         while not self._closing.wait(_TICK_SECONDS):
-            due = self._unwritten_ends or (time.monotonic() > self._trim_at and self._path.exists())
+            trims = time.monotonic() > self._trim_at and self._path.exists()
+            due = self._unwritten_ends or self._runs or trims
             if due and not self._worker.pending:
                 self._worker.insist(None, 0)
 
@@ -161,11 +178,13 @@ class StoreSink(Sink):
         try:
             if self._retrying(self._writer.open):
                 self._stored = dict.fromkeys(self._stored, Written())
+                self._stored_runs.clear()
             for batch in self._batches(self._entries(finished, live_write_due)):
                 self._write(batch)
                 unwritten.difference_update(entry.summary.id for entry in batch)
             for id in unwritten.intersection(self._stored):
                 self._retrying(partial(self._writer.discard, id))
+            self._write_runs()
             if busy := self._trim_or_upgrade():
                 self._worker.insist(None, 0)
         except StoreError as error:
@@ -183,6 +202,16 @@ class StoreSink(Sink):
         # One commit for many costs far less, and trimming must leave the engine its cores.
         if (ended or busy) and not self._lossless:
             self._closing.wait(_GATHER_SECONDS)
+
+    def _write_runs(self) -> None:
+        for id in list(self._runs):
+            run, has_row = self._runs.pop(id), id in self._stored_runs
+            try:
+                self._retrying(partial(self._writer.write_run, run, self._lossless, has_row))
+            except StoreError:
+                self._runs.setdefault(id, run)
+                raise
+            (self._stored_runs.add if run.outcome == "running" else self._stored_runs.discard)(id)
 
     def _trim_or_upgrade(self) -> bool:
         """Do a short step of trimming or upgrading. Return whether there is more to do."""

@@ -43,6 +43,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     trace_id: str | None = None
     capture: Capture
     model: str | None = None
+    run: str | None = None
     slot: int | None = None
     derived: Derived | None = None
     client: str | None = None
@@ -85,6 +86,7 @@ COLUMNS = (
     "id",
     "trace_id",
     "model",
+    "run",
     "client",
     "conversation",
     "outcome",
@@ -140,7 +142,7 @@ def _stalled_ms(generation: Generation) -> tuple[tuple[float, float], ...]:
     tokens, start, found = generation.tokens, generation.start_ns, []
     for stall in heapq.nlargest(_MOST_STALLS, generation.stalls, key=lambda stall: stall.ms):
         at = stall.token_index
-        if start and 0 <= at < len(tokens) and (late := tokens[at].time_ns):
+        if start and at is not None and 0 <= at < len(tokens) and (late := tokens[at].time_ns):
             found.append((round((late - start) / 1e6 - stall.ms, 1), round(stall.ms, 1)))
     return tuple(sorted(found))
 

@@ -9,12 +9,13 @@ from msgspec import Struct
 from npast.store.listing import OUTCOME, Listing
 from npast.store.summary import IS_EXPERIMENT, TOKEN_COUNT
 
-Grouping = Literal["model", "client", "day"]
+Grouping = Literal["model", "client", "day", "run"]
 
 _GROUPS = {
     None: "NULL",
     "model": "g.model",
     "client": "g.client",
+    "run": "g.run",
     "day": "date(g.time_ns / 1000000000, 'unixepoch', 'localtime')",
 }
 
@@ -27,7 +28,7 @@ class Spread(Struct):
 class Totals(Struct, kw_only=True, omit_defaults=True):
     """The figures of one group. Each is over the generations that have it, or else `None`."""
 
-    group: str | None = None  # `None` for those with no model, client or time.
+    group: str | None = None  # `None` for those with no model, client, time or run.
     requests: int
     outcomes: dict[str, int]
     prompt_tokens: int | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from npast.pipeline.options import DEFAULT_STORE_MB
-from npast.record import Generation
+from npast.record import Generation, Run
 from npast.store.database import (
     PAGE_BYTES,
     StoreError,
@@ -21,6 +21,7 @@ from npast.store.database import (
 from npast.store.encoding import PendingWrite
 from npast.store.lease import Lease, dead_writers, remove_dead_leases
 from npast.store.limits import Limits, change_limits, read_limits, trim_by_age, trim_by_size
+from npast.store.runs import disown_runs, write_run
 from npast.store.schema import FORMAT
 from npast.store.tables import assign_rows, load, write_rows
 from npast.store.upgrading import is_outdated, upgrade_some
@@ -66,6 +67,11 @@ class Writer:
             trimmed = 0 if is_outdated(db) else trim_by_size(db, self.limits)
         self.trimmed += trimmed
 
+    def write_run(self, run: Run, is_imported: bool, has_row: bool) -> None:
+        with self._transaction(not is_imported) as db:
+            write_run(db, run, None if is_imported else self.lease.name, has_row)
+            self.trimmed += 0 if is_outdated(db) else trim_by_size(db, self.limits)
+
     def discard(self, id: str) -> None:
         """Delete the row of a running generation whose end cannot be stored."""
         with self._transaction() as db:
@@ -102,6 +108,7 @@ class Writer:
         with self._connection() as db, db:
             dead = dead_writers(db, self.path)
             remove_dead_leases(self.path)
+            disown_runs(db, dead)
             db.execute("BEGIN")
             rows = db.execute(  # The upgrade ends those of format 1.
                 "SELECT seq, id, writer FROM generations WHERE writer IS NOT NULL AND format > 1"

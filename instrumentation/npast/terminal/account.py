@@ -20,6 +20,8 @@ def _by_size(generation: Generation) -> list[tuple[TimePart, float, float]]:
 
 def largest_parts(generation: Generation) -> str:
     large = _by_size(generation)[:_MOST_LARGE_PARTS]
+    if not large and (total_ms := generation.timings.total_ms):
+        return words.duration(total_ms)
     return ", ".join(f"{p} {words.duration(ms)}" for p, ms, share in large if share >= _LARGE_SHARE)
 
 

@@ -1,11 +1,11 @@
-"""A short report on some generations, to paste into a bug report."""
+"""A short report on a log's records, to paste into a bug report."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from npast.record import Finding, Generation
-from npast.terminal import words
+from npast.analysis.causes_found import CauseFound, CausesFound
+from npast.record import Generation, Run
+from npast.terminal import runs, words
 
 _MOST_ROWS = 10
 _MOST_SETUPS = 5
@@ -23,27 +23,30 @@ class BugReport:
         self._setups: dict[str, None] = {}
         # The requests with a finding come first, if there is no room for all.
         self._rows: dict[bool, list[tuple[int, str]]] = {True: [], False: []}
-        self._codes: Counter[str] = Counter()
-        self._first_examples: dict[str, list[str]] = {}
+        self._causes = CausesFound()
         self._quotes: list[str] = []
 
-    def add(self, generation: Generation) -> None:
+    def add(self, record: Generation | Run) -> None:
+        self._causes.add(record)
+        if len(self._setups) < _MOST_SETUPS and (setup := _setup(record)):
+            self._setups[setup] = None
+        if isinstance(record, Generation):
+            self._add_request(record)
+
+    def _add_request(self, generation: Generation) -> None:
         self._count += 1
-        if len(self._setups) < _MOST_SETUPS:
-            self._setups[_setup(generation)] = None
         rows = self._rows[bool(generation.findings)]
         if len(rows) < _MOST_ROWS:
             rows.append((self._count, _row(self._count, generation)))
-        for finding in generation.findings:
-            self._codes[finding.code] += 1
-            self._first_examples.setdefault(finding.code, list(self._finding(finding)))
         is_first_found = generation.findings and len(rows) == 1
         if self._content and (self._count == 1 or is_first_found):
             self._quotes = list(_quotes(self._count, generation))
 
     def lines(self, about_the_log: Iterable[str]) -> Iterator[str]:
         yield "### npast's reading of the log"
-        if setups := list(filter(None, self._setups)):
+        for cause in self._causes.gravest_first():
+            yield from self._cause(cause)
+        if setups := self._setups:
             yield from ("", *(f"- {_text(setup)}" for setup in setups))
         if rows := sorted((self._rows[True] + self._rows[False])[:_MOST_ROWS]):
             yield ""
@@ -52,26 +55,33 @@ class BugReport:
             yield from (row for _, row in rows)
             if self._count > len(rows):
                 yield from ("", f"And {self._count - len(rows):,} more.")
-        for code, count in self._codes.items():
-            yield from ("", f"**{_text(code)}**, in {words.count(count, 'request')}", "")
-            yield from self._first_examples[code]
         yield from self._quotes
         yield ""
         yield from (f"- {_text(line)}" for line in about_the_log)
 
-    def _finding(self, finding: Finding) -> Iterator[str]:
-        yield f"- Request {self._count}: {_text(finding.message)}"
+    def _cause(self, cause: CauseFound) -> Iterator[str]:
+        finding, where = (
+            cause.finding,
+            words.count(cause.count, "run" if cause.is_of_run else "request"),
+        )
+        yield from ("", f"**{_text(finding.code)}**, in {where}", "", f"- {_text(finding.message)}")
         if self._content and finding.excerpt:
             yield f'- Excerpt: "{_text(finding.excerpt)}"'
         yield f"- Fix: {_text(finding.remedy)}"
+        if finding.lines:
+            yield from ("", *_fenced("\n".join(map(words.escape, finding.lines))))
 
 
-def _setup(generation: Generation) -> str:
-    runtime = generation.runtime
+def _setup(record: Generation | Run) -> str:
+    if isinstance(record, Run):
+        return ", ".join([*runs.set_up(record), *record.runtime.gpus[:4], runs.ending(record)])
+    if record.run:
+        return ""
+    runtime = record.runtime
     layers = runtime.gpu_layers
     parts = (
-        " ".join(filter(None, (generation.engine, runtime.version))),
-        generation.model,
+        " ".join(filter(None, (record.engine, runtime.version))),
+        record.model,
         runtime.n_ctx and f"context {runtime.n_ctx}",
         runtime.n_slots and words.count(runtime.n_slots, "slot"),
         *runtime.gpus[:4],
@@ -96,9 +106,13 @@ def _quotes(number: int, generation: Generation) -> Iterator[str]:
     for name, text in (("prompt", generation.prompt_text), ("answer", generation.answer_text)):
         if text:
             shown = words.escape(text[-_QUOTED:], keep="\n\t")
-            fence = "`" * max(3, 1 + max(map(len, re.findall("`*", shown))))
             part = "The end of the" if len(text) > _QUOTED else "The"
-            yield from ("", f"{part} {name} of request {number}:", "", f"{fence}text", shown, fence)
+            yield from ("", f"{part} {name} of request {number}:", "", *_fenced(shown))
+
+
+def _fenced(text: str) -> tuple[str, ...]:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`*", text))))
+    return f"{fence}text", text, fence
 
 
 def _text(text: str) -> str:

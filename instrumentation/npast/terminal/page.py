@@ -45,6 +45,7 @@ def _facts(screen: Screen, generation: Generation) -> Iterator[str]:
     runtime = generation.runtime
     values = {
         "capture": generation.capture,
+        "run": generation.run and words.short_id(generation.run),
         "trace": generation.trace_id,
         "n_ctx": runtime.n_ctx,
         "gpu_layers": runtime.gpu_layers,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from npast.analysis.causes_found import CauseFound
 from npast.record import Finding, Generation
 from npast.terminal import account, words
 from npast.terminal.screen import OUTCOME_STYLES, WARNING, Cell, Screen
@@ -59,12 +60,12 @@ def result(screen: Screen, generation: Generation) -> Iterator[str]:
         phases |= {"prompt": timings.prompt_ms, "predict": timings.predict_ms}
         facts += [f"{name} {words.duration(ms)}" for name, ms in phases.items() if ms and ms >= 0.5]
     ending = outcome(screen, generation), len(words.ending(generation))
-    yield from _row(screen, "Result", [ending, *map(screen.cell, facts)])
-    yield from _row(screen, "Time", map(screen.cell, parts))
-    yield from _row(screen, "Step", map(screen.cell, account.steps(generation)))
+    yield from row(screen, "Result", [ending, *map(screen.cell, facts)])
+    yield from row(screen, "Time", map(screen.cell, parts))
+    yield from row(screen, "Step", map(screen.cell, account.steps(generation)))
 
 
-def _row(screen: Screen, heading: str, cells: Iterable[Cell]) -> Iterator[str]:
+def row(screen: Screen, heading: str, cells: Iterable[Cell]) -> Iterator[str]:
     first = screen.paint(heading, "bold") + " " * (8 - len(heading))
     return screen.flow(cells, gap=" · ", first=first, rest=" " * 8)
 
@@ -73,7 +74,7 @@ def problems(screen: Screen, generation: Generation) -> Iterator[str]:
     if generation.error and generation.error.message:
         yield from screen.paragraph(words.escape(generation.error.message), "red")
     for finding in generation.findings:
-        yield from _finding(screen, finding)
+        yield from finding_lines(screen, finding)
 
 
 def notes(screen: Screen, generation: Generation) -> Iterator[str]:
@@ -81,14 +82,24 @@ def notes(screen: Screen, generation: Generation) -> Iterator[str]:
         yield from screen.paragraph(words.escape(note), "dim", "  Note: ", " " * 8)
 
 
-def _finding(screen: Screen, finding: Finding) -> Iterator[str]:
+def cause_lines(screen: Screen, cause: CauseFound) -> Iterator[str]:
+    noun = "run" if cause.is_of_run else "request"
+    more = f" and {cause.count - 1:,} more" if cause.count > 1 else ""
+    return finding_lines(screen, cause.finding, f", in {noun} {words.short_id(cause.id)}{more}")
+
+
+def finding_lines(screen: Screen, finding: Finding, whose: str = "") -> Iterator[str]:
     where = "" if finding.token_index is None else f" at token {finding.token_index}"
     if finding.cause:
         where += f", probably from {words.escape(finding.cause)}"
-    yield f"  {screen.paint('! ' + words.escape(finding.code), WARNING)}{where}"
+    if finding.code == "engine_failed" and finding.reason:
+        where += f" ({words.escape(finding.reason)})"
+    yield f"  {screen.paint('! ' + words.escape(finding.code), WARNING)}{where}{whose}"
     indent = " " * 4
     yield from screen.paragraph(words.escape(finding.message), "", indent, indent)
     if finding.excerpt:
         yield indent + screen.paint(f'"{words.escape(finding.excerpt)}"', "dim")
+    for line in finding.lines:
+        yield indent + screen.paint(f"> {words.escape(line)}", "dim")
     fix = indent + screen.paint("Fix:", "bold") + " "
     yield from screen.paragraph(words.escape(finding.remedy), "", fix, " " * 9)

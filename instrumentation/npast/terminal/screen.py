@@ -20,7 +20,8 @@ SHADES = (
     (0.05, "color(16) on color(209)"),
     (0.0, "color(231) on color(125)"),
 )
-OUTCOME_STYLES = {"ok": "", "running": "cyan", "error": "bold red", "rejected": "red"}
+OUTCOME_STYLES = {"ok": "", "running": "cyan", "rejected": "red"}
+OUTCOME_STYLES |= {"error": "bold red", "failed": "bold red"}
 SPECIAL = "cyan"
 WARNING = "bold yellow"
 

@@ -1,5 +1,6 @@
 """Print generations from a thread of its own, so that a stalled terminal stalls no request."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, Protocol
 
@@ -9,9 +10,10 @@ from npast.pipeline import health
 from npast.pipeline.messages import weight
 from npast.pipeline.sink import Sink
 from npast.pipeline.worker import Worker
-from npast.record import Generation, Token
+from npast.record import Generation, Run, Token
 from npast.terminal import results
 from npast.terminal.live import LiveView, Shown, has_news
+from npast.terminal.runs import run_summary
 from npast.terminal.screen import Screen
 from npast.terminal.stdout import StandardOutput
 
@@ -31,6 +33,7 @@ class TerminalSink(Sink):
 
     name = "terminal"
     takes_vectors = False
+    takes = (Run,)
 
     def __init__(
         self,
@@ -46,6 +49,16 @@ class TerminalSink(Sink):
         self._worker: Worker[Iterable[str]] = Worker(self.name, self._print, QUEUE_TOKENS, lossless)
         self._view = LiveView(self._screen)
         self._shown: dict[str, Shown] = {}
+        self._told: deque[object] = deque(maxlen=16)  # A run is passed again as more is known.
+
+    def take(self, record: Run) -> None:
+        """A live run's other findings show on its requests."""
+        news = record.id, [finding.reason for finding in record.findings]
+        if (
+            record.crash or (record.capture == "log" and record.findings)
+        ) and news not in self._told:
+            self._told.append(news)
+            self._put(run_summary(self._screen, record), 10)
 
     def progress(self, generation: Generation, tokens: Sequence[Token]) -> None:
         if self._mode != "tokens":

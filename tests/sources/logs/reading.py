@@ -1,6 +1,7 @@
 import io
 from pathlib import Path
 
+from npast.record import Generation, Run
 from npast.sources.logs.reader import LogReader
 
 FIXTURES = {
@@ -9,6 +10,14 @@ FIXTURES = {
 
 
 def read(text, reader=None):
+    return [record for record in records(text, reader) if isinstance(record, Generation)]
+
+
+def runs(text):
+    return [record for record in records(text) if isinstance(record, Run)]
+
+
+def records(text, reader=None):
     return list((reader or LogReader()).read(io.StringIO(text, newline="")))
 
 

@@ -2,6 +2,7 @@
 
 A check is a pure function, linear in the tokens, that returns `None` if it lacks its evidence.
 Those in `_CHECKS` read one generation. Those in `_RECENT_CHECKS` compare it with others.
+Those in `runs` read an engine's run.
 Only a finding's `excerpt` may quote the request: the rest is shown even when content is off.
 """
 
@@ -33,6 +34,7 @@ from npast.record import Finding, Generation
 # Likely causes come before their symptoms, since the first finding is read first.
 _CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     engine.non_finite_logits,
+    engine.request_part_ignored,
     context.history_dropped,
     context.prompt_truncated,
     context.context_shift,
@@ -54,6 +56,7 @@ _CHECKS: tuple[Callable[[Case], Finding | None], ...] = (
     speed.drafts_wasted,
     speed.cpu_starved,
     speed.paging,
+    speed.model_thrash,
 )
 _RECENT_CHECKS = (
     history.history_dropped,
@@ -62,6 +65,7 @@ _RECENT_CHECKS = (
     retries.client_gave_up,
 )
 CODES = tuple(dict.fromkeys(check.__name__ for check in (*_CHECKS, *_RECENT_CHECKS)))
+RUN_CODE = "engine_failed"  # The one that no generation has.
 
 
 def diagnose(generation: Generation) -> list[Finding]:

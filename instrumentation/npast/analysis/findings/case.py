@@ -5,7 +5,7 @@ from functools import cached_property
 from npast.analysis.conversations.turn import RequestFacts
 from npast.analysis.findings.remedies import controls
 from npast.analysis.text import AnswerText, TokenText
-from npast.record import Generation
+from npast.record import Generation, Run
 from npast.record.markers import earlier_answers
 
 # A delay gets a finding only if a person would notice it, and it is a good part of the wait.
@@ -15,7 +15,14 @@ SHORTEST_COST_MS, _SMALLEST_SHARE = 1000, 0.15
 class Case:
     """A generation that has ended, with what several checks need worked out once."""
 
-    def __init__(self, generation: Generation, request: RequestFacts, answer: AnswerText) -> None:
+    def __init__(
+        self,
+        generation: Generation,
+        request: RequestFacts,
+        answer: AnswerText,
+        run: Run | None = None,
+    ) -> None:
+        self.run = run
         self.generation = generation
         self.request = request
         self.answer = answer
@@ -39,7 +46,10 @@ class Case:
         return generation.finish_reason == "length" or generation.outcome == "cancelled"
 
     def matters(self, cost_ms: float) -> bool:
-        duration = self.generation.duration_ms or 0
+        spent = self.generation.time_spent  # A log may time the parts, and not the whole.
+        duration = max(
+            self.generation.duration_ms or 0, sum(spent.parts().values()) if spent else 0
+        )
         return cost_ms >= max(SHORTEST_COST_MS, _SMALLEST_SHARE * duration)
 
 

@@ -22,6 +22,28 @@ def non_finite_logits(case: Case) -> Finding | None:
     )
 
 
+def request_part_ignored(case: Case) -> Finding | None:
+    if not (ignored := case.generation.ignored):
+        return None
+    if "tools" in ignored:
+        said = (
+            "The server skipped tools of a type that it does not support, and did not tell the "
+            "client. The model never saw them."
+        )
+        remedy = "Have the client offer them as function tools, or leave them out."
+    else:
+        said = (
+            "The server could not parse the grammar for this request's tools or schema. It "
+            "answered without one, and did not tell the client, so nothing held the answer to it."
+        )
+        remedy = (
+            "Take bounds above about 2,000, such as a maxLength, and classes such as \\d in a "
+            "pattern, out of the schemas. The server's log has the rule at fault."
+        )
+    reason = "tools" if "tools" in ignored else "grammar"
+    return Finding(code="request_part_ignored", reason=reason, message=said, remedy=remedy)
+
+
 def cpu_fallback(case: Case) -> Finding | None:
     runtime, names = case.generation.runtime, case.controls
     count = len(runtime.gpus) or runtime.gpu_devices
@@ -38,6 +60,9 @@ def cpu_fallback(case: Case) -> Finding | None:
     elif runtime.gpu_missed and runtime.gpu_build is None:
         reason = "it found no usable GPU"
         remedy = f"{names.gpu_build}. If this is one: {NO_DEVICE}"
+    elif runtime.gpu_devices == 0 and runtime.gpus and case.generation.engine == "ollama":
+        reason = "Ollama saw it, but its runner loaded only the CPU back end"
+        remedy = f"{names.gpu_build}, which belong in lib/ollama beside its program. {NO_DEVICE}"
     elif runtime.gpu_devices == 0:
         reason, remedy = "this build has a GPU back end, but that found no device", NO_DEVICE
     elif runtime.gpus_excluded:

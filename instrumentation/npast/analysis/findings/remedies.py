@@ -1,8 +1,9 @@
 """What each engine calls the settings that remedies name."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from npast.record import Engine, Generation, Runtime
+from npast.record import Change, Engine, Generation, Runtime
 
 NO_DEVICE = (
     "Look for the back end's error where the engine starts. Check the driver and its libraries, "
@@ -10,12 +11,20 @@ NO_DEVICE = (
 )
 _ROOMY_CONTEXT = 8192
 _LARGE_CACHE = 2**29  # In bytes. Half of a smaller one makes room for hardly a layer.
+_OLLAMA_OPTIONS = {
+    "batch_size": "num_batch",
+    "ubatch_size": "num_batch",
+    "n_gpu_layers": "num_gpu",
+    "threads": "num_thread",
+}
+_OLLAMA_VARIABLES = {"ctx_size": "OLLAMA_CONTEXT_LENGTH", "parallel": "OLLAMA_NUM_PARALLEL"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Controls:
     """One engine's flags and advice. The defaults are llama-server's."""
 
+    takes: Literal["flags", "ollama"] | None = "flags"  # The form of a `Change`, if it has one.
     context: str = "--ctx-size {}"
     keep: str | None = "--keep {}"
     offload: str = "--n-gpu-layers 999"
@@ -42,6 +51,8 @@ class Controls:
     one_slot: str = "--parallel 1"
     slots: str | None = "--parallel {}"
     batch_size: str = "--batch-size {}"
+    ubatch_size: str = "--ubatch-size {}"
+    threads: str = "--threads {0} --threads-batch {0}"
     more_slots: str = (
         "Give each client a slot with --parallel and a larger --ctx-size, or raise --cache-ram, "
         "which keeps the prompts that lose their slot."
@@ -59,6 +70,22 @@ class Controls:
         "tool_choice required holds the call to a grammar."
     )
 
+    def change(self, **settings: object) -> Change | None:
+        """Put settings, which are named after llama-server's flags, into this engine's form."""
+        if self.takes == "flags":
+            flags = (
+                (f"--{name.replace('_', '-')}", str(value)) for name, value in settings.items()
+            )
+            return Change(server_flags=tuple(word for flag in flags for word in flag if word))
+        if self.takes is None:
+            return None
+        options = {_OLLAMA_OPTIONS[n]: v for n, v in settings.items() if n in _OLLAMA_OPTIONS}
+        variables = {
+            _OLLAMA_VARIABLES[n]: str(v) for n, v in settings.items() if n in _OLLAMA_VARIABLES
+        }
+        change = Change(server_env=variables, request={"options": options} if options else {})
+        return change if options or variables else None
+
     def add_slot(self, slots: int, n_ctx: int | None) -> str:
         if self.slots is None:
             return "This engine answers one request at a time. For several, use llama-server."
@@ -69,6 +96,9 @@ class Controls:
 
 
 _PYTHON = Controls(
+    takes=None,
+    ubatch_size="Llama(n_ubatch={})",
+    threads="Llama(n_threads={0}, n_threads_batch={0})",
     context="Llama(n_ctx={})",
     slots=None,
     keep=None,
@@ -105,7 +135,7 @@ _SERVE = replace(
     plain_attention=None,
 )
 _FRONT_END = Controls(
-    keep=None, plain_attention=None, cache_reuse=None, rewind=None, small_cache=None
+    takes=None, keep=None, plain_attention=None, cache_reuse=None, rewind=None, small_cache=None
 )
 _BY_ENGINE: dict[Engine | None, Controls] = {
     "llama-cpp-python": _PYTHON,
@@ -121,7 +151,10 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
         cache_reuse=None,
     ),
     "koboldcpp": Controls(
+        takes=None,
         context="--contextsize {}",
+        ubatch_size="--blasbatchsize {}",
+        threads="--threads {0} --blasthreads {0}",
         keep=None,
         offload="--usecuda (or --usevulkan) and --gpulayers 999",
         gpu_layers="--gpulayers",
@@ -149,6 +182,9 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
         one_slot="OLLAMA_NUM_PARALLEL=1",
         slots="OLLAMA_NUM_PARALLEL={}",
         batch_size="num_batch {}",
+        ubatch_size="num_batch {}",
+        threads="num_thread {}",
+        takes="ollama",
         more_slots="Give each client a slot with OLLAMA_NUM_PARALLEL.",
         keep_cache="Raise keep_alive, and keep num_ctx the same, so that the model stays loaded.",
         tool_calls="Use a model whose TEMPLATE has the tool format that it was trained for.",
@@ -180,7 +216,11 @@ _BY_ENGINE: dict[Engine | None, Controls] = {
 def controls(generation: Generation) -> Controls:
     if generation.engine == "llama-cpp-python" and is_served(generation):
         return _SERVE
-    return _BY_ENGINE.get(generation.engine, Controls())
+    return controls_of(generation.engine)
+
+
+def controls_of(engine: Engine | None) -> Controls:
+    return _BY_ENGINE.get(engine, Controls())
 
 
 def is_served(generation: Generation) -> bool:

@@ -3,9 +3,16 @@
 import math
 import statistics
 
-from npast.analysis.findings.case import Case, counted, known, seconds
-from npast.record import Finding
+from msgspec.structs import replace
 
+from npast.analysis.findings.case import Case, counted, known, seconds
+from npast.record import Drafts, Finding
+
+_MANY_DRAFTS, _POOR_ACCEPTANCE = 100, 0.2
+_DRAFTS_REMEDY = (
+    "Turn drafts off with --spec-type none, or use a draft model of the same family and raise "
+    "--spec-draft-p-min."
+)
 _SAMPLER_REMEDIES = {
     "grammar": "Simplify the grammar or schema, and show the format in the prompt: each token that "
     "the model would not have chosen costs a check of the whole vocabulary.",
@@ -21,11 +28,23 @@ _SAMPLER_REMEDIES = {
 def slow_sampler(case: Case) -> Finding | None:
     generation = case.generation
     by_name, spent = generation.sampler_ms or {}, generation.time_spent
-    cost_ms = min(sum(by_name.values()), (spent and spent.sampling) or 0)
+    cost_ms = (spent and spent.sampling) or 0
+    if generation.capture != "log":  # A log does not time each sampler.
+        cost_ms = min(sum(by_name.values()), cost_ms)
     if not (spent and case.matters(cost_ms)):
         return None
-    name, count = max(by_name, key=by_name.__getitem__), len(generation.tokens) or 1
+    count = len(generation.tokens) or 1
     model_ms = (spent.decode or 0) / max(count - 1, 1)
+    if not by_name:
+        return Finding(
+            code="slow_sampler",
+            message=f"Sampling took {seconds(cost_ms)}: {cost_ms / count:.1f} ms a token, against "
+            f"the model's own {model_ms:.1f} ms. The log does not say which sampler.",
+            remedy="If the request has a grammar or a schema, simplify that. Otherwise set top_k "
+            "to 40. `npast run` and `npast.instrument()` time each sampler.",
+            evidence=known(wasted_ms=cost_ms, decode_ms=spent.decode),
+        )
+    name = max(by_name, key=by_name.__getitem__)
     top_k = generation.settings.top_k
     if top_k is not None and not 0 < top_k <= 1000 and name not in _SAMPLER_REMEDIES:
         remedy = f"Set top_k to 40, not {top_k}, so that `{name}` works on few candidates."
@@ -45,6 +64,8 @@ def drafts_wasted(case: Case) -> Finding | None:
     """It compares the answer's time with that of one plain step for each token."""
     generation = case.generation
     drafts, spent, tokens = generation.drafts, generation.time_spent, generation.tokens
+    if drafts and generation.capture != "engine":
+        return _mostly_rejected(case, drafts)
     if not (drafts and drafts.plain_step_ms and spent and spent.drafting and len(tokens) > 1):
         return None
     # A plain step would have been shared and starved too, so its time is raised to match.
@@ -59,9 +80,25 @@ def drafts_wasted(case: Case) -> Finding | None:
         code="drafts_wasted",
         message=f"The model accepted {drafts.accepted} of {drafts.proposed} drafted tokens, so "
         f"drafting cost {seconds(cost_ms)} more than it saved.",
-        remedy="Turn drafts off with --spec-type none, or use a draft model of the same family "
-        "and raise --spec-draft-p-min.",
+        remedy=_DRAFTS_REMEDY,
         evidence=known(wasted_ms=cost_ms, proposed=drafts.proposed, accepted=drafts.accepted),
+    )
+
+
+def _mostly_rejected(case: Case, drafts: Drafts) -> Finding | None:
+    """Without the time of a plain step, counts can show waste, but not what it cost."""
+    generation, rejected = case.generation, drafts.proposed - drafts.accepted
+    many = rejected >= max(_MANY_DRAFTS, len(generation.tokens))
+    few_accepted = drafts.accepted < _POOR_ACCEPTANCE * drafts.proposed
+    if not (many and few_accepted and case.matters(generation.timings.predict_ms or 0)):
+        return None
+    return Finding(
+        code="drafts_wasted",
+        message=f"The model accepted only {drafts.accepted} of {drafts.proposed} drafted tokens "
+        f"({drafts.accepted / drafts.proposed:.0%}). Making and checking the rest was work for "
+        "nothing. There is no speed without drafts to compare with.",
+        remedy=_DRAFTS_REMEDY,
+        evidence=known(proposed=drafts.proposed, accepted=drafts.accepted),
     )
 
 
@@ -104,4 +141,21 @@ def paging(case: Case) -> Finding | None:
         remedy="Keep the weights in memory with --mlock. If they do not fit, free memory, or use "
         "a smaller quantisation or --ctx-size.",
         evidence=known(wasted_ms=pressure.disk_wait_ms, major_faults=pressure.major_faults),
+    )
+
+
+def model_thrash(case: Case) -> Finding | None:
+    """A request that waited for a reload has its run's finding, with its own wait as the cost."""
+    generation, run = case.generation, case.run
+    load_ms, start_ns = generation.timings.load_ms, generation.start_ns
+    if not (
+        run and load_ms and start_ns and start_ns < (run.start_ns or 0) + (run.load_ms or 0) * 1e6
+    ):
+        return None
+    found = next((finding for finding in run.findings if finding.code == "model_thrash"), None)
+    return found and replace(
+        found,
+        message=f"It waited {seconds(load_ms)} for its model. {found.message}",
+        evidence=found.evidence | known(wasted_ms=load_ms),
+        lines=(),
     )

@@ -7,6 +7,7 @@ from msgspec import Struct
 from npast.protocol.calls import CallFragment, anthropic_calls, openai_calls, responses_calls
 from npast.protocol.json_access import (
     Json,
+    decode,
     each_mapping,
     first_natural,
     mapping,
@@ -69,6 +70,9 @@ def read_updates(body: Any) -> list[Update]:
     if body.get("error"):
         error = mapping(body["error"])
         message = string(error.get("message")) or string(body["error"])
+        if message and message.startswith('{"error":{'):  # Ollama passes on llama-server's, whole.
+            inner = mapping(mapping(decode(message.partition("\n")[0])).get("error"))
+            error, message = inner or error, string(inner.get("message")) or message
         failure = Failure(type=string(error.get("type")) or "server_error", message=message)
         return [Update(index=None, error=failure, details=error)]
     if "choices" in body:

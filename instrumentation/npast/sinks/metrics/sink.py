@@ -10,8 +10,9 @@ from prometheus_client.core import GaugeMetricFamily
 
 from npast.analysis.findings.recent.cache import MISS_REASONS
 from npast.pipeline.sink import Sink
-from npast.record import VECTOR_OPERATIONS, Generation, LoadedModel, Token
+from npast.record import VECTOR_OPERATIONS, Generation, LoadedModel, PastFailure, Run, Token
 from npast.sinks.metrics.examples import Examples
+from npast.sinks.metrics.failures import Failures
 from npast.sinks.metrics.process import gpu_readings, losses
 from npast.sinks.metrics.series import Families, Series, histogram_key
 
@@ -31,7 +32,7 @@ class MetricsSink(Sink):
     """One collector in `registry`, from now until `close`."""
 
     name = "metrics"
-    takes = (LoadedModel,)
+    takes = (LoadedModel, Run, PastFailure)
 
     def __init__(self, registry: CollectorRegistry, server_pid: int | None = None) -> None:
         """The engine is the process `server_pid` or one below it. The default is this process."""
@@ -39,15 +40,18 @@ class MetricsSink(Sink):
         self._registry = registry
         self._drain: Callable[[float | None], bool] = lambda _: True
         self._families = Families()
-        self._examples = Examples()
+        self._examples, self._failures = Examples(), Failures()
         self._live: dict[str, _Live] = {}
         registry.register(self)
 
     def attach(self, drain: Callable[[float | None], bool]) -> None:
         self._drain = drain
 
-    def take(self, record: LoadedModel) -> None:
-        self._families.of(record.name)
+    def take(self, record: LoadedModel | Run | PastFailure) -> None:
+        if isinstance(record, LoadedModel):
+            self._families.of(record.name)
+        else:
+            self._failures.add(record)
 
     def start(self, generation: Generation) -> None:
         if generation.derived:  # An experiment is not serving.
@@ -142,6 +146,7 @@ class MetricsSink(Sink):
         yield from self._families.collect()
         yield from self._activity()
         yield self._examples.collect()
+        yield from self._failures.collect()
         yield losses()
         yield from gpu_readings(self._server_pid)
 

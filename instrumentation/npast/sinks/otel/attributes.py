@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import asdict
 from opentelemetry.trace import SpanKind, Status, StatusCode
 
-from npast.record import Generation
+from npast.record import Generation, Runtime
 
 Scalar = str | bool | int | float
 Value = Scalar | tuple[str, ...] | tuple[int, ...] | tuple[float, ...]
@@ -80,8 +80,26 @@ def _time_to_first_chunk(generation: Generation) -> float | None:
     return max(first.time_ns - generation.start_ns, 0) / 1e9
 
 
+def runtime_attributes(runtime: Runtime) -> Attributes:
+    return known(
+        {
+            "npast.engine_version": runtime.version,
+            "npast.quantisation": runtime.quantisation,
+            "npast.fingerprint": runtime.fingerprint,
+            "npast.cache_type": runtime.cache_type,
+            "npast.n_ctx": runtime.n_ctx,
+            "npast.n_ctx_train": runtime.n_ctx_train,
+            "npast.n_slots": runtime.n_slots,
+            "npast.n_layers": runtime.n_layers,
+            "npast.gpu.layers": runtime.gpu_layers,
+            "npast.gpu.build": runtime.gpu_build,
+            "npast.gpu.names": runtime.gpus,
+        }
+    )
+
+
 def span_attributes(generation: Generation) -> Attributes:
-    prompt, runtime, timings = generation.prompt, generation.runtime, generation.timings
+    prompt, timings = generation.prompt, generation.timings
     reason = generation.finish_reason
     values: dict[str, Value | None] = {
         "gen_ai.response.id": generation.response_id,
@@ -102,6 +120,7 @@ def span_attributes(generation: Generation) -> Attributes:
         "npast.retries": generation.retries,
         "npast.client": generation.client,
         "npast.tool_calls": len(generation.tool_calls) or None,
+        "npast.run": generation.run,
         "npast.slot": generation.slot,
         "npast.prob_kind": generation.prob_kind,
         "npast.redacted": generation.redacted or None,
@@ -113,19 +132,8 @@ def span_attributes(generation: Generation) -> Attributes:
         "npast.queue_ms": timings.queue_ms,
         "npast.prompt_ms": timings.prompt_ms,
         "npast.predict_ms": timings.predict_ms,
-        "npast.engine_version": runtime.version,
-        "npast.quantisation": runtime.quantisation,
-        "npast.fingerprint": runtime.fingerprint,
-        "npast.cache_type": runtime.cache_type,
         "npast.derived.kind": generation.derived.kind if generation.derived else None,
         "npast.derived.from": generation.derived.origin if generation.derived else None,
-        "npast.n_ctx": runtime.n_ctx,
-        "npast.n_ctx_train": runtime.n_ctx_train,
-        "npast.n_slots": runtime.n_slots,
-        "npast.n_layers": runtime.n_layers,
-        "npast.gpu.layers": runtime.gpu_layers,
-        "npast.gpu.build": runtime.gpu_build,
-        "npast.gpu.names": runtime.gpus,
         "npast.notes": tuple(generation.notes),
         "npast.findings": len(generation.findings),
     }
@@ -144,4 +152,4 @@ def span_attributes(generation: Generation) -> Attributes:
             values[_STANDARD_SETTINGS.get(name, f"npast.request.{name}")] = value
     for finding in generation.findings:
         values[f"npast.finding.{finding.code}"] = True
-    return opening_attributes(generation) | known(values)
+    return opening_attributes(generation) | known(values) | runtime_attributes(generation.runtime)

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from npast.record import Generation, Piece, Token
+from npast.record import Finding, Generation, Piece, Token, to_json
 from npast.sinks.otel.attributes import MAX_TEXT, Attributes, known
 
 _FLAGS = ("missing", "non_finite", "time_estimated")  # Each is an attribute only where it is true.
 _NOT_PLAIN = {"special", "displaced_to", "stages", "top", "time_ns", *_FLAGS}
 # Each is the attribute `token.NAME` where it is known. A field that `Token` gains is among them.
 TOKEN_FIELDS = [name for name in Token.__struct_fields__ if name not in _NOT_PLAIN]
-_FINDING_FIELDS = ("code", "reason", "token_index", "message", "remedy", "cause", "other")
+_FINDING_FIELDS = ("code", "reason", "token_index", "message", "remedy", "cause", "other", "lines")
 _SHIFT_FIELDS = ("token_index", "kept", "discarded")
 
 
@@ -48,6 +48,14 @@ def piece_attributes(prefix: str, pieces: Sequence[Piece]) -> Attributes:
     return {key: column for key, column in columns.items() if None not in column}
 
 
+def finding_event(finding: Finding, time_ns: int) -> SpanEvent:
+    values = {name: getattr(finding, name) for name in _FINDING_FIELDS}
+    values["excerpt"] = finding.excerpt and finding.excerpt[:MAX_TEXT]
+    values["change"] = finding.change and to_json(finding.change).decode()
+    values |= {f"evidence.{name}": value for name, value in finding.evidence.items()}
+    return SpanEvent("finding", time_ns, known({f"finding.{k}": v for k, v in values.items()}))
+
+
 def marker_events(generation: Generation, start_ns: int) -> list[SpanEvent]:
     """Return the findings and the context shifts, each at the time of its token."""
 
@@ -56,13 +64,7 @@ def marker_events(generation: Generation, start_ns: int) -> list[SpanEvent]:
             return start_ns
         return token_time(generation.tokens[index], start_ns)
 
-    events = []
-    for finding in generation.findings:
-        values = {name: getattr(finding, name) for name in _FINDING_FIELDS}
-        values["excerpt"] = finding.excerpt and finding.excerpt[:MAX_TEXT]
-        values |= {f"evidence.{name}": value for name, value in finding.evidence.items()}
-        attributes = known({f"finding.{name}": value for name, value in values.items()})
-        events.append(SpanEvent("finding", time_of(finding.token_index), attributes))
+    events = [finding_event(one, time_of(one.token_index)) for one in generation.findings]
     for shift in generation.shifts:
         attributes = known({f"shift.{name}": getattr(shift, name) for name in _SHIFT_FIELDS})
         time_ns = shift.time_ns or time_of(shift.token_index)

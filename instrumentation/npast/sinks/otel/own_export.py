@@ -17,8 +17,9 @@ from npast.pipeline.forking import reset_after_fork
 from npast.pipeline.messages import weight
 from npast.pipeline.options import SpanPrompt
 from npast.pipeline.worker import Worker
-from npast.record import Generation
-from npast.sinks.otel import attributes, transport, wire
+from npast.record import Generation, Run
+from npast.sinks.otel import attributes, runs, transport, wire
+from npast.sinks.otel.events import finding_event
 from npast.sinks.otel.span_tree import CHILD_NAME, Budget, SpanTree
 
 SCOPE = InstrumentationScope("npast", version("npast"))
@@ -27,7 +28,7 @@ QUEUE_TOKENS = 100_000
 # At exit, how long one batch may go unanswered. Docker kills a container after 10 seconds.
 _EXIT_PATIENCE_SECONDS = 3
 
-_Item = tuple[Generation, TraceState | None, attributes.Attributes]
+_Item = tuple[Generation | Run, TraceState | None, attributes.Attributes]
 
 
 class OwnExport:
@@ -47,11 +48,12 @@ class OwnExport:
         self._transport = None  # Its connection is the parent's.
 
     def finish(
-        self, generation: Generation, trace_state: TraceState | None, chat: attributes.Attributes
+        self, record: Generation | Run, trace_state: TraceState | None, chat: attributes.Attributes
     ) -> None:
-        if not self._enabled or not generation.sampled:
+        if not self._enabled or not record.sampled:
             return
-        if not self._worker.put((generation, trace_state, chat), weight(generation)):
+        size = 10 if isinstance(record, Run) else weight(record)
+        if not self._worker.put((record, trace_state, chat), size):
             _lost(1, "is not keeping up")
 
     def close(self, timeout: float | None) -> None:
@@ -76,9 +78,14 @@ class OwnExport:
     def _export(self, items: list[_Item]) -> None:
         batch: list[bytes] = []
         size = 0
-        for generation, trace_state, chat in items:
+        for record, trace_state, chat in items:
             with health.guard("otlp"):
-                for request in self._requests(generation, trace_state, chat):
+                requests = (
+                    [self._run_request(record)]
+                    if isinstance(record, Run)
+                    else self._requests(record, trace_state, chat)
+                )
+                for request in requests:
                     if batch and size + len(request) > self._budget.max_bytes:
                         self._send(batch)
                         batch, size = [], 0
@@ -102,6 +109,21 @@ class OwnExport:
             self._given_up = self._given_up or self._lossless
         finally:
             self._sending_since = math.inf
+
+    def _run_request(self, run: Run) -> bytes:
+        start_ns, end_ns = runs.run_times(run)
+        span = ReadableSpan(
+            " ".join(filter(None, ("run", run.model))),
+            context=_context(run, run.span_id, None),
+            resource=self._resource,
+            instrumentation_scope=SCOPE,
+            attributes=runs.run_attributes(run),
+            status=runs.run_status(run),
+            start_time=start_ns,
+            end_time=end_ns,
+        )
+        events = (finding_event(finding, end_ns) for finding in run.findings)
+        return wire.encode_request(span, list(map(wire.encode_event, events)))
 
     def _requests(
         self, generation: Generation, state: TraceState | None, chat: attributes.Attributes
@@ -154,9 +176,9 @@ def _resource() -> Resource:
 
 
 def _context(
-    generation: Generation, span_id: str | None, trace_state: TraceState | None
+    record: Generation | Run, span_id: str | None, trace_state: TraceState | None
 ) -> SpanContext | None:
-    if generation.trace_id is None or span_id is None:
+    if record.trace_id is None or span_id is None:
         return None
     flags = TraceFlags(TraceFlags.SAMPLED)
-    return SpanContext(int(generation.trace_id, 16), int(span_id, 16), False, flags, trace_state)
+    return SpanContext(int(record.trace_id, 16), int(span_id, 16), False, flags, trace_state)

@@ -1,5 +1,6 @@
 """Export each finished generation's span, or hand it back if it is the application's."""
 
+from collections import deque
 from collections.abc import Callable
 
 from opentelemetry.trace import TraceState
@@ -8,7 +9,7 @@ from npast.pipeline.options import SpanPrompt, messages_are_wanted
 from npast.pipeline.redact import without_quotes_of_request
 from npast.pipeline.sink import Sink, SpanIds
 from npast.protocol.chat import Chat, Reply
-from npast.record import Generation
+from npast.record import Generation, Run
 from npast.sinks.otel.attributes import Attributes
 from npast.sinks.otel.chats import chat_attributes
 from npast.sinks.otel.own_export import OwnExport
@@ -22,6 +23,7 @@ class SpanSink(Sink):
     as the `OTEL_*` variables say."""
 
     name = "spans"
+    takes = (Run,)
 
     def __init__(
         self,
@@ -37,6 +39,13 @@ class SpanSink(Sink):
         self._export = OwnExport(Budget.from_env(), prompt, lossless) if exports else None
         self._chats: dict[str, Attributes] = {}
         self._spans: dict[str, SpanIds] = {}
+        self._runs_sent: deque[str] = deque(maxlen=256)
+
+    def take(self, record: Run) -> None:
+        """A run is passed again whenever more is known, and gets one span."""
+        if self._export and record.outcome != "running" and record.id not in self._runs_sent:
+            self._runs_sent.append(record.id)
+            self._export.finish(record, None, {})
 
     def span_opened(self, generation: Generation, span: SpanIds) -> None:
         self._spans[generation.id] = span

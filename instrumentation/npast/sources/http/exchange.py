@@ -6,7 +6,7 @@ answered, and a `TokenSource` gives it the tokens. Any of the one goes with any 
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -63,6 +63,11 @@ class ModelFinder:
 
     async def find(self) -> Facts:
         return await self._front.upstream.facts(self._request.headers, self._request.model)
+
+    @property
+    def pid(self) -> int | None:
+        """The process that has the request, if that is known."""
+        return None
 
     def closed(self) -> None:
         """The exchange's `ending` is now set."""
@@ -132,6 +137,16 @@ class Exchange:
         self._record(self.answers[0], self.request.headers, span)
         self._learning = asyncio.create_task(self._learn())
 
+    @property
+    def engine_pid(self) -> int | None:
+        return self._finder.pid
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it ended by the server's fault."""
+        outcome = self.ending[0]
+        return outcome == "error" or (outcome != "rejected" and bool(self.answers[0].error))
+
     def admit(self, time_ns: int) -> None:
         """As far as the order of requests shows, a slot is free for it."""
         first = self.answers[0].generation
@@ -184,7 +199,8 @@ class Exchange:
         self._finder.closed()
         self.tokens.closed()
 
-    async def finish(self) -> None:
+    async def finish(self, add_run: Callable[[], None]) -> None:
+        """`add_run` is called once all else is known."""
         try:
             with health.guard("proxy"):
                 await self._learning
@@ -195,6 +211,8 @@ class Exchange:
         finally:
             self.record_begun()
             self._blame_the_long_prompt()
+            with health.guard("runs"):
+                add_run()
             for answer, recording in self._recordings.items():
                 if self._may_be_rewritten and answer.begun and not answer.details:
                     answer.generation.notes.append(_REWRITTEN)

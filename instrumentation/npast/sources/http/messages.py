@@ -71,8 +71,26 @@ class Stopping(NamedTuple):
     """From now on, an answer that is left unfinished is nobody's fault."""
 
 
+class ChildStarted(NamedTuple):
+    """npast has started the user's command. Nothing here is secret."""
+
+    time_ns: int
+    pid: int
+    words: tuple[str, ...]
+    variables: dict[str, str]
+    folder: str
+
+
+class Printed(NamedTuple):
+    parts: list[tuple[int, bytes, int]]  # The command's stream, what it wrote there, and when.
+
+
 class ChildEnded(NamedTuple):
     """The command that npast started is over."""
+
+    time_ns: int
+    code: int  # Negative for a signal.
+    address_space: int  # The limit that it had, or 0.
 
 
 # From the recorder process.
@@ -88,6 +106,12 @@ class Advice(NamedTuple):
     untapped_models: frozenset[str] = frozenset()
     # For each model, whether a stream with `X-Conversation-Id` outlives its client.
     resumes: dict[str | None, bool | None] = {}  # noqa: RUF012
+
+
+class RunsSoFar(NamedTuple):
+    """For the relay to keep, and to give to the next recorder process if this one dies."""
+
+    state: bytes
 
 
 class GuardedQuestion(NamedTuple):

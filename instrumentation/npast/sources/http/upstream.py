@@ -52,6 +52,7 @@ class Facts:
     defaults: Json = field(default_factory=dict)  # Sampling settings.
     pieces: dict[int, Piece] = field(default_factory=dict)
     resumes: bool | None = None  # Whether a stream with `X-Conversation-Id` outlives its client.
+    file_name: str | None = None  # Of one of Ollama's models.
     identity: object = None
     asked_at: float = 0
 

@@ -1,6 +1,7 @@
 """A generation that is still being read from a log, and what all formats do to finish one."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,12 +11,15 @@ from npast.protocol.settings import read_settings
 from npast.record import Generation, Piece, Settings, TimeSpent, Token, limit_reached, piece_text
 from npast.sources.logs.limits import MAX_TOKENS, Unreadable
 from npast.sources.logs.lines import Line, exact_bytes
-from npast.sources.logs.start_up import StartUp
+from npast.sources.logs.runs.clues import as_evidence
+from npast.sources.logs.runs.draft import RunDraft
+from npast.sources.logs.runs.start_up import StartUp
 
 _PAIR = re.compile(r"([a-z][\w.]{0,40}) = +(-?\d{1,10}(?:\.\d{1,9})?)\b", re.ASCII)
 _TIMING = re.compile(
     r"(prompt )?eval time += +(\d{1,12}(?:[.,]\d+)?) ms / +(\d{1,9}) (?:tokens|runs)", re.ASCII
 )
+HUNG_UP = "Ollama also logs status 500 when the client hangs up."
 _NO_TOKENS = "The log has none of this request's tokens."
 _UNKNOWN_CACHE = "{:,} tokens of the prompt were processed. The log does not say what was cached."
 
@@ -36,9 +40,12 @@ class Draft:
         self.stamp = line.stamp  # Makes its id differ from that of an identical request.
         self.first_line = line.number
         self.start_up: StartUp | None = None
+        self.run: RunDraft | None = None
+        self.proofs: dict[str, list[Line]] = {}  # For each finding's code, lines that show it.
         self.count: int | None = None  # Of all its tokens, once the log has said so.
         self.evaluated: int | None = None  # The prompt's tokens that were not cached.
         self.dropped = False  # Another draft describes the same request.
+        self.is_finished = False  # No more lines are about it.
         self.closed = False
         self.seen(line)
 
@@ -57,8 +64,27 @@ class Draft:
         """Note parts of its time that `timings` do not show."""
         self.generation.time_spent = replace(self.generation.time_spent or TimeSpent(), **parts_ms)
 
+    def shown_by(self, code: str, line: Line) -> None:
+        self.proofs[code] = [*self.proofs.get(code, ())[-3:], line]
+
+    def lines_for(self, code: str) -> tuple[str, ...]:
+        lines = sorted(self.proofs.get(code, ()), key=lambda line: line.number)
+        return tuple(as_evidence(line.text) for line in lines)
+
+    @property
+    def unfinished_prompt(self) -> int | None:
+        """The length of its prompt, if the log ends inside that."""
+        return None
+
+    def complete(self, id_of: Callable[["Draft"], str | None]) -> None:
+        """Add what has no part in its id, after `close`. `id_of` gives another draft's."""
+        spent, timings = self.generation.time_spent, self.generation.timings
+        if spent and spent.sampling and timings.predict_ms:  # The eval time leaves that out.
+            self.spent(prompt=timings.prompt_ms, decode=timings.predict_ms)
+            timings.predict_ms += spent.sampling
+
     def close(self) -> None:
-        """Work out what follows from all that was said. The reader calls it, last of all."""
+        """Work out what follows from all that was said."""
         generation, prompt = self.generation, self.generation.prompt
         self.closed = True
         self.pad(self.count or 0)

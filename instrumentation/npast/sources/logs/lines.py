@@ -22,13 +22,31 @@ PREFIX = re.compile(
     re.VERBOSE | re.ASCII,
 )
 
+# A date as Docker, Ollama or journald writes it. Only differences count, so its zone is left out.
+_CLOCK = re.compile(
+    r"(\d{4}[-/]\d\d[-/]\d\d|[A-Z][a-z]{2} [ \d]\d)[T -]+(\d\d):(\d\d):([\d.]{2,12})"
+)
+_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"
+_UPTIME = re.compile(r"(\d{1,9})\.(\d\d)\.(\d{3})\.(\d{3}) ", re.ASCII)
 _DIGITS = str.maketrans("123456789", "0" * 9)
+
+Process = tuple[str | None, ...]  # Its service, pod, unit and port, where the prefixes name them.
 
 
 class Line:
     """`text` is the message, and `raw` the whole line. `end` is empty if the file ends in it."""
 
-    __slots__ = ("_prefix", "_stamp", "_start", "_time_ns", "end", "number", "raw", "text")
+    __slots__ = (
+        "_is_clock",
+        "_prefix",
+        "_stamp",
+        "_start",
+        "_time_ns",
+        "end",
+        "number",
+        "raw",
+        "text",
+    )
 
     def __init__(self, raw: str, end: str, number: int) -> None:
         prefix = PREFIX.match(raw)
@@ -41,12 +59,19 @@ class Line:
         self._start = prefix.start("own")
         self._stamp = ""
         self._time_ns: int | None = None
+        self._is_clock = False
 
     def with_text(self, text: str, stamp: str) -> "Line":
         """Make a line for a message that this one holds wrapped, as in JSON."""
         line = Line(self.raw, self.end, self.number)
-        line.text, line._stamp = text, stamp
+        line.text, line._stamp, line._time_ns = text, stamp, self._time_ns
+        line._is_clock = self._is_clock
         return line
+
+    def at(self, time_ns: int | None, is_clock: bool = False) -> "Line":
+        """Set a time that is known from elsewhere. With `is_clock`, every line has such a time."""
+        self._time_ns, self._is_clock = time_ns, is_clock
+        return self
 
     def dated(self, seconds: int | None) -> None:
         """Set the message's own Unix time, which counts if its prefix has none."""
@@ -73,7 +98,7 @@ class Line:
         self.text = self.text[count:]
 
     @property
-    def process(self) -> tuple[str | None, ...]:
+    def process(self) -> Process:
         """Tells apart the programs that write to one log."""
         return self._prefix.group("service", "pod", "unit", "port")
 
@@ -89,6 +114,30 @@ class Line:
         if date is not None:
             return unix_ns(date)
         return int(epoch) * 10**9 if epoch and int(epoch) < 2**33 else self._time_ns
+
+    @property
+    def uptime_ms(self) -> float | None:
+        """The time since its program's start, if llama.cpp has stamped the line with that."""
+        if not (found := _UPTIME.search(self._prefix["own"])):
+            return None
+        minutes, seconds, ms, us = map(int, found.groups())
+        return (minutes * 60 + seconds) * 1000 + ms + us / 1000
+
+    @property
+    def clock_ms(self) -> float | None:
+        """A time to compare with that of the same program's other lines."""
+        if not self._is_clock and (uptime_ms := self.uptime_ms) is not None:
+            return uptime_ms
+        if self._is_clock or not (found := _CLOCK.search(self.raw, 0, 120)):
+            return self._time_ns and self._time_ns / 1e6
+        day, hours, minutes, seconds = found.groups()
+        if not day[0].isdigit():
+            day = f"2000-{_MONTHS.find(day[:3]) // 4 + 1:02}-{int(day[3:]):02}"
+        try:
+            days = datetime.fromisoformat(day.replace("/", "-")).toordinal()
+            return (((days * 24 + int(hours)) * 60 + int(minutes)) * 60 + float(seconds)) * 1000
+        except ValueError:
+            return None
 
     def continuing(self, head: "Line") -> str:
         """Give this line's text as more of `head`'s message, with its white space."""

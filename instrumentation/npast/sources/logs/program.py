@@ -6,8 +6,9 @@ from typing import Any, ClassVar, TypeVar
 
 from npast.record import Engine, Generation, Settings
 from npast.sources.logs.draft import Draft, Source
-from npast.sources.logs.lines import Line
-from npast.sources.logs.start_up import StartUp
+from npast.sources.logs.lines import Line, Process
+from npast.sources.logs.runs.lives import Lives
+from npast.sources.logs.runs.start_up import StartUp
 
 D = TypeVar("D", bound=Draft)
 _CLAIMABLE = 32
@@ -23,6 +24,7 @@ class LogFormat:
     name: ClassVar[str]
     advice: ClassVar[str]  # The flag or command that would tell more next time.
     engine: ClassVar[Engine | None] = None
+    tells_of_runs: ClassVar[bool] = False  # The lines that it takes are read for runs as well.
     # Two verbose patterns. How its lines begin, which tells them from the rest of a wrapped line;
     opening: ClassVar[str] = ""
     # and those beginnings that are distinct enough to look for behind a prefix of unknown kind.
@@ -68,25 +70,34 @@ class Program:
     """
 
     def __init__(
-        self, finish: Callable[[Draft], None], opens: Callable[[Line], bool], start_up: StartUp
+        self,
+        finish: Callable[[Draft], None],
+        opens: Callable[[Line], bool],
+        lives: Lives,
+        process: Process,
     ) -> None:
         self.finish = finish
         self.opens = opens
-        self.start_up = start_up
+        self._lives, self._process = lives, process
         self.sampler = Settings()  # As last listed, for the next request.
         self._unclaimed: deque[Draft] = deque(maxlen=_CLAIMABLE)
 
-    def current_start_up(self) -> StartUp:
-        """Give the `StartUp` that a start-up line adds to: a new one, once a request was seen."""
-        if self.start_up.used_by:
-            self.start_up = StartUp()
-        return self.start_up
+    @property
+    def start_up(self) -> StartUp:
+        return self._lives.current(self._process).start_up
+
+    def loading(self, line: Line) -> StartUp:
+        """Give the `StartUp` that this line of a start-up adds to."""
+        return self._lives.loading(line).start_up
 
     def describe(self, draft: Draft) -> None:
         """Add what the start-up lines said, unless another program's log was pasted after them."""
-        start_up, generation = self.start_up, draft.generation
-        start_up.used_by = start_up.used_by or draft.source.name
-        if start_up.used_by == draft.source.name:
+        run, generation = self._lives.current(self._process), draft.generation
+        start_up, is_first = run.start_up, not run.used_by
+        run.used_by = run.used_by or draft.source.name
+        if run.used_by == draft.source.name:
+            # Ollama does not say which of its models answered.
+            draft.run = run if is_first or not self._lives.beside(run) else None
             draft.start_up = start_up
             n_ctx, generation.runtime = generation.runtime.n_ctx, start_up.runtime
             generation.runtime.n_ctx = n_ctx or generation.runtime.n_ctx

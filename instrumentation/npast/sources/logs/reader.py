@@ -1,6 +1,7 @@
-"""Offer each line to the formats, and give each generation an id that its content decides."""
+"""Offer each line of a log to the formats, which find requests, and to the tracker of runs."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,20 +9,22 @@ import msgspec
 
 from npast.errors import UserError
 from npast.protocol.json_access import mapping, real, string
-from npast.record import FORMAT, Generation, from_json, from_parsed
+from npast.record import FORMAT, Generation, Run, from_json, from_parsed
 from npast.sources.logs.backlog import Backlog
 from npast.sources.logs.docker import unwrapped
 from npast.sources.logs.draft import sampler_settings
 from npast.sources.logs.formats import FORMATS
 from npast.sources.logs.json_values import CUT, MultilineJson, opens_json, values_in
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
-from npast.sources.logs.lines import Line, exact_bytes
+from npast.sources.logs.lines import Line, Process, exact_bytes
 from npast.sources.logs.multiline import whole_messages
 from npast.sources.logs.openings import find_opening, opens, opens_message
 from npast.sources.logs.pastes import clean_lines
 from npast.sources.logs.program import Program
 from npast.sources.logs.report import Report
-from npast.sources.logs.start_up import StartUp, fact_in, start_of_program
+from npast.sources.logs.runs.lives import Lives
+from npast.sources.logs.runs.start_up import start_of_program
+from npast.sources.logs.runs.tracker import RunTracker
 
 # A flag has one digit, and a task's id that is cut names no task.
 _LAST_NUMBER = re.compile(r"(?<!truncated = )(?<!id_task = )(?<!\d)\d{1,20}$")
@@ -30,8 +33,8 @@ _LAST_NUMBER = re.compile(r"(?<!truncated = )(?<!id_task = )(?<!\d)\d{1,20}$")
 class _Process:
     """One of the programs that write to a log, with its own instance of each format."""
 
-    def __init__(self, backlog: Backlog, start_up: StartUp) -> None:
-        self.program = Program(backlog.add, opens, start_up)
+    def __init__(self, backlog: Backlog, lives: Lives, process: Process) -> None:
+        self.program = Program(backlog.add, opens, lives, process)
         self.formats = [format(self.program) for format in FORMATS]
 
     def close(self) -> None:
@@ -45,11 +48,12 @@ class LogReader:
     def __init__(self) -> None:
         self.report = Report()
         self._backlog = Backlog(self.report)
-        self._processes: dict[tuple[str | None, ...], _Process] = {}
+        self._processes: dict[Process, _Process] = {}
+        self._runs = RunTracker()
         self._multiline: MultilineJson | None = None
 
-    def read(self, rows: Iterable[str]) -> Iterator[Generation]:
-        """Yield the generations, with their findings. `rows` have their line ends.
+    def read(self, rows: Iterable[str]) -> Iterator[Generation | Run]:
+        """Yield the generations and runs, with their findings. `rows` have their line ends.
 
         A `UserError` is raised only after all that came before it was yielded.
         """
@@ -60,13 +64,18 @@ class LogReader:
                     self._line(line)
                 except Unreadable as reason:
                     self.report.skip(str(reason), line.number)
+                if self._runs.lives.closed:
+                    self._pass_runs(line.number)
                 if self._backlog.is_full:
                     yield from self._backlog.take()
         except UserError as error:
             fault = error
         self._drop_multiline()
         for process in self._processes.values():
-            self._end(process)
+            process.close()
+        for run in self._runs.lives:
+            self._runs.lives.close(run)
+        self._pass_runs(sys.maxsize)
         yield from self._backlog.take(everything=True)
         if fault:
             raise fault
@@ -115,21 +124,30 @@ class LogReader:
         for format in process.formats:
             if format.read(line):
                 self.report.recognised = True
+                if format.tells_of_runs:
+                    self._runs.read(line)
                 return True
         if sampler_settings(line.text, process.program.sampler):
             return True
-        if (fact := fact_in(line.text)) is not None:
-            process.program.current_start_up().read(line.text, fact)
-            return True
-        started, version, engine = start_of_program(line.text)
-        if started:
-            self._end(process)
-            start_up = process.program.start_up.restarted(version, engine)
-            self._processes[line.process] = _Process(self._backlog, start_up)
-        return started
+        if not self._runs.read(line):
+            return False
+        self.report.recognised = True
+        if start_of_program(line.text)[0]:
+            self._processes.pop(line.process).close()
+        return True
+
+    def _pass_runs(self, line_number: int) -> None:
+        closed = self._runs.lives.closed
+        for run in closed:
+            # Requests that a dead engine left open must leave before its run.
+            is_dead = run.outcome == "failed" and run.launcher != "ollama"
+            if is_dead and run.used_by and (process := self._processes.pop(run.process, None)):
+                process.close()
+            self._backlog.add_run(run, line_number)
+        closed.clear()
 
     def _json(self, text: str, line: Line) -> None:
-        if text.startswith(f'{{"format":{FORMAT},'):
+        if text.startswith(f'{{"format":{FORMAT},') and '"run_record":' not in text:
             try:  # By far the fastest way, and the usual case.
                 return self._backlog.add_whole(from_json(exact_bytes(text)), line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -140,7 +158,8 @@ class LogReader:
     def _value(self, value: Any, line: Line) -> None:
         fields = mapping(value)
         if "format" in fields and "capture" in fields:
-            self._backlog.add_whole(_exported(fields), line)
+            for record in filter(None, map(mapping, (fields.get("run_record"), fields))):
+                self._backlog.add_whole(_exported(record), line)
         elif (message := _wrapped_message(fields)) is not None:
             first, *rest = message.removesuffix("\n").split("\n")
             stamp = str(real(fields.get("time")))
@@ -154,14 +173,10 @@ class LogReader:
     def _process(self, line: Line) -> _Process:
         if (process := self._processes.get(line.process)) is None:
             if len(self._processes) >= MAX_OPEN:
-                self._end(self._processes.pop(next(iter(self._processes))))
-            process = self._processes[line.process] = _Process(self._backlog, StartUp())
+                self._processes.pop(next(iter(self._processes))).close()
+            process = _Process(self._backlog, self._runs.lives, line.process)
+            self._processes[line.process] = process
         return process
-
-    def _end(self, process: _Process) -> None:
-        process.close()
-        if not process.program.start_up.used_by:
-            self.report.add_start_up(process.program.start_up)
 
     def _drop_multiline(self) -> None:
         if self._multiline:
@@ -175,11 +190,13 @@ def _wrapped_message(fields: dict[str, Any]) -> str | None:
     return message if fields.get("type") == "log" or opens_message(message or "") else None
 
 
-def _exported(fields: dict[str, Any]) -> Generation:
-    if fields["format"] != FORMAT:
+def _exported(fields: dict[str, Any]) -> Generation | Run:
+    if fields.get("format") != FORMAT:
         raise Unreadable("an export from a newer npast; upgrade to read it")
     try:
-        return from_parsed(fields)
+        return (
+            msgspec.convert(fields, Run) if fields.get("record") == "run" else from_parsed(fields)
+        )
     except msgspec.ValidationError as error:
         where = str(error).rpartition(" - at ")[2][:60] if " - at " in str(error) else ""
         raise Unreadable(f"an exported record with a bad or missing value {where}") from None

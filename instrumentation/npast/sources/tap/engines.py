@@ -7,10 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from npast.protocol import frames
-from npast.protocol.llama_server.arguments import offload_settings, read_arguments
+from npast.protocol.commands import engine_variables, settings_in
+from npast.protocol.llama_server.arguments import model_in, offload_settings, request_defaults
 from npast.record import Generation, Runtime
 from npast.sources.http.upstream import Facts, Upstream
-from npast.sources.tap.limits import ProcessorLimits
+from npast.sources.tap.limits import ProcessorLimits, is_alive
 from npast.sources.tap.reader import TapReader
 from npast.sources.tap.ring import Ring
 
@@ -27,18 +28,19 @@ class TappedProcess:
         self.ring: Ring | None = ring  # Until the process is gone.
         self.reader = TapReader(lambda frame: arrived(self, frame))
         self.upstream: Upstream | None = None  # Its own port, once a request has shown it.
-        self._pid = ring.owner
-        self.limits = ProcessorLimits(self._pid)
-        own = os.fsdecode(self._read("cmdline")).split("\0")[:-1]
-        self._name, self._defaults = read_arguments(own or words)
-        variables = os.fsdecode(self._read("environ")).split("\0")
-        self._asked = offload_settings(own or words, variables) if own or words else None
+        self.pid = ring.owner
+        self.limits = ProcessorLimits(self.pid)
+        self.words = os.fsdecode(self._read("cmdline")).split("\0")[:-1] or list(words)
+        environment = os.fsdecode(self._read("environ")).split("\0")
+        self.variables = engine_variables(dict(pair.partition("=")[::2] for pair in environment))
+        settings = settings_in(self.words, self.variables)
+        self._name, self._defaults = model_in(settings), request_defaults(settings)
+        self._asked = offload_settings(settings) if self.words else None
         self.reader.read(ring.kept_frames(), 0)
 
     @property
     def alive(self) -> bool:
-        state = self._read("stat").rpartition(b") ")[2][:1]
-        return self.ring is not None and state not in (b"", b"Z", b"X")
+        return self.ring is not None and is_alive(self.pid)
 
     @property
     def facts(self) -> Facts:
@@ -71,6 +73,6 @@ class TappedProcess:
 
     def _read(self, name: str) -> bytes:
         try:
-            return Path(f"/proc/{self._pid}/{name}").read_bytes()
+            return Path(f"/proc/{self.pid}/{name}").read_bytes()
         except OSError:
             return b""

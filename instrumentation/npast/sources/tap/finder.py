@@ -38,6 +38,10 @@ class TappedModel(ModelFinder):
             return swapper.named(facts, model)
         return facts
 
+    @property
+    def pid(self) -> int | None:
+        return self.engine.pid if self.engine else None
+
     def closed(self) -> None:
         if self._exchange.ending[0] == "cancelled" and not self._tap.stopped:
             # The server may take it up all the same, and then its task must go to no other.

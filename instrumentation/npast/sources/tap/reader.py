@@ -24,6 +24,7 @@ class TapReader:
         self.terminal_context: TerminalContext | None = None
         self.tasks = TaskTracker()
         self.other_version = False
+        self.heard: Callable[[frames.Logged | frames.Reaped], None] = lambda _: None
         self._arrived = arrived
         self._matcher = Matcher(self.tasks)
         self._callbacks: dict[Claim, Callable[[Claim], None]] = {}
@@ -67,6 +68,8 @@ class TapReader:
                 self._arrived(frame)
             elif type(frame) is frames.Loaded:
                 self.loaded = frame
+            elif isinstance(frame, frames.Logged | frames.Reaped):
+                self.heard(frame)
             elif type(frame) is frames.OtherVersion:
                 self.other_version = True
             elif task := self.tasks.add(context.complete(frame) if context else frame):

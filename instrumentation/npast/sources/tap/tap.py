@@ -1,6 +1,7 @@
 """Every tapped process under one command, as they come and go, and which has each request."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from npast.pipeline import health
 from npast.pipeline.recorder import Recorder
@@ -37,6 +38,8 @@ class Tap:
         self.given_up = False
         self.unseen_models: set[str] = set()  # As requests name them.
         self.keeps_unclaimed = True  # Not where requests are recorded over HTTP as well.
+        # For what tells of a run, and not of a request.
+        self.heard: Callable[[TappedProcess, frames.Logged | frames.Reaped], None] = lambda *_: None
         self._rings = rings
         self._recorder = recorder
         self._say_why = say_why
@@ -107,6 +110,7 @@ class Tap:
         for ring in self._rings:
             if ring not in taken and ring.owner and (ring.unread or not self.stopped):
                 self.engines.append(TappedProcess(ring, self._arrived, self._terminal))
+                self.engines[-1].reader.heard = partial(self.heard, self.engines[-1])
                 if self._terminal:
                     self.engines[-1].reader.terminal_context = TerminalContext()
 

@@ -20,7 +20,15 @@ from npast.protocol.derived import is_step
 from npast.protocol.json_access import Json, string
 from npast.protocol.llama_server.requests import Additions, read_request
 from npast.protocol.routes import Destination
-from npast.sources.http.messages import Backend, ChildEnded, GuardedQuestion, Opened, Stopping
+from npast.sources.http.messages import (
+    Backend,
+    ChildEnded,
+    ChildStarted,
+    GuardedQuestion,
+    Opened,
+    RunsSoFar,
+    Stopping,
+)
 from npast.sources.http.ollama.server import ollama_version
 from npast.sources.http.upstream import Upstream
 from npast.web.bodies import Refusal, disconnected, read_body
@@ -29,6 +37,7 @@ from npast.web.listen import Listen, is_loopback
 from npast.web.proxy import access
 from npast.web.proxy.changes import Refusals, RequestChanges, shape_of
 from npast.web.proxy.forward import STREAM_ENDED, Ending, Forwarding
+from npast.web.proxy.scrapes import Scrapes
 from npast.web.proxy.servers import LlamaServer, OllamaServer
 from npast.web.proxy.swap_guard import SwapGuard
 from npast.web.proxy.tee import Copy, Tee
@@ -73,7 +82,14 @@ class Relay:
         supervisor = self._supervisor = Supervisor(options)
         self._own_routes, self._tee = RemoteRoutes(supervisor), Tee(supervisor)
         supervisor.handle(GuardedQuestion, self._ask_guarded)
-        supervisor.start(Service("npast.web.proxy.service:record_traffic", (backend, listen)))
+        self.printed, self._scrapes = self._tee.printed, Scrapes()
+        kept: list[bytes] = []  # Each recorder process gets it as it is then.
+
+        def keep(runs: RunsSoFar) -> None:
+            kept[:] = [runs.state]
+
+        supervisor.handle(RunsSoFar, keep)
+        supervisor.start(Service("npast.web.proxy.service:record_traffic", (backend, listen, kept)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -84,6 +100,8 @@ class Relay:
             await self._recognise()
             if is_own_path(scope["path"]):
                 await self._server.check_own_route(request)
+                if scope["path"] == "/metrics":
+                    self._scrapes.note()
                 await self._own_routes(scope, receive, send)
             else:
                 await self._pass(request, send)
@@ -104,8 +122,14 @@ class Relay:
         for task in self._forwarding:
             task.cancel()
 
-    def child_ended(self) -> None:
-        self._tee.tell(ChildEnded())
+    def child_started(self, started: ChildStarted) -> None:
+        self._supervisor.channel.send(started)
+
+    def child_ended(self, ended: ChildEnded) -> None:
+        """After a failure it waits for Prometheus, if that is about to come."""
+        self._tee.tell(ended)
+        if ended.code:
+            self._scrapes.wait_for_next(gives_up=lambda: self._stopping)
 
     def close(self) -> None:
         self._supervisor.close(_CLOSE_SECONDS)

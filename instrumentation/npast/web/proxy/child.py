@@ -7,14 +7,19 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from npast.errors import UserError
+from npast.sources.http.messages import ChildEnded
+from npast.sources.tap.limits import address_space
 from npast.web.proxy import descendants
+from npast.web.proxy.output import Output
 
 _STOPS = ("SIGINT", "SIGTERM", "SIGQUIT")
 _FORWARDED = (*_STOPS, "SIGHUP", "SIGUSR1", "SIGUSR2")  # To a swapper, SIGHUP means "reload".
+_DRAIN_SECONDS = 5
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 # Waits in the background for a line, which comes unless npast dies first.
 _WATCHDOG = 'exec 3<&0; (read _ <&3 || exec "$@") &'
@@ -32,6 +37,7 @@ def child(
     environment: dict[str, str],
     told_to_stop: Callable[[], None],
     stop_seconds: float,
+    output: Output,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Call it on the main thread. Told to stop, the child is killed after `stop_seconds`."""
     posix = os.name == "posix"
@@ -39,9 +45,17 @@ def child(
     environment = environment | {mark: "1"}
     try:
         # Or Ctrl-C would reach it twice, and the server takes a second one to mean "at once".
-        process = subprocess.Popen(words, env=environment, start_new_session=posix)
+        process = subprocess.Popen(
+            words,
+            env=environment,
+            start_new_session=posix,
+            stdout=output.stdout,
+            stderr=output.stderr,
+        )
     except OSError as error:
         raise UserError(f"cannot run {words[0]}: {error.strerror}") from None
+    finally:
+        output.hand_over()
 
     def send(number: int) -> None:
         with suppress(OSError):
@@ -65,6 +79,7 @@ def child(
         finally:
             descendants.end_descendants(process.pid, mark)
             process.wait()
+            output.drain(_DRAIN_SECONDS)
 
 
 @contextmanager
@@ -86,6 +101,16 @@ def _watchdog(session: int, mark: str) -> Iterator[None]:
         with suppress(OSError):
             os.write(writing, b"\n")
         os.close(writing)
+
+
+def await_end(process: "subprocess.Popen[bytes]", output: Output) -> ChildEnded:
+    """Wait until the child has ended, and its last lines have been passed on."""
+    if hasattr(os, "waitid"):
+        with suppress(OSError):  # Its limits can be read for as long as it is not reaped.
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    limit, code, ended_ns = address_space(process.pid), process.wait(), time.monotonic_ns()
+    output.drain(0.3)  # What it started may live on, and keep the output open.
+    return ChildEnded(ended_ns, code, limit)
 
 
 def exit_code(process: "subprocess.Popen[bytes]") -> int:

@@ -11,23 +11,30 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from npast.pipeline.messages import Whole
 from npast.processes.host import Host
+from npast.record import PastFailure
 from npast.sources.http.client import Response
 from npast.sources.http.front import Front
 from npast.sources.http.messages import (
     Answered,
     Backend,
     ChildEnded,
+    ChildStarted,
     Closed,
     Copied,
     GuardedQuestion,
     Opened,
+    Printed,
+    RunsSoFar,
     Stopping,
 )
 from npast.sources.http.upstream import Upstream
+from npast.sources.live_runs.runs import LiveRuns
 from npast.sources.tap.ring import Ring, say_over_http
 from npast.sources.tap.tap import Tap
 from npast.sources.traffic import Traffic
+from npast.store.runs import recent_failures
 from npast.web.bodies import Refusal
 from npast.web.listen import Listen
 from npast.web.proxy import access
@@ -36,7 +43,17 @@ from npast.web.viewer.guard import KEY_CHECKED
 
 
 @asynccontextmanager
-async def record_traffic(host: Host, backend: Backend, listen: Listen) -> AsyncIterator[None]:
+async def record_traffic(
+    host: Host, backend: Backend, listen: Listen, kept: list[bytes]
+) -> AsyncIterator[None]:
+    """`kept` has the last `RunsSoFar` of an earlier recorder process, if there was one."""
+
+    def started(command: ChildStarted) -> None:
+        runs.started(command)
+        if store := host.options.store:
+            for run in recent_failures(store, command.words):
+                host.pipeline.send(Whole(PastFailure(run)), 1)
+
     async def ask_guarded(call: GuardedQuestion) -> Response | None:
         asked = host.channel.call(call, len(call.question.body))
         response: Response | None = await asyncio.wrap_future(asked)
@@ -54,12 +71,20 @@ async def record_traffic(host: Host, backend: Backend, listen: Listen) -> AsyncI
     front = Front(backend, ask_guarded)
     rings = [Ring.of_process(os.getppid(), files) for files in backend.rings]
     tap = Tap(rings, host.recorder, say_over_http)
-    traffic = Traffic(front, tap, host.recorder, authorises, ended, host.channel.send)
+    runs = LiveRuns(
+        host.recorder,
+        backend.may_swap,
+        kept[0] if kept else None,
+        lambda state: host.channel.send(RunsSoFar(state), len(state)),
+    )
+    traffic = Traffic(front, tap, runs, host.recorder, authorises, ended, host.channel.send)
     host.handle(Opened, traffic.opened)
     host.handle(Answered, traffic.answered)
     host.handle(Copied, traffic.copied)
     host.handle(Closed, traffic.closed)
     host.handle(Stopping, traffic.stopping)
+    host.handle(ChildStarted, started)
+    host.handle(Printed, runs.printed)
     host.handle(ChildEnded, traffic.child_ended)
     guard = None if listen.api_keys else partial(_ServersKey, front.upstream)
     async with own_routes(host, listen, upstream_metrics, backend.prefix, guard):

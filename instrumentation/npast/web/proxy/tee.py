@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 import time
 from collections.abc import Mapping
 from time import monotonic_ns
@@ -15,9 +16,11 @@ from npast.protocol.dialect import Dialect
 from npast.protocol.routes import Route
 from npast.record import Failure, Generation, Outcome
 from npast.sinks.otel.opener import SpanOpener
-from npast.sources.http.messages import Advice, Answered, Closed, Copied, Framing, Opened
+from npast.sources.http.messages import Advice, Answered, Closed, Copied, Framing, Opened, Printed
 from npast.web.proxy.changes import RequestChanges
 
+_MOST_PRINTED_BYTES = 2**22  # For each tick. More is a verbose log, which tells nothing of a run.
+_FEW_BYTES = 2**18
 _CUT = Failure(type="recorder_behind", message="npast fell behind, and missed part of the response")
 
 
@@ -53,6 +56,9 @@ class Tee:
         self._supervisor = supervisor
         self._spans = SpanOpener(adopts=False)
         self._open: set[Copy] = set()
+        self._printed: list[tuple[int, bytes, int]] = []
+        self._printed_bytes = 0
+        self._printing = threading.RLock()  # A signal's handler can `tell` too.
         supervisor.handle(Advice, self._take_advice)
 
     def open_span(
@@ -79,8 +85,28 @@ class Tee:
         copy.channel.send(Closed(copy.number, now_ns, *ending))
 
     def tell(self, message: object) -> None:
-        """Any thread may call it."""
+        """Any thread may call it. It comes after all that the command has printed."""
+        self._pass_printed()
         self._supervisor.channel.send(message)
+
+    def printed(self, stream: int, data: bytes) -> None:
+        """Any thread may call it."""
+        with self._printing:
+            if self._printed_bytes < _MOST_PRINTED_BYTES:
+                self._printed.append((stream, data, monotonic_ns()))
+                self._printed_bytes += len(data)
+
+    def _pass_printed(self) -> None:
+        """It waits while the recorder process is down or behind, so as to crowd out no request."""
+        channel = self._supervisor.channel
+        with self._printing:
+            has_room = channel.is_idle or self._printed_bytes < _FEW_BYTES
+            if (
+                self._printed
+                and has_room
+                and channel.offer(Printed(self._printed), self._printed_bytes)
+            ):
+                self._printed, self._printed_bytes = [], 0
 
     async def keep_ticking(self) -> None:
         while True:
@@ -89,6 +115,7 @@ class Tee:
 
     def _pass_on(self, channel: Channel, copies: list[Copy], is_tick: bool) -> int:
         """Gives the time up to which the recorder process may then read the tap."""
+        self._pass_printed()
         now_ns, grown = monotonic_ns(), [copy for copy in copies if copy.parts]
         wanted = [copy for copy in grown if copy.channel is channel and not copy.is_cut]
         parts = [(copy.number, copy.parts, copy.times_ns) for copy in wanted]

@@ -5,10 +5,11 @@ from typing import Any
 
 from starlette.requests import Request
 
+from npast.analysis.causes_found import CausesFound
 from npast.errors import UserError
-from npast.record import Generation
+from npast.record import Generation, Run
 from npast.terminal.markdown import BugReport
-from npast.web.viewer.presenting import presented
+from npast.web.viewer.presenting import presented, presented_run
 
 # It is read in the server's own process, beside the requests that that passes on.
 MAX_PASTE = 8 * 2**20
@@ -22,22 +23,27 @@ def explain_paste(_: Request, body: bytes) -> dict[str, Any]:
     from npast.sources.logs.reader import LogReader
     from npast.sources.logs.text import rows
 
-    reader, bug_report = LogReader(), BugReport()
+    reader, bug_report, causes = LogReader(), BugReport(), CausesFound()
+    runs: list[Run] = []
     numbered: list[tuple[int, Generation]] = []
     tokens = 0
-    for number, generation in enumerate(reader.read(rows(io.BytesIO(body))), 1):
-        tokens += len(generation.tokens) + 10
+    for record in reader.read(rows(io.BytesIO(body))):
+        tokens += 10 + (0 if isinstance(record, Run) else len(record.tokens))
         if tokens > _MOST_TOKENS:
             raise UserError(
                 "this log tells of too much for the viewer. Give it to `npast explain`."
             )
-        bug_report.add(generation)
-        numbered.append((number, generation))
+        bug_report.add(record)
+        causes.add(record)
+        if isinstance(record, Run):
+            runs.append(record)
+        else:
+            numbered.append((len(numbered) + 1, record))
     report = reader.report
-    lines = list(report.lines())
-    if not report.count:
-        lines.append(f"it {report.why_nothing()}")
+    lines = list(filter(None, (report.unexplained, *report.lines(), report.fault)))
     return {
+        "causes": causes.gravest_first(),
+        "runs": [presented_run(run) for run in runs[-_MOST_SHOWN:]],
         "lines": lines,
         "count": report.count,
         "generations": [(number, presented(shown)) for number, shown in _shown(numbered)],

@@ -1,12 +1,14 @@
 """A record as the page gets it: with a `view` of all that follows from it by some rule."""
 
+import shlex
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from npast.analysis.annotations import PromptExcerpts, discarded, is_forced, place_in_top, withheld
-from npast.record import Generation, Timings, to_json
+from npast.analysis.run_changes import changes_since, placement
+from npast.record import Generation, Run, Timings, to_json
 
 
 def presented(generation: Generation, sides: PromptExcerpts | None = None) -> dict[str, Any]:
@@ -24,6 +26,18 @@ def presented(generation: Generation, sides: PromptExcerpts | None = None) -> di
     }
     fields = msgspec.json.decode(to_json(generation), type=dict[str, msgspec.Raw])
     return {**fields, "view": view}
+
+
+def presented_run(run: Run, earlier: Run | None = None) -> dict[str, Any]:
+    """`earlier` is the same model's run before it."""
+    view = {
+        "command": shlex.join(run.command),
+        "launcher_command": shlex.join(run.launcher_command),
+        "placement": placement(run),
+        "earlier": earlier and earlier.id,
+        "changes": changes_since(earlier, run) if earlier else [],
+    }
+    return {**msgspec.to_builtins(run), "view": view}
 
 
 def _current_speed(generation: Generation) -> float | None:

@@ -28,12 +28,22 @@ from npast.web.viewer.actions import action
 from npast.web.viewer.branching import branch
 from npast.web.viewer.guard import Guard
 from npast.web.viewer.paste import MAX_PASTE, explain_paste
-from npast.web.viewer.presenting import presented
+from npast.web.viewer.presenting import presented, presented_run
 from npast.web.viewer.share import STATIC, shared_page
 
 MAX_PAGE = 500
 MAX_ACTIVITY = 10_000
 _NEIGHBOURS = 250
+_PAGES = (
+    "/",
+    "/g/{id:path}",
+    "/c/{id:path}",
+    "/r/{id}",
+    "/runs",
+    "/compare",
+    "/server",
+    "/explain",
+)
 _NO_STORE = "this server keeps no store. Start it without --no-store."
 
 
@@ -63,7 +73,10 @@ def viewer_routes(
         if store_path is None:
             raise Refusal(503, _NO_STORE)
         store, name = Store(store_path), id.decode(errors="replace")
-        if name not in store:  # Its whole id, since "last" or the start of one could hit another.
+        # Its whole id, since "last" or the start of one could hit another.
+        if any(run.id == name for run in store.runs(1, prefix=name)):
+            return {"deleted": erase(store.path, [], [name])}
+        if name not in store:
             raise NotFound(f"no generation {name!r} in {store.path}")
         return {"deleted": erase(store.path, [name])}
 
@@ -81,15 +94,14 @@ def viewer_routes(
         "keyed": bool(listen.api_keys),
     }
     routes = [
-        *(
-            Route(path, page)
-            for path in ("/", "/g/{id:path}", "/c/{id:path}", "/compare", "/server", "/explain")
-        ),
+        *(Route(path, page) for path in _PAGES),
         api("/about", lambda _store, _request: about),
         api("/generations", _list),
         api("/generations/{id:path}", _generation),
         api("/conversation", lambda store, request: store.turns(_name(request))),
         api("/turn", _turn),
+        api("/runs", lambda store, _request: list(map(presented_run, store.runs(MAX_PAGE)))),
+        api("/run", _run),
         api("/activity", _activity),
         api("/steps", lambda store, request: store.steps_beside(_name(request), _NEIGHBOURS)),
         api("/experiments", lambda store, request: len(store.experiments_from([_name(request)]))),
@@ -130,6 +142,7 @@ def _list(store: Store, request: Request) -> dict[str, Any]:
         search=query.get("search"),
         model=query.get("model"),
         client=query.get("client"),
+        run=query.get("run"),
         finding=query.get("finding"),
         outcome=query.get("outcome"),
         since_ns=since_ns,
@@ -164,6 +177,15 @@ def _generation(store: Store, request: Request) -> Any:
 
 def _name(request: Request) -> str:
     return request.query_params.get("id", "")
+
+
+def _run(store: Store, request: Request) -> dict[str, Any]:
+    """With `model`, "last" is the newest run of that model. Alerts link to it."""
+    name, model = _name(request), request.query_params.get("model")
+    newest = store.runs(1, model=model) if model and name == "last" else []
+    run = newest[0] if newest else store.run(name).run
+    totals = store.totals(run=run.id)
+    return presented_run(run, store.run_before(run)) | {"totals": totals[0] if totals else None}
 
 
 def _turn(store: Store, request: Request) -> dict[str, Any]:

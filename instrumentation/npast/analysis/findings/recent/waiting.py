@@ -14,6 +14,8 @@ _BATCH_SIZES = 256, 128, 64, 32
 
 def held_up(case: Case, window: Window) -> Finding | None:
     generation, others = case.generation, window.beside(case.generation)
+    if generation.capture == "log":
+        return _in_a_log(case)
     if not (generation.time_spent and others):
         return None
     end = generation.admitted_ns or generation.end_ns or 0
@@ -28,6 +30,24 @@ def held_up(case: Case, window: Window) -> Finding | None:
     else:
         found = [_other_prompt(case, others, start, end)]
     return max(filter(None, found), key=lambda one: one.evidence["wasted_ms"], default=None)
+
+
+def _in_a_log(case: Case) -> Finding | None:
+    generation, stalls = case.generation, case.generation.stalls
+    if not case.matters(lost_ms := sum(stall.ms for stall in stalls)):
+        return None
+    longest, steps = max(stalls, key=lambda stall: stall.ms), max(len(generation.tokens) - 1, 1)
+    predict_ms = generation.timings.predict_ms or lost_ms
+    return Finding(
+        code="held_up",
+        reason="other_prompt",
+        other=longest.other,
+        message=f"It stalled for {seconds(lost_ms)} while the engine processed "
+        f"{counted(len(stalls), 'other prompt')}. A token took {predict_ms / steps:.0f} ms, and "
+        f"{(predict_ms - lost_ms) / steps:.0f} ms without that.",
+        remedy=_against_stalls(case, 2 * _BATCH_SIZES[0]),
+        evidence=known(wasted_ms=lost_ms, longest_ms=longest.ms),
+    )
 
 
 def _no_free_slot(case: Case, holder: Outline, slots: int) -> Finding | None:

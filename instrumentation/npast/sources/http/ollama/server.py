@@ -19,6 +19,7 @@ _RENDERS_SINCE = [0, 12, 11]  # An older one would take a question for a request
 _STARTS_LLAMA_SERVER_SINCE = [0, 30]
 _LULL_SECONDS = 0.5
 _ASK_SECONDS = 2
+_BLOB = re.compile(r"^FROM .*(sha256-[0-9a-f]{64})$", re.MULTILINE)
 _NUM_GPU = re.compile(r"^num_gpu +(\d{1,9})$", re.ASCII | re.MULTILINE)
 
 
@@ -56,6 +57,7 @@ class _Shown(NamedTuple):
     n_ctx_train: int | None
     n_layers: int | None
     num_gpu: int | None  # From its Modelfile.
+    file_name: str | None
 
 
 class Ollama:
@@ -92,7 +94,7 @@ class Ollama:
                 shown = await self._show(name, entry.get("digest"), headers)
                 runtime.n_ctx_train = shown.n_ctx_train
                 runtime.offload = self._offload(name, entry, shown, num_gpu)
-                return Facts(name, runtime)
+                return Facts(name, runtime, file_name=shown.file_name)
         return Facts()
 
     def _offload(self, name: str, entry: Json, shown: _Shown, asked: int | None) -> Offload | None:
@@ -119,10 +121,12 @@ class Ollama:
             kind = info.get("general.architecture")
             blocks = natural(info.get(f"{kind}.block_count"))
             num_gpu = _NUM_GPU.search(string(shown.get("parameters")) or "")
+            blob = _BLOB.search(string(shown.get("modelfile")) or "")
             self._shown[key] = _Shown(
                 natural(info.get(f"{kind}.context_length")) or None,
                 blocks + 1 if blocks else None,
                 int(num_gpu[1]) if num_gpu else None,
+                blob[1] if blob else None,
             )
         return self._shown[key]
 

@@ -25,6 +25,7 @@ class CliLog(LogFormat):
     name = "llama-cli's log"
     advice = "llama-cli logs the tokens with -v (in older builds, --log-enable)."
     engine = "llama-cli"
+    tells_of_runs = True
     opening = r"(?:eval|last|tokens):\ \[\ | n_remain:\ | n_past\ ="
 
     def __init__(self, program: Program) -> None:

@@ -6,27 +6,20 @@ llama-server instead, whose lines stand among its own. Either way a [GIN] line e
 
 import re
 
-from npast.protocol.json_access import Json, first_natural, natural, string
+from npast.protocol.json_access import Json, first_natural, natural
 from npast.protocol.ollama.routes import ROUTES
 from npast.record import Failure, Shift
-from npast.sources.logs.draft import Draft
+from npast.sources.logs.draft import HUNG_UP, Draft
 from npast.sources.logs.json_values import fields_in
 from npast.sources.logs.limits import MAX_OPEN
 from npast.sources.logs.lines import Line, unix_ns
-from npast.sources.logs.memory import Memory, total_bytes
 from npast.sources.logs.program import LogFormat, Program
-from npast.sources.logs.start_up import StartUp
+from npast.sources.logs.runs.ollama import MESSAGE
 
-_MESSAGE = re.compile(r'time=(\S+) level=\w+ source=(\w+)\.go:\d+ msg=("[^"]*+"|\S*)', re.ASCII)
 _GIN = re.compile(r'\[GIN\] [^|]++\| +(\d{3}) +\| +(\S+) +\|[^|]*+\| *POST +"([\w/]+)["?]')
 _BRIEF = re.compile(r"[\d.]+[µμun]s|\d(?:\.\d+)?ms")
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(h|ms|m|s|[µμu]s)")
 _UNIT_MS = {"h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
-_REQUESTED = re.compile(r"\brequested=(-?)\d", re.ASCII)
-_PLANNED = re.compile(r"layers\.model=(\d{1,9}) layers\.offload=([1-9]\d{0,8}) ", re.ASCII)
-_OFFLOADED = re.compile(r"offloaded (\d{1,9})/(\d{1,9}) layers", re.ASCII)
-_SIZE = re.compile(r"(?:KvSize:|--ctx-size )(\d{1,9}) ", re.ASCII)
-_PARALLEL = re.compile(r"(?:Parallel:|--parallel )([1-9]\d{0,3})\b", re.ASCII)
 # What it can log about a request before the first token, in order.
 _STAGES = (
     ("truncating input messages", "truncating native chat"),
@@ -34,10 +27,7 @@ _STAGES = (
     ("truncating input prompt", "input truncated"),
     ("loading cache slot",),
 )
-_BUFFERS = ("model weights", "kv cache")
-_LISTINGS = ("inference compute", *_BUFFERS)
 _NEAR = 10  # Lines, from the last of llama-server's.
-_HUNG_UP = "Ollama also logs status 500 when the client hangs up."
 
 
 class _OllamaDraft(Draft):
@@ -52,18 +42,18 @@ class OllamaLog(LogFormat):
         "A saved response has the answer and its counts."
     )
     engine = "ollama"
+    tells_of_runs = True
     distinct_opening = r"time=\d{4}-\d\d | \[GIN\]\ "
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._open: list[_OllamaDraft] = []
-        self._gpus: dict[str, str] = {}  # Listed once, for all the models that it loads.
         self._debug = False  # Every generation has a line before its [GIN] line.
         self._since: int | None = None  # The number of its first line.
 
     def read(self, line: Line) -> bool:
         text = line.text
-        if text.startswith("time=") and (found := _MESSAGE.match(text)):
+        if text.startswith("time=") and (found := MESSAGE.match(text)):
             self._since = self._since or line.number
             self._debug |= "level=DEBUG" in found[0]
             self._message(line, found)
@@ -96,8 +86,9 @@ class OllamaLog(LogFormat):
             request.generation.outcome = "cancelled"
         elif message.endswith("the input length exceeds the context length"):
             self._at_stage(line, 2).generation.prompt.truncated = True
-        elif not (message in _BUFFERS and "level=DEBUG" in found[0]):  # Layouts that it only tries.
-            self._start_up(message, rest)
+        elif message == "server config":
+            self.close()
+            self._debug = False
 
     def _prompted(self, request: _OllamaDraft, stage: int, fields: Json) -> None:
         generation, prompt = request.generation, request.generation.prompt
@@ -148,7 +139,7 @@ class OllamaLog(LogFormat):
                 return  # It only loaded or unloaded a model.
             draft = self._finish(self.new(line, _OllamaDraft))
             draft.stamp += line.text
-        generation = draft.generation
+        generation, draft.last_line = draft.generation, line.number
         generation.route = route
         if "embed" not in route:
             generation.operation = ROUTES[route].operation
@@ -167,7 +158,7 @@ class OllamaLog(LogFormat):
         else:
             generation.outcome = "rejected" if status < 500 else "error"
             generation.error = Failure(type=f"http_{status}")
-            generation.notes += [_HUNG_UP] * (status == 500)
+            generation.notes += [HUNG_UP] * (status == 500)
 
     def _task(self, line: Line) -> Draft | None:
         """Adopt the task of llama-server's that this line ends."""
@@ -220,52 +211,3 @@ class OllamaLog(LogFormat):
             self._finish(self._open.pop(0))
         self._open.append(self.new(line, _OllamaDraft))
         return self._open[-1]
-
-    def _start_up(self, message: str, rest: str) -> None:
-        layers, size = _OFFLOADED.match(message), _SIZE.search(rest)
-        names_model = not message and "architecture=" in rest
-        plans = message.startswith(("offload", "loading model")) and _REQUESTED.search(rest)
-        if message == "server config":
-            self.close()
-            self._gpus.clear()
-            self._debug = False
-        elif not (layers or size or names_model or plans or message in _LISTINGS):
-            return
-        fields, start_up = fields_in(rest), self.program.current_start_up()
-        if message == "inference compute" and fields.get("library") != "cpu":
-            name = string(fields.get("description")) or string(fields.get("name")) or "GPU"
-            self._gpus[str(min(len(self._gpus), 99))] = name
-        elif layers:
-            if layers[1] == "0" and start_up.facts.gpu_layers:  # The runner did not find the GPU.
-                start_up.facts.gpu_devices = 0
-            start_up.offload(layers[1], layers[2])
-        elif plans:
-            _plan(start_up, rest, by_itself=bool(plans[1]))
-        elif message == "model weights":
-            buffer = string(fields.get("device") or fields.get("buffer")) or "CPU"
-            start_up.memory.add_weights(buffer, _bytes(rest, "size"))
-        elif message == "kv cache":
-            start_up.memory.buffers["cache"] += _bytes(rest, "size")
-        elif size:
-            slots = _PARALLEL.search(rest)
-            start_up.facts.n_ctx = int(size[1]) // (int(slots[1]) if slots else 1)
-        elif names_model:
-            start_up.model = string(fields.get("name")) or None
-        start_up.engine = self.engine
-        start_up.gpus |= self._gpus
-
-
-def _plan(start_up: StartUp, rest: str, by_itself: bool) -> None:
-    """Read the line with which Ollama begins to load a model. Older ones have its estimate."""
-    memory = start_up.memory = Memory()
-    memory.set_by = "--fit" if by_itself else "--n-gpu-layers"
-    memory.needed = _bytes(rest, "memory.required.full")
-    memory.free = _bytes(rest, "memory.available")
-    memory.cache = _bytes(rest, "memory.required.kv")
-    start_up.facts.gpu_layers = start_up.facts.gpu_devices = None
-    if by_itself and (planned := _PLANNED.search(rest)):  # Some runners do not say what they did.
-        start_up.offload(planned[2], planned[1])
-
-
-def _bytes(rest: str, name: str) -> int:
-    return total_bytes(rest.partition(f' {name}="')[2].partition('"')[0])

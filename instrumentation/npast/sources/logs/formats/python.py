@@ -30,6 +30,7 @@ class _CallDraft(Draft):
 class PythonLog(LogFormat):
     name = "llama-cpp-python's or llama.cpp's timings"
     advice = "In Python, `npast.instrument(store=True)` records every token. llama-cli has -v."
+    tells_of_runs = True
     distinct_opening = rf"Llama\.generate:\ | {COUNTERS_OPENING}"
 
     def __init__(self, program: Program) -> None:
@@ -39,7 +40,7 @@ class PythonLog(LogFormat):
         self._hit = False  # Some of the prompt was cached.
         self._cached_whole = False
         self._from_start = False  # The log has the place where a hit would be named.
-        self._sampling: tuple[int, float] | None = None  # The line's number, and its time.
+        self._sampling: tuple[Line, float] | None = None
 
     def read(self, line: Line) -> bool:
         text = line.text
@@ -48,7 +49,7 @@ class PythonLog(LogFormat):
         elif text.startswith(COUNTERS):
             self._counters(line)
         elif text.startswith(_START_UP):
-            self.program.current_start_up().engine = "llama-cpp-python"
+            self.program.loading(line).engine = "llama-cpp-python"
         elif found := _TOO_LONG.match(text):
             self.close()
             generation = self._open(line).generation
@@ -85,14 +86,16 @@ class PythonLog(LogFormat):
         if "load time" in text:
             self._from_start = True
         if sampling := sampling_ms(text):
-            self._sampling = line.number, sampling
+            self._sampling = line, sampling
         if "eval time" not in text:
             return
         if self._draft and self._draft.evaluated is not None and "prompt eval" in text:
             self.close()
         draft = self._open(line)
-        if self._sampling and line.number - self._sampling[0] <= _NEAR:
+        if self._sampling and line.number - self._sampling[0].number <= _NEAR:
             draft.spent(sampling=self._sampling[1])
+            draft.shown_by("slow_sampler", self._sampling[0])
+        draft.shown_by("slow_sampler", line)
         self._sampling = None
         if line.number == 2 and (cut := self.program.claim(_is_first_line_alone)):
             # Without its prefix, the first line read as one of llama-server's.

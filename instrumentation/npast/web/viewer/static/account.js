@@ -103,7 +103,7 @@ function stallRemarks(stalls, store) {
   const sentences = [...causes.values()]
     .sort((a, b) => b.ms - a.ms)
     .map(({ other, token_index, ms }) => [
-      `From token ${count(token_index)} it stalled for ${duration(ms)}, behind the prompt of `,
+      `${token_index == null ? "It" : `From token ${count(token_index)} it`} stalled for ${duration(ms)}, behind the prompt of `,
       other && store ? h("a", { href: store.pageOf(other) }, h("code", {}, visible(other))) : "another request",
       ".",
     ]);

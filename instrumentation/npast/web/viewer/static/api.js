@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 
 export const HOME = "/npast/";
 export const pageOf = (id) => `${HOME}g/${encodeURIComponent(id)}`;
+export const runOf = (id) => `${HOME}r/${encodeURIComponent(id)}`;
 /** A browser would read a name such as ".." as a path, so then a turn stands for it. */
 export const conversationOf = ({ conversation, id }) =>
   `${HOME}c/${encodeURIComponent(/^\.*$/.test(conversation) ? id : conversation)}`;

@@ -9,6 +9,7 @@ const links = [
   h("a", { href: HOME }, "Generations"),
   h("a", { href: `${HOME}?grouped=1` }, "Conversations"),
   h("a", { href: `${HOME}server` }, "Server"),
+  h("a", { href: `${HOME}runs` }, "Runs"),
   h("a", { href: `${HOME}explain` }, "Explain a log"),
 ];
 const main = frame(HOME, localStorage, links, status, actions);
@@ -26,6 +27,12 @@ try {
   } else if (path.startsWith("c/")) {
     const { showConversation } = await import("./conversation.js");
     await showConversation(main, decodeURIComponent(path.slice(2)));
+  } else if (path.startsWith("r/")) {
+    const { showRun } = await import("./runs.js");
+    await showRun(main, actions, decodeURIComponent(path.slice(2)));
+  } else if (path === "runs") {
+    const { showRuns } = await import("./runs.js");
+    await showRuns(main);
   } else if (path === "compare") {
     const { showComparison } = await import("./compare.js");
     await showComparison(main, new URLSearchParams(location.search));

@@ -1,12 +1,12 @@
-// Delete one generation for good, after asking.
+// Delete one generation or run for good, after asking.
 
 import { HOME, act, read } from "./api.js";
 import { h } from "./dom.js";
 import { plural } from "./format.js";
 
-export const deleteButton = (id) => h("button.button", { onclick: () => ask(id) }, "Delete…");
+export const deleteButton = (id, noun = "generation") => h("button.button", { onclick: () => ask(id, noun) }, "Delete…");
 
-async function ask(id) {
+async function ask(id, noun) {
   const made = await read("experiments", { id }).catch(() => null);
   const others = made === 0 ? "" : ` and ${made === null ? "any experiments" : plural(made, "experiment")} made from it`;
   const outcome = h("p", { role: "alert" });
@@ -18,7 +18,7 @@ async function ask(id) {
     outcome.textContent = "Deleting. A large store takes a while…";
     try {
       await act("delete", id);
-      location.replace(HOME);
+      location.replace(noun === "run" ? `${HOME}runs` : HOME);
     } catch (error) {
       outcome.textContent = error.status ? error.message : "The server does not answer.";
       confirm.disabled = cancel.disabled = false;
@@ -27,8 +27,10 @@ async function ask(id) {
   const form = h(
     "form",
     { onsubmit },
-    h("h2", {}, `Delete this generation${others} for good?`),
-    h("p", {}, "Other turns may repeat its text: ", h("code", {}, "npast delete --search TEXT"), " finds those."),
+    h("h2", {}, `Delete this ${noun}${others} for good?`),
+    noun === "run"
+      ? h("p", {}, "Its generations stay.")
+      : h("p", {}, "Other turns may repeat its text: ", h("code", {}, "npast delete --search TEXT"), " finds those."),
     h("p", {}, "Spans that were already sent are beyond npast's reach."),
     outcome,
     confirm,

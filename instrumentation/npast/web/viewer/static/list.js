@@ -31,7 +31,9 @@ export async function showList(main) {
   const slowest = h("button.link", { onclick: () => go({ since: "1h", sort: "duration", ...FIRST_PAGE }) }, "Slowest of the last hour");
   const table = h("table.card.list", {}, h("thead", {}, h("tr", {}, pick, headings)), body);
   const [comparing, below] = [h("span.comparing"), h("div.below")];
-  const toolbar = h("div.toolbar", { role: "search" }, Object.values(filters), slowest, comparing);
+  const leaveRun = ({ target }) => (target.remove(), go({ run: null, ...FIRST_PAGE }));
+  const ofRun = address.has("run") && h("button.button", { onclick: leaveRun }, `Run ${visible(address.get("run").slice(0, 8))} ✕`);
+  const toolbar = h("div.toolbar", { role: "search" }, Object.values(filters), slowest, ofRun, comparing);
 
   const newer = h("button.button.primary.newer", { hidden: true, onclick: () => go({}) });
 
@@ -101,7 +103,7 @@ export async function showList(main) {
     }
     place(body, rows, kind, shown, choose);
     choose(null, false);
-    const filtered = [...Object.keys(filters), "before", "skip"].some((name) => address.has(name));
+    const filtered = [...Object.keys(filters), "run", "before", "skip"].some((name) => address.has(name));
     const turn = (label, to) => h("button.button", { onclick: () => go(to), "data-to": to.before ?? to.skip }, label);
     const byArrival = kind === GENERATIONS && !chosen("sort");
     const next = () => (byArrival ? { before: shown.at(-1).seq } : { skip: Number(chosen("skip")) + PAGE });

@@ -1,6 +1,6 @@
 // The page of one stored generation, which grows while that runs.
 
-import { HOME, pageOf, poll, read, request, status, turnOf } from "./api.js";
+import { HOME, pageOf, poll, read, request, runOf, status, turnOf } from "./api.js";
 import { allowBranches } from "./branching.js";
 import { deleteButton } from "./deleting.js";
 import { fill, h, refresh } from "./dom.js";
@@ -34,7 +34,7 @@ export async function showGeneration(main, actions, about, first) {
   }, 300);
 }
 
-function links({ id, trace_id, sampled, conversation, turn, start_ns, end_ns }, jaeger) {
+function links({ id, run, trace_id, sampled, conversation, turn, start_ns, end_ns }, jaeger) {
   const traced = /^https?:\/\//i.test(jaeger) && trace_id && sampled !== false;
   // The request fills the middle half of the view. One that has no end is looked for among the latest.
   const ms = Math.max((end_ns - start_ns) / 1e6, 10);
@@ -42,6 +42,7 @@ function links({ id, trace_id, sampled, conversation, turn, start_ns, end_ns }, 
   return [
     start_ns && h("a.button", { href: `${HOME}server?${around}`, title: "What else the server did" }, "Meanwhile"),
     conversation && h("a.button", { href: turnOf({ conversation, id }) }, turn ? `Turn ${turn} of its conversation` : "Conversation"),
+    run && h("a.button", { href: runOf(run), title: "How its engine was started" }, "Run"),
     traced && h("a.button", { href: `${jaeger.replace(/\/$/, "")}/trace/${trace_id}` }, "Jaeger"),
     h("a.button", { href: `${HOME}?${new URLSearchParams({ pick: id })}` }, "Compare…"),
     h("button.button", { onclick: () => share(id), title: "Save as one HTML file" }, "Share"),

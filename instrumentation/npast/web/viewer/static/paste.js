@@ -2,10 +2,11 @@
 
 import { act } from "./api.js";
 import { fill, h } from "./dom.js";
-import { count } from "./format.js";
+import { count, plural } from "./format.js";
 import { GenerationView } from "./generation.js";
+import { runHead } from "./runs.js";
 import { visible } from "./spelling.js";
-import { byline, figures, findingCards, outcomeBadge } from "./summary.js";
+import { byline, figures, findingCard, findingCards, outcomeBadge, prose } from "./summary.js";
 
 const ABOUT =
   "From llama-server, Ollama, LM Studio, koboldcpp, llama-cpp-python or text-generation-webui: " +
@@ -30,17 +31,20 @@ export function showPasteBox(main) {
   box.focus();
 }
 
-function explanation({ lines, count: all, generations, markdown }) {
+function explanation({ causes, runs, lines, count: all, generations, markdown }) {
   const left = all - generations.length;
   const report = h("textarea", { "aria-label": "Report", rows: 12, readonly: true }, markdown);
   report.addEventListener("focus", () => report.select());
+  const where = ({ is_of_run, count: times }) => h("span.cause", {}, `in ${plural(times, is_of_run ? "run" : "request")}`);
   return [
+    h("div.findings.causes", {}, causes.map((cause) => findingCard(cause.finding, where(cause)))),
     h(
       "section.card",
       {},
-      h("ul", {}, lines.map((line) => h("li", {}, visible(line)))),
+      h("ul", {}, lines.map((line) => h("li", {}, prose(visible(line))))),
       h("details", {}, h("summary", {}, "For a bug report, without prompts or answers"), report),
     ),
+    runs.map((run) => h("section.card", {}, runHead(run))),
     generations.map(([number, generation]) => request(number, generation)),
     left > 0 && h("p.absent", {}, `${count(left)} more are not shown. npast explain prints them all.`),
   ];

@@ -41,7 +41,7 @@ export function figures(generation) {
 }
 
 /** Remedies mark flags and arguments with backticks. */
-function prose(text) {
+export function prose(text) {
   return text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", {}, part) : part));
 }
 
@@ -63,7 +63,7 @@ export function findingCards(generation, linkTo) {
   ];
 }
 
-function findingCard({ code, reason, cause, message, remedy, excerpt }, link, sides) {
+export function findingCard({ code, reason, cause, message, remedy, excerpt, lines }, link, sides) {
   return h(
     "article.finding",
     {},
@@ -77,6 +77,7 @@ function findingCard({ code, reason, cause, message, remedy, excerpt }, link, si
     ),
     h("p", {}, prose(message), excerpt && !sides && [" ", h("q", {}, visible(excerpt))]),
     sides && bothPrompts(sides),
+    lines && h("pre", {}, lines.map((line) => [visible(line), "\n"])),
     h("p.remedy", {}, h("strong", {}, "Remedy "), prose(remedy)),
   );
 }

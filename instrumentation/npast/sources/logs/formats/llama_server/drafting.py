@@ -4,6 +4,7 @@ import re
 
 from npast.protocol.llama_server.updates import read_drafts
 from npast.sources.logs.draft import Draft
+from npast.sources.logs.lines import Line
 
 _ACCEPTANCE = re.compile(
     r"draft acceptance (?:rate )?= [\d., ]++\( *(\d{1,9}) accepted / +(\d{1,9}) generated", re.ASCII
@@ -21,11 +22,12 @@ class DraftLines:
     def __init__(self) -> None:
         self._totals: dict[str, tuple[int, float]] = {}  # Each drafter's tokens and time so far.
 
-    def read(self, text: str, task: Draft | None) -> bool:
+    def read(self, text: str, task: Draft | None, line: Line) -> bool:
         """Say whether this is such a line. `task` is the one whose timings came last."""
         if found := _ACCEPTANCE.match(text):
             if task and task.generation.drafts is None:
                 task.generation.drafts = read_drafts(int(found[2]), int(found[1]))
+                task.shown_by("drafts_wasted", line)
         elif found := _TOTALS.match(text):
             self._add(task, found[1], int(found[2]), float(found[4]) + float(found[5]))
         return found is not None

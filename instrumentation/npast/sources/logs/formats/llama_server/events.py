@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from npast.protocol.json_access import Json, first_natural, string
+from npast.record import RequestPart
 from npast.sources.logs.draft import numbers
 from npast.sources.logs.json_values import fields_in
 
@@ -16,6 +17,11 @@ _FIELDS = re.compile(r"(?:INFO|VERB|WARN|ERR) \[[ \w()]*\] (.*?) \| (?=\w+=)", r
 _PLAIN = re.compile(r"slot (\d{1,5}) ?:? ", re.ASCII)
 _PLAIN_TASK = re.compile(r"\[task id: (\d{1,9})\]", re.ASCII)
 _FIRST_POSITION = re.compile(r"\[(\d{1,9}), end\)", re.ASCII)
+_IGNORED_PART = re.compile(
+    r"(?:llama_grammar_\w+: )?(failed to parse grammar)\s*$"
+    r"|srv +\w+: unsupported Responses tool type '\w{0,60}' skipped\s*$",
+    re.ASCII,
+)
 
 
 class LogEvent(NamedTuple):
@@ -33,6 +39,12 @@ class LogEvent(NamedTuple):
         if ", id=" in self.message[:40]:
             values["id"] = True
         return values
+
+
+def ignored_part(text: str) -> RequestPart | None:
+    """Read a line in which the server leaves out a part of a request, and goes on."""
+    found = _IGNORED_PART.match(text)
+    return found and ("grammar" if found[1] else "tools")
 
 
 def slot_context(values: Json) -> int | None:

@@ -5,21 +5,23 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from npast.protocol.json_access import Json, first_natural, mapping, natural, string
+from npast.protocol.json_access import Json, decode, first_natural, mapping, natural, string
 from npast.protocol.settings import read_settings
-from npast.record import Settings
-from npast.sources.logs.draft import timing
+from npast.record import Failure, RequestPart, Settings
+from npast.sources.logs.draft import Draft, timing
 from npast.sources.logs.formats.llama_server.bodies import Bodies
 from npast.sources.logs.formats.llama_server.drafting import DraftLines
 from npast.sources.logs.formats.llama_server.events import (
     LogEvent,
     from_fields,
     from_text,
+    ignored_part,
     slot_context,
 )
+from npast.sources.logs.formats.llama_server.overlaps import Pace
 from npast.sources.logs.formats.llama_server.task import Task
 from npast.sources.logs.limits import MAX_OPEN, Unreadable
-from npast.sources.logs.lines import Line
+from npast.sources.logs.lines import Line, valid_text
 from npast.sources.logs.program import LogFormat, Program
 
 _TOKEN = re.compile(
@@ -62,6 +64,7 @@ class ServerLog(LogFormat):
         "Without npast, llama-server logs them with -v, less the probabilities."
     )
     engine = "llama-server"
+    tells_of_runs = True
     distinct_opening = r"""slot\ ++[\w()]++:\ id\  | srv\ ++[\w()]++:\  | \{"(?:tid|timestamp)":
         | (?:INFO|VERB)\ \[ | (?:prompt\ )?eval\ time\ = | data\ stream,\ to_send"""
     opening = r"""(?:slot|que|res)\ ++[\w()]++:\  | slot\ \d++[\ :] | (?:WARN|ERR)\ \[
@@ -77,12 +80,16 @@ class ServerLog(LogFormat):
         )
         self._drafts = DraftLines()
         self._cache_ms: float | None = None  # For the task that is about to be launched.
+        self._ignored: dict[RequestPart, Line] = {}  # Likewise.
+        self._pace = Pace()
         self._has_slots = False
         self._streaming = False  # It logs its streams, whose later events get lines of their own.
 
     def read(self, line: Line) -> bool:
         text = line.text
-        if event := from_text(text):
+        if part := ignored_part(text):
+            self._ignored[part] = line
+        elif event := from_text(text):
             self._take(event, line)
         elif self._streaming and text.startswith("data: "):
             self._body(False, text[6:], line)
@@ -91,7 +98,7 @@ class ServerLog(LogFormat):
         elif text.startswith("data stream, to_send"):  # Early in 2025 it had no prefix.
             self._server(LogEvent(text), line)
         else:
-            return text.startswith(_IGNORED) or self._drafts.read(text, self._timed)
+            return text.startswith(_IGNORED) or self._drafts.read(text, self._timed, line)
         return True
 
     def read_json(self, value: Any, line: Line) -> bool:
@@ -101,6 +108,9 @@ class ServerLog(LogFormat):
         return event is not None
 
     def close(self) -> None:
+        if self._ignored:  # The log ends before its task was launched.
+            first = next(iter(self._ignored.values()))
+            self._add_ignored(self._orphan(None, first))
         for slot in list(self._slots):
             self._retire(slot)
 
@@ -119,7 +129,10 @@ class ServerLog(LogFormat):
             earlier = self._slots.get(None)
             if step[0] == "prompt ingested" and earlier and earlier.ended:
                 self._retire(None)
-            _STEPS[step[0]](self._task(event, line), event.values())
+            task = self._task(event, line)
+            _STEPS[step[0]](task, event.values())
+            if step[0].startswith("prompt "):
+                self._processes_prompt(task, line)
         elif message.startswith("n_tokens = ") and "seq_rm" in message:
             self._task(event, line).cache_cut(event.values())
         elif message.startswith(("slot context shift", "context shift")):
@@ -129,11 +142,11 @@ class ServerLog(LogFormat):
             task.stopped(message)
             read_settings(event.values(), task.generation.settings)
         elif message.startswith("draft acceptance") and event.task is not None:
-            self._drafts.read(message, self._task(event, line))
+            self._drafts.read(message, self._task(event, line), line)
         elif event.task is not None and (not message or timing(message)):
             self._timed = self._task(event, line)
             if figures := timing(message):
-                self._timed.timed(*figures)
+                self._timed.timed(*figures, line)
         elif event.task is None:
             self._server(event, line)
 
@@ -153,22 +166,19 @@ class ServerLog(LogFormat):
             task = self._slots[None] = self._new(None, None, line)
         self._timed = task
         task.seen(line)
-        task.timed(*figures)
+        task.timed(*figures, line)
 
     def _server(self, event: LogEvent, line: Line) -> None:
         message = event.message
         if message.startswith(("initializing", "new slot")):
-            values, start_up = event.values(), self.program.current_start_up()
-            self._has_slots, start_up.loading_draft = True, False
-            facts = start_up.facts
+            values, facts = event.values(), self.program.loading(line).facts
+            self._has_slots = True
             facts.n_slots = natural(values.get("n_slots")) or facts.n_slots
             facts.n_ctx = slot_context(values) or facts.n_ctx
-        elif message.startswith("loading draft model"):
-            self.program.current_start_up().loading_draft = True
-        elif message.startswith("loading model '"):
-            self.program.current_start_up().name_model(message[15:].rstrip().removesuffix("'"))
         elif message == "build info" and (build := natural(event.values().get("build"))):
-            self.program.current_start_up().facts.version = f"b{build}"
+            self.program.loading(line).facts.version = f"b{build}"
+        elif message.startswith("got exception: "):
+            self._refused(message[15:], line)
         elif message.startswith("cancel task"):
             task = self._by_id(natural(event.values().get("id_task")))
             if task and not task.ended and task.generation.outcome == "interrupted":
@@ -187,6 +197,20 @@ class ServerLog(LogFormat):
         elif body := _BODY.match(message):
             self._streaming |= "stream" in body[1]
             self._body(body[1] == "request", message[body.end() :], line)
+
+    def _refused(self, body: str, line: Line) -> None:
+        """A request that the server could not read never becomes a task."""
+        said = mapping(decode(valid_text(body, "replace")))
+        error = mapping(said.get("error")) or said
+        draft, kind = self.begin(line, Draft), string(error.get("type")) or ""
+        draft.generation.outcome = "rejected" if error.get("code") == 400 else "error"
+        draft.generation.error = Failure(
+            type=kind if re.fullmatch(r"[a-z_]{1,40}", kind) else "server_error",
+            message=string(error.get("message")),
+        )
+        self._ignored.pop("tools", None)
+        self.program.offer(draft)
+        self.program.finish(draft)
 
     def _failed(self, id: int, message: str, line: Line) -> None:
         task = self._by_id(id)
@@ -236,11 +260,24 @@ class ServerLog(LogFormat):
             self._retire(slot)
         self._retire(event.slot)
         task = self._task(event, line)
-        task.launched = True
+        task.launched, task.launched_ms = True, line.uptime_ms
+        self._processes_prompt(task, line)
+        self._add_ignored(task)
         if self._cache_ms:
             task.spent(cache=self._cache_ms)
         self._cache_ms = None
         task.generation.settings, self.program.sampler = self.program.sampler, Settings()
+
+    def _processes_prompt(self, task: Task, line: Line) -> None:
+        for other in self._slots.values():
+            if other is not task and not other.ended:
+                other.ran_beside(task, line)
+
+    def _add_ignored(self, task: Task) -> None:
+        for part, line in self._ignored.items():
+            task.ignored += (part,)
+            task.shown_by("request_part_ignored", line)
+        self._ignored = {}
 
     def _task(self, event: LogEvent, line: Line) -> Task:
         task = self._slots.get(event.slot) if event.slot is not None else self._only_task()
@@ -278,6 +315,7 @@ class ServerLog(LogFormat):
     def _new(self, slot: int | None, id: int | None, line: Line) -> Task:
         task = self.begin(line, Task)
         task.id, task.generation.slot, task.stamp = id, slot, f"{id} {task.stamp}"
+        task.pace = self._pace
         self.program.offer(task)
         return task
 

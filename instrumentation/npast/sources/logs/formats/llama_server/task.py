@@ -1,15 +1,26 @@
 """One of llama-server's tasks, pieced together from the lines about it."""
 
 import re
+from collections.abc import Callable
 
 from npast.protocol.json_access import Json, first_natural, natural, string
 from npast.protocol.llama_server.answer import Answer
 from npast.protocol.llama_server.entries import old_piece
-from npast.record import Failure, Generation, Shift, limit_reached, sampled_token
+from npast.record import (
+    Failure,
+    Generation,
+    RequestPart,
+    Shift,
+    Stall,
+    limit_reached,
+    sampled_token,
+)
 from npast.sources.logs.draft import Draft, piece
 from npast.sources.logs.formats.llama_server.events import slot_context
+from npast.sources.logs.formats.llama_server.overlaps import Pace, Phases, stalled_ms
 from npast.sources.logs.formats.llama_server.progress import PromptProgress
 from npast.sources.logs.formats.saved import SavedResponse
+from npast.sources.logs.limits import MAX_OPEN
 from npast.sources.logs.lines import Line, valid_text
 
 _TOO_LONG = re.compile(r"request \((\d{1,9}) tokens\) exceeds|exceeds the available context")
@@ -21,6 +32,11 @@ class Task(Draft):
         super().__init__(generation, line)
         self.id: int | None = None
         self.launched = False  # The log has its lines from the first on.
+        self.launched_ms: float | None = None  # By the server's own clock.
+        self.ignored: tuple[RequestPart, ...] = ()
+        self.pace = Pace()
+        # The tasks that processed a prompt while it ran, and whether its own was done by then.
+        self._beside: dict[Task, bool] = {}
         self.ended = False
         self.is_released = False
         self.progress = PromptProgress()
@@ -131,12 +147,45 @@ class Task(Draft):
         unfinished = self.generation.outcome == "interrupted" and self.count is None
         return unfinished and not (is_prompt and self.evaluated is not None)
 
-    def timed(self, is_prompt: bool, milliseconds: float, tokens: int) -> None:
+    def timed(self, is_prompt: bool, milliseconds: float, tokens: int, line: Line) -> None:
         if is_prompt:
             self.generation.timings.prompt_ms, self.evaluated = milliseconds, tokens
         else:
             self.set_count(tokens)
             self.generation.timings.predict_ms, self.ended = milliseconds, True
+            self.shown_by("held_up", line)
+            if not self._beside:
+                self.pace.offer(self._phases)
+
+    def ran_beside(self, other: "Task", line: Line) -> None:
+        if other not in self._beside and len(self._beside) < MAX_OPEN:
+            self.shown_by("held_up", line)
+            self._beside[other] = False
+        if other in self._beside and (self.progress.done or self.generation.tokens):
+            self._beside[other] = True
+
+    @property
+    def _phases(self) -> Phases:
+        timings = self.generation.timings
+        return Phases(
+            self.launched_ms, timings.prompt_ms, timings.predict_ms, (self.count or 0) - 1
+        )
+
+    @property
+    def unfinished_prompt(self) -> int | None:
+        began = self.progress.position is not None or self.progress.note()
+        return self.generation.prompt.count if began and not self.progress.done else None
+
+    def complete(self, id_of: Callable[[Draft], str | None]) -> None:
+        generation, beside, self._beside = self.generation, self._beside, {}
+        generation.ignored = self.ignored
+        others = [(task._phases, is_later) for task, is_later in beside.items()]
+        costs = zip(beside, stalled_ms(self._phases, others, self.pace), strict=False)
+        generation.stalls = tuple(Stall(ms=ms, other=id_of(task)) for task, ms in costs if ms >= 1)
+        spent, timings = generation.time_spent, generation.timings
+        if lost := sum(stall.ms for stall in generation.stalls):
+            decode = max(((spent and spent.decode) or timings.predict_ms or 0) - lost, 0)
+            self.spent(prompt=timings.prompt_ms, decode=decode, others=lost)
 
     def released(self, values: Json) -> None:
         self.ended = self.is_released = True

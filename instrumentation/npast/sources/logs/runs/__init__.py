@@ -1,0 +1,1 @@
+"""Read each life of an engine from its lines: its start-up, and how it ended."""
