@@ -73,9 +73,9 @@ groups:
                 The largest part is {{ .Labels.part }}, at {{ humanizeDuration .Value }} a token.
               {{- end -}}
               {{- $address := reReplaceAll "^(npast|host.docker.internal):" "localhost:" $labels.instance -}}
-              {{- range query (printf "npast_time_spent_example{%s, part=%q}" $server .Labels.part) }} Example: http://{{ $address }}/npast/g/{{ printf "%08x" (toTime .Value).Unix }}
+              {{- range query (printf "count(npast_engine_failures_total{instance=%q})" $labels.instance) }} Run: http://{{ $address }}/npast/r/last?model={{ urlquery $labels.model }}
               {{- end -}}
-              {{- range query (printf "npast_engine_failures_total{instance=%q, reason='killed'}" $labels.instance) }} Run: http://{{ $address }}/npast/r/last?model={{ urlquery $labels.model }}
+              {{- range query (printf "npast_time_spent_example{%s, part=%q}" $server .Labels.part) }} Example: http://{{ $address }}/npast/g/{{ printf "%08x" (toTime .Value).Unix }}
               {{- end -}}
             {{- else -}}
               This server does not say where its time went.

@@ -1,4 +1,5 @@
 import gzip
+import json
 import subprocess
 
 import pytest
@@ -7,8 +8,11 @@ from msgspec.structs import replace
 from npast.analysis.findings import diagnose
 from npast.record import Failure, to_json
 from tests.sources.logs.reading import FIXTURES
+from tests.support.fast_model import fast_model
+from tests.support.llama_server import llama_server
 from tests.support.processes import NPAST, npast
 from tests.support.records import make_generation, make_token
+from tests.support.servers import call
 
 LEAKY = make_generation(
     model="a|b<img>@someone",
@@ -80,3 +84,17 @@ def test_markdown_is_short_and_what_the_log_holds_stays_text():
     assert r"a\|b\<img\>\@someone" in report
     quoting = npast("explain", "--markdown", "--content", input=to_json(LEAKY).decode()).stdout
     assert "````text\nsecret ```" in quoting
+
+
+def test_a_changed_system_prompt_is_a_cache_miss_in_a_verbose_log():
+    def chat(system):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "Hi"}]
+        call(f"{server.url}/v1/chat/completions", {"messages": messages, "max_tokens": 1})
+
+    rules = " ".join(f"Rule {n} is {7 * n}." for n in range(150))
+    with llama_server(fast_model(), "-fa", "on", "-np", 1, "-v") as server:
+        for system in (f"Be kind. {rules}", f"Be brief. {rules}", "Another. " * 300):
+            chat(system)
+    found = json.loads(npast("explain", "--json", input=server.output).stdout)
+    assert [one["findings"] for one in found["generations"]] == [[], ["cache_miss"], []]
+    assert found["findings"][0]["evidence"]["unchanged"] > 1000

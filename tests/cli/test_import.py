@@ -28,8 +28,10 @@ def test_a_log_goes_to_the_terminal_the_store_and_otlp_once(db, otlp):
     assert "Fix: Raise the context with --ctx-size" in first.stdout
     assert (first.returncode, again.returncode, again.stdout) == (0, 0, first.stdout)
     assert "2 generations from llama-server's log, 2 of them already stored" in again.stderr
-    assert (Store(db).count(), len(otlp.spans)) == (2, 2)
-    span = otlp.spans[0]
+    assert (Store(db).count(), len(Store(db).runs()), len(otlp.spans)) == (2, 2, 4)
+    span = next(
+        span for span in otlp.spans if "npast.run" in span.attributes and span.events("token")
+    )
     assert (span.attributes["npast.capture"], span.message.start_time_unix_nano) == (
         "log",
         1715000002 * 10**9,
@@ -79,7 +81,7 @@ def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
     done = npast("import", *files, "absent.log", ".", LOG, cwd=tmp_path)
     assert (done.returncode, Store(db).count(), "Traceback" in done.stderr) == (1, 2, False)
     for message in (
-        "notes.txt: it is in no format that npast reads. Those are, as UTF-8 text: llama",
+        "notes.txt: it is in no format that npast reads. Those are: llama",
         "empty.log: it is empty",
         "idle.log: it shows no request. With -v",
         "absent.log: No such file",

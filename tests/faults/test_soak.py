@@ -39,6 +39,7 @@ def test_soak(proxy, otlp):
         got = 0
         for first in numbers[::BURST]:
             got += asyncio.run(send(server.url, iter(range(first, first + BURST))))
+            eventually(lambda: len(server.store.summaries(outcome="running")) < 10, interval=0.02)
             eventually(lambda: server.store.count() >= first, interval=0.02)  # noqa: B023
         return got
 

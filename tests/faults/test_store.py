@@ -44,6 +44,8 @@ def test_after_kill_9_the_store_has_all_but_the_last_second(model_path, db, comm
             for process in both:
                 process.kill()
             eventually(lambda: all(map(gone, both)))
+    # A process can show as gone while its last threads still hold its locks.
+    eventually(lambda: not server.store.summaries(outcome="running"))
     server.store.verify()
     finished, cut = server.store.generations()
     assert (finished.outcome, len(finished.tokens), cut.outcome) == ("ok", 5, "interrupted")

@@ -82,7 +82,8 @@ def test_a_running_generation_can_be_followed(db):
     assert (store.get("last").outcome, list(store.generations())) == ("running", [])
     recording.finish()
     recorder.close()
-    assert list(store.generations()) == [recording.generation]
+    [stored] = store.generations()
+    assert (stored.outcome, stored.tokens == tokens) == ("ok", True)
 
 
 def test_filters_and_paging(db):

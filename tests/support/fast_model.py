@@ -7,7 +7,6 @@ gigabytes.
 
 import os
 import zlib
-from itertools import pairwise
 from pathlib import Path
 
 import gguf
@@ -29,8 +28,9 @@ def fast_model(n_vocab=None, *, recurrent=False, phrases=(), habit=()):
     """The path of the GGUF file, which is made on first use. `n_vocab` pads or cuts the vocabulary.
 
     A `recurrent` model has no attention, so its tokens do not slow down as its context fills.
-    Each of `phrases` becomes one token, after the vocabulary's own. Each id in `habit` is the
-    model's clear favourite after the one before it, and such a model has no liking for plain words.
+    Each of `phrases` becomes one token, after the vocabulary's own. In each pair of ids in
+    `habit`, the second is the model's clear favourite after the first. Such a model has no liking
+    for plain words.
     """
     n_vocab = n_vocab or OWN_VOCABULARY + len(phrases)
     words = f"-{zlib.crc32(repr((phrases, habit)).encode()):x}" if phrases else ""
@@ -77,8 +77,9 @@ def _ends(writer, random, n_vocab, habit):
     writer.add_layer_norm_rms_eps(1e-5)
     embedding = random.normal(size=(n_vocab, WIDTH))
     output = random.normal(scale=2 / WIDTH**0.5, size=(n_vocab, WIDTH))  # Logits deviate by 2.
-    for axis, (id, following) in enumerate(pairwise(habit)):
-        embedding[id], output[following] = np.eye(WIDTH)[axis] * [[100], [4]]
+    axes = list(dict.fromkeys(following for _, following in habit))
+    for id, following in habit:
+        embedding[id], output[following] = np.eye(WIDTH)[axes.index(following)] * [[100], [4]]
     return {
         "token_embd.weight": embedding.astype(np.float16),
         "output.weight": output.astype(np.float16),

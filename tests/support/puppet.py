@@ -3,6 +3,7 @@
 The fast model gets whole phrases as tokens. A bias orders them, and a penalty lets each come once.
 """
 
+from itertools import pairwise
 from pathlib import Path
 
 from tests.support.fast_model import OWN_VOCABULARY, fast_model
@@ -36,7 +37,8 @@ TOOLS = [{"type": "function", "function": FUNCTION}]
 
 def model(recurrent=False):
     """Left alone it reads the first file, since Anthropic's route passes on no bias."""
-    return fast_model(phrases=PHRASES, habit=(_NEW_LINE, *_ids(reading(0))), recurrent=recurrent)
+    habit = tuple(pairwise((_NEW_LINE, *_ids(reading(0)))))
+    return fast_model(phrases=PHRASES, habit=habit, recurrent=recurrent)
 
 
 def _ids(phrases):

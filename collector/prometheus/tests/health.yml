@@ -201,3 +201,19 @@ tests:
             exp_annotations:
               summary: a does not answer
               runbook: docs/alerts.md#npasttargetdown
+
+  - name: a failed engine fires after its npast is gone, and for a quarter of an hour
+    interval: 1m
+    input_series:
+      - { series: 'npast_engine_failure_timestamp_seconds{instance="npast:8080", reason="killed"}', values: _ _ 120 stale }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: NpastEngineFailed, exp_alerts: [] }
+      - eval_time: 12m
+        alertname: NpastEngineFailed
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: "npast:8080", reason: killed }
+            exp_annotations:
+              summary: "The engine of npast:8080 failed 10m 0s ago: killed"
+              description: "Its runs: http://localhost:8080/npast/runs"
+              runbook: docs/alerts.md#npastenginefailed
+      - { eval_time: 18m, alertname: NpastEngineFailed, exp_alerts: [] }

@@ -110,6 +110,8 @@ class Traffic:
         if not (exchange := self._open.pop(closed.number, None)):
             return
         exchange.close(*closed[1:])
+        if closed.outcome == "cancelled":  # A retry may be over before this record is.
+            self._recorder.tick()
         task = asyncio.create_task(self._finish(exchange))
         self._finishing[task] = exchange
         task.add_done_callback(self._finishing.pop)

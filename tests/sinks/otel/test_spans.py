@@ -68,14 +68,15 @@ def test_a_span_has_the_documented_shape(send, receiver):
 
 
 def test_a_span_has_the_known_parts_of_its_time_and_each_tokens_step(send, otlp):
-    spent, drafts = TimeSpent(queue=0.0, decode=3610.5), Drafts(proposed=480, accepted=0)
+    spent, drafts = TimeSpent(queue=0.0, decode=10.5), Drafts(proposed=480, accepted=0)
     token = make_token(0, step_us=31_250, batch=2, slowed_by="others")
     send(make_generation(tokens=[token], time_spent=spent, drafts=drafts))
     [span] = otlp.spans
     prefixes = "npast.time_spent.", "npast.drafts."
     assert {key: value for key, value in span.attributes.items() if key.startswith(prefixes)} == {
         "npast.time_spent.queue_ms": 0.0,
-        "npast.time_spent.decode_ms": 3610.5,
+        "npast.time_spent.decode_ms": 10.5,
+        "npast.time_spent.server_ms": 14.5,
         "npast.drafts.proposed": 480,
         "npast.drafts.accepted": 0,
     }

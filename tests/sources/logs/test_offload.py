@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sources.logs.reading import FIXTURES, read, report
+from tests.sources.logs.reading import FIXTURES, read, runs
 
 FITTED = FIXTURES["server-fitted.log"]
 UNFITTED = "".join(line for line in FITTED.splitlines(keepends=True) if "_fit_" not in line)
@@ -97,4 +97,5 @@ def test_a_runner_that_did_not_find_the_planned_gpu_is_a_fallback():
 
 
 def test_a_start_up_alone_gets_it_too():
-    assert "partial_offload: The CPU has 19" in report(FITTED.partition("0.09.000.000")[0])
+    [finding] = runs(FITTED.partition("0.09.000.000")[0])[0].findings
+    assert (finding.code, finding.message[:14]) == ("partial_offload", "The CPU has 19")

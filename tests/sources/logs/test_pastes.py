@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npast.record import export_line, from_json
-from tests.sources.logs.reading import FIXTURES, codes, counts, kobold_request, read, report
+from tests.sources.logs.reading import FIXTURES, codes, counts, kobold_request, read, report, runs
 
 QUIET = FIXTURES["server-quiet.log"]
 SLOT = "slot update_slots: id  0 | task 1 | {}\n"
@@ -110,9 +110,9 @@ def test_a_gpu_that_failed_to_start(start, said):
 
 
 def test_a_start_up_alone_gets_what_it_shows():
-    said = report(FAILED + BUILD + "llama_context: n_ctx_seq = 512\n")
-    assert "cpu_fallback: " in said
-    assert "a small context" in said
+    log = FAILED + BUILD + "llama_context: n_ctx_seq = 512\n"
+    assert codes(runs(log)[0]) == ["cpu_fallback"]
+    assert "a small context" in report(log)
     assert "small" not in report("llama_context: n_ctx_seq = 32768\n")
 
 

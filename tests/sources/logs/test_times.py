@@ -42,7 +42,7 @@ def test_the_prompt_cache_works_for_the_task_that_is_launched_next():
 def test_sampling_goes_to_the_call_whose_counters_it_begins():
     text = SAMPLED.format("950.25") + COUNTED + COUNTED + SAMPLED.format("0.00") + COUNTED
     assert part("sampling", text) == [950.25, None, None]
-    assert read(text)[0].timings.predict_ms == 200
+    assert read(text)[0].timings.predict_ms == 200 + 950.25
 
 
 def test_llama_clis_sampling_time():

@@ -82,6 +82,8 @@ class Turn:
 
     def update(self, generation: Generation) -> None:
         self.outcome, self.end_ns = generation.outcome, generation.end_ns
+        if self.outcome == "running" and self.end_ns and not generation.finish_reason:
+            self.outcome = "cancelled"  # Its client has left, and the engine has yet to notice.
         self.model, self.slot = generation.model, generation.slot
         if reached_cache(generation):
             self.admitted_ns = generation.admitted_ns or generation.start_ns

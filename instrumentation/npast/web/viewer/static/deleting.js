@@ -6,9 +6,13 @@ import { plural } from "./format.js";
 
 export const deleteButton = (id, noun = "generation") => h("button.button", { onclick: () => ask(id, noun) }, "Delete…");
 
-async function ask(id, noun) {
-  const made = await read("experiments", { id }).catch(() => null);
-  const others = made === 0 ? "" : ` and ${made === null ? "any experiments" : plural(made, "experiment")} made from it`;
+function ask(id, noun) {
+  const question = (others) => `Delete this ${noun}${others} for good?`;
+  const heading = h("h2", {}, question(" and any experiments made from it"));
+  read("experiments", { id }).then(
+    (made) => (heading.textContent = question(made ? ` and ${plural(made, "experiment")} made from it` : "")),
+    () => {},
+  );
   const outcome = h("p", { role: "alert" });
   const confirm = h("button.button.primary", {}, "Delete");
   const cancel = h("button.button", { type: "button", autofocus: true, onclick: () => dialog.close() }, "Cancel");
@@ -27,7 +31,7 @@ async function ask(id, noun) {
   const form = h(
     "form",
     { onsubmit },
-    h("h2", {}, `Delete this ${noun}${others} for good?`),
+    heading,
     noun === "run"
       ? h("p", {}, "Its generations stay.")
       : h("p", {}, "Other turns may repeat its text: ", h("code", {}, "npast delete --search TEXT"), " finds those."),
