@@ -59,7 +59,15 @@ def test_dropped_messages_are_named_and_a_long_run_of_them_is_one_change():
 def test_prompts_without_segments_are_compared_whole():
     before = turn(1, START, prompt=Prompt(text="A: hi\nB:"))
     after = turn(2, START, prompt=Prompt(text="A: hi\nB: yes\nA: why?\nB:"))
-    assert told(before, after) == [("edited", None, 1, " yes\nA: why?\nB:")]
+    assert told(before, after) == [("kept", None, 1), ("added", None, 1, " yes\nA: why?\nB:")]
+    after = turn(2, START, prompt=Prompt(text="A: ho\nB:"))
+    assert told(before, after) == [("edited", None, 1, "hi", "ho")]
+
+
+def test_an_edit_starts_at_the_token_that_differs():
+    after = turn(2, [("system", "Be brief. It is 09:42."), START[1], *STEP])
+    change = since_the_turn_before(after, lambda _: turn(1, START)).changes[0]
+    assert after.prompt.tokens[change.start].text == "42"
 
 
 def test_with_content_off_only_sizes_are_told():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npast.protocol.commands import engine_variables, settings_in, without_secrets
+from npast.protocol.commands import engine_variables, settings_in, with_flags, without_secrets
 
 
 @pytest.mark.parametrize(
@@ -66,3 +66,27 @@ def test_any_words_can_be_read_and_stored(words):
     kept = without_secrets(words)
     assert len(kept) == len(words)
     assert "".join([*kept, *settings_in(kept)]).encode() is not None
+
+
+def test_added_flags_replace_their_other_names_and_dropped_ones_take_their_value_along():
+    words = [
+        "taskset",
+        "-c",
+        "0",
+        "llama-server",
+        "-c",
+        "512",
+        "-md",
+        "d.gguf",
+        "--mlock",
+        "-np",
+        "-1",
+        "--spec_type",
+        "a",
+        "-m",
+        "m",
+    ]
+    changed = with_flags(
+        words, ["--ctx-size", "9", "--parallel", "1"], ["--model-draft", "--spec-type"]
+    )
+    assert " ".join(changed) == "taskset -c 0 llama-server --mlock -m m --ctx-size 9 --parallel 1"

@@ -24,26 +24,41 @@ PLAIN_WORDS = range(1000, 1040)
 _FOLDER = TOOLS / f"fast-models-{zlib.crc32(Path(__file__).read_bytes()):08x}"
 
 
-def fast_model(n_vocab=None, *, recurrent=False, phrases=(), habit=()):
+def fast_model(n_vocab=None, *, recurrent=False, window=0, phrases=(), habit=()):
     """The path of the GGUF file, which is made on first use. `n_vocab` pads or cuts the vocabulary.
 
     A `recurrent` model has no attention, so its tokens do not slow down as its context fills.
+    With a `window`, its attention sees only so many tokens.
     Each of `phrases` becomes one token, after the vocabulary's own. In each pair of ids in
     `habit`, the second is the model's clear favourite after the first. Such a model has no liking
     for plain words.
     """
     n_vocab = n_vocab or OWN_VOCABULARY + len(phrases)
     words = f"-{zlib.crc32(repr((phrases, habit)).encode()):x}" if phrases else ""
-    target = _FOLDER / f"fast-{n_vocab}{'-recurrent' * recurrent}{words}.gguf"
+    target = (
+        _FOLDER
+        / f"fast-{n_vocab}{'-recurrent' * recurrent}{f'-{window}' * bool(window)}{words}.gguf"
+    )
     if not target.exists():
         _FOLDER.mkdir(parents=True, exist_ok=True)
         # Another process may be writing too, and an interrupted file must not pass for a model.
         partial = target.with_suffix(f".{os.getpid()}.partial")
-        writer = gguf.GGUFWriter(partial, "mamba" if recurrent else "llama")
+        writer = gguf.GGUFWriter(
+            partial, "mamba" if recurrent else "cohere2" if window else "llama"
+        )
+        writer.add_block_count(4 if window else 1)
         random = np.random.default_rng(1)
         tensors = _ends(writer, random, n_vocab, habit)
         tensors |= (_recurrence if recurrent else _attention)(writer, random)
-        if not habit:
+        if window:
+            writer.add_sliding_window(window)
+            writer.add_logit_scale(1)
+            writer.add_layer_norm_eps(1e-5)
+            del tensors["blk.0.ffn_norm.weight"], tensors["output.weight"]
+            # Its fourth layer sees everything, and the engine needs both kinds.
+            layer = {name: one for name, one in tensors.items() if name.startswith("blk.0")}
+            tensors |= {name.replace("0", n): one for name, one in layer.items() for n in "123"}
+        elif not habit:
             _favour_plain_words(tensors)
         for name, weights in tensors.items():
             writer.add_tensor(name, weights)
@@ -73,7 +88,6 @@ def _ends(writer, random, n_vocab, habit):
     writer.add_vocab_size(n_vocab)
     writer.add_context_length(CONTEXT)
     writer.add_embedding_length(WIDTH)
-    writer.add_block_count(1)
     writer.add_layer_norm_rms_eps(1e-5)
     embedding = random.normal(size=(n_vocab, WIDTH))
     output = random.normal(scale=2 / WIDTH**0.5, size=(n_vocab, WIDTH))  # Logits deviate by 2.

@@ -7,6 +7,7 @@ import fcntl
 import functools
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,12 @@ PROMETHEUS, PROMETHEUS_MODULE = "3.16.0", "v0.316.0"
 ALERTMANAGER = "0.35.0"
 LLAMA_BUILD = 9222
 OLLAMA = "0.24.0"
+# Each agent's package with its program for this machine, and that program's place in it.
+_ARM = platform.machine() == "aarch64"
+_CPU, _TRIPLE = ("arm64", "aarch64") if _ARM else ("x64", "x86_64")
+CLAUDE_CODE = f"@anthropic-ai/claude-code-linux-{_CPU}@2.1.358", "claude"
+OPENCODE = f"opencode-linux-{_CPU}{'-baseline' * (not _ARM)}@1.19.5", "bin/opencode"
+CODEX = f"@openai/codex@0.177.3-linux-{_CPU}", f"vendor/{_TRIPLE}-unknown-linux-musl/bin/codex"
 
 CORE = "go.opentelemetry.io/collector"
 CONTRIB = "github.com/open-telemetry/opentelemetry-collector-contrib"
@@ -133,6 +140,29 @@ def _from_conda(package, name):
     return prefix / "bin" / name
 
 
+def _from_npm(package, program):
+    """Only the package is fetched. None of its scripts is run."""
+
+    def unpack(folder):
+        archive = _run("npm", "pack", "--silent", package, cwd=folder).split()[-1]
+        _run("tar", "-xzf", archive, cwd=folder)
+        return folder / "package"
+
+    return _cached(package.replace("/", "-").lstrip("@"), unpack) / program
+
+
+def claude_code():
+    return _from_npm(*CLAUDE_CODE)
+
+
+def opencode():
+    return _from_npm(*OPENCODE)
+
+
+def codex():
+    return _from_npm(*CODEX)
+
+
 def llama_server():
     """`NPAST_TEST_LLAMA_SERVER` names another build."""
     if named := os.environ.get("NPAST_TEST_LLAMA_SERVER"):
@@ -190,6 +220,9 @@ PROGRAMS = {
         chromium,
         firefox,
         compose,
+        claude_code,
+        opencode,
+        codex,
         prometheus,
         promtool,
         alertmanager,

@@ -1,8 +1,10 @@
 """What changed in a prompt since the turn before, message by message."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import accumulate, groupby
+from os.path import commonprefix
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -24,7 +26,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     kind: SegmentKind | None = None  # Absent if their kinds differ.
     segments: int
     tokens: int | None = None
-    start: int | None = None  # Its first token in the later prompt.
+    start: int | None = None  # Its first token in the later prompt, or the first that was edited.
     passages: list[Passage] = []
 
 
@@ -68,7 +70,7 @@ def since_the_turn_before(
     else:
         fates = list(_by_size(generation))
     runs = [run for _, alike in groupby(fates, lambda fate: fate.what) for run in _runs([*alike])]
-    changes = [_change(run) for run in runs[:_MOST_CHANGES]]
+    changes = [_change(run, generation) for run in runs[:_MOST_CHANGES]]
     left_out = len(runs) - len(changes)
     return Changes(previous_id=previous.id, changes=changes, left_out=left_out) if runs else None
 
@@ -88,7 +90,13 @@ def _sections(generation: Generation, segmented: bool) -> list[_Section]:
 
 
 def _as_one(old: _Section, new: _Section) -> Iterator[_Fate]:
-    yield _Fate("kept" if old.text == new.text else "edited", new, old.text)
+    if not new.text.startswith(old.text):
+        yield _Fate("edited", new, old.text)
+        return
+    yield _Fate("kept", old)
+    if added := new.text[len(old.text) :]:
+        count = new.tokens - old.tokens if new.tokens and old.tokens else None
+        yield _Fate("added", _Section(None, added, None, count))
 
 
 def _by_size(generation: Generation) -> Iterator[_Fate]:
@@ -142,7 +150,7 @@ def _runs(alike: list[_Fate]) -> list[list[_Fate]]:
     return [alike] if as_one else [[fate] for fate in alike]
 
 
-def _change(run: list[_Fate]) -> Change:
+def _change(run: list[_Fate], generation: Generation) -> Change:
     what, first, before = run[0]
     sections = [fate.section for fate in run]
     passages = edits(before, first.text) if what == "edited" else []
@@ -153,6 +161,15 @@ def _change(run: list[_Fate]) -> Change:
         kind=first.kind if len({section.kind for section in sections}) == 1 else None,
         segments=len(run),
         tokens=None if first.tokens is None else sum(section.tokens or 0 for section in sections),
-        start=first.start,
+        start=_first_edit(first, before, generation) if what == "edited" else first.start,
         passages=passages,
     )
+
+
+def _first_edit(section: _Section, before: str, generation: Generation) -> int | None:
+    if section.start is None or not section.tokens:
+        return section.start
+    same = len(commonprefix([before, section.text]).encode())  # noqa: RUF071
+    parts = generation.prompt.tokens[section.start : section.start + section.tokens].parts()
+    ends = list(accumulate(map(len, parts)))
+    return section.start + min(bisect_right(ends, same), section.tokens - 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import comb
 
-from npast.analysis.findings.sampling import COOLER, NEUTRAL
+from npast.analysis.findings.request_changes import request_settings
 from npast.experiments.replay import Plan, Replay, replay
 from npast.experiments.target import Target
 from npast.protocol.json_access import Json
@@ -14,7 +14,6 @@ _NEED_RESTART = {
     *("context_shift", "prompt_truncated", "context_exhausted"),
     *("cpu_fallback", "partial_offload", "non_finite_logits"),
 }
-_DRY, _PENALTY = 0.8, 1.1
 
 
 @dataclass(frozen=True)
@@ -44,22 +43,10 @@ def needs_restart(finding: Finding, origin: Generation) -> bool:
 
 def settings_for(finding: Finding, origin: Generation, has_dry: bool) -> Json:
     """Give the request's settings that apply a finding's remedy, if there are any."""
-    settings = origin.settings
-    has_dry = has_dry and (settings.samplers is None or "dry" in settings.samplers)
-    match finding.code:
-        case "repetition_loop" if has_dry and (settings.dry_multiplier or 0) < _DRY:
-            return {"dry_multiplier": _DRY}
-        case "repetition_loop" if (settings.repeat_penalty or 1) < _PENALTY:
-            return {"repeat_penalty": _PENALTY}
-        case "sampler_override":
-            return {name: off for name, off in NEUTRAL.items() if name in finding.evidence}
-        case "unlikely_draws":
-            return dict(COOLER)
-        case "degenerate_output" if not finding.cause and (settings.repeat_penalty or 1) > 1:
-            return {"repeat_penalty": 1}
-        case "length_cutoff" if not finding.cause and origin.stop_cause == "max_tokens":
-            return {"max_tokens": max(4 * len(origin.tokens), 256)}
-    return {}
+    penalised = (origin.settings.repeat_penalty or 1) > 1
+    if finding.code == "degenerate_output" and penalised and not finding.cause:
+        return {"repeat_penalty": 1}  # Worth a try, though too unsure to be the finding's change.
+    return request_settings(finding, origin, has_dry)
 
 
 async def try_remedy(

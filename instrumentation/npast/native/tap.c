@@ -434,6 +434,15 @@ static uint32_t ask_size(uint32_t (*size_of)(const void *), const void *object) 
     return size_of ? size_of(object) : 0;
 }
 
+/* As `Loaded.attention` in protocol/frames.py. */
+static uint32_t ask_attention(const void *model) {
+    bool (*is_recurrent)(const void *) = FOUND("llama_model_is_recurrent");
+    bool (*is_hybrid)(const void *) = FOUND("llama_model_is_hybrid");
+    int32_t (*n_swa)(const void *) = FOUND("llama_model_n_swa");
+    if (!model || !is_recurrent || !is_hybrid || !n_swa) return 0;
+    return is_recurrent(model) || is_hybrid(model) ? 3 : n_swa(model) > 0 ? 2 : 1;
+}
+
 /* Every program asks this of a context that it has made. Later ones only draft. */
 WRAP uint32_t llama_n_ctx(const void *context) {
     uint32_t n_ctx = REAL(llama_n_ctx)(context);
@@ -442,7 +451,7 @@ WRAP uint32_t llama_n_ctx(const void *context) {
     uint32_t sizes[] = {ask_size(FOUND("llama_n_ctx_seq"), context),
                         ask_size(FOUND("llama_model_n_ctx_train"), model),
                         ask_size(FOUND("llama_n_seq_max"), context),
-                        ask_size(FOUND("llama_n_threads"), context)};
+                        ask_size(FOUND("llama_n_threads"), context), ask_attention(model)};
     if (!sizes[0] && sizes[2]) sizes[0] = n_ctx / sizes[2];
     report(LOADED, sizes, sizeof sizes, NULL, 0);
     loaded = context;

@@ -13,6 +13,7 @@ from npast.analysis.findings.recent.retries import may_be_retried
 from npast.analysis.findings.recent.window import Window
 from npast.analysis.text import AnswerText
 from npast.pipeline import health
+from npast.protocol.callers import Caller
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.json_access import Json
 from npast.record import VECTOR_OPERATIONS, Generation, Run
@@ -43,8 +44,8 @@ class Analyst:
         self.start(generation, None)
         return self.conclude(self.ended(generation, NO_REPLY))
 
-    def start(self, generation: Generation, conversation: str | None) -> None:
-        self._linker.start(generation, conversation)
+    def start(self, generation: Generation, caller: Caller | None) -> None:
+        self._linker.start(generation, caller or Caller())
         self._window.add(generation)
 
     def read(self, generation: Generation, body: Json) -> None:

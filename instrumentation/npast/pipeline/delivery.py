@@ -66,8 +66,8 @@ class Delivery:
             for sink in sinks:
                 sink.span_opened(message.generation, message.span)
         match message:
-            case Started(generation, conversation, body):
-                self._analyst.start(generation, conversation)
+            case Started(generation, caller, body):
+                self._analyst.start(generation, caller)
                 if body is not None:
                     self._analyst.read(generation, body)
                 self._start(self._analyst.running(generation), sinks)

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from npast.pipeline.sink import SpanIds
+from npast.protocol.callers import Caller
 from npast.protocol.chat import Reply
 from npast.protocol.json_access import Json
 from npast.record import Generation
@@ -13,7 +14,7 @@ from npast.record import Generation
 
 class Started(NamedTuple):
     generation: Generation
-    conversation: str | None  # The name that a header of the request gives it.
+    caller: Caller  # As far as the request's headers say.
     body: Json | None  # The request's. If it is not known yet, `BodyRead` brings it.
     span: SpanIds | None
 

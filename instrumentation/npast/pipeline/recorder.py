@@ -24,7 +24,7 @@ from npast.pipeline.messages import (
 )
 from npast.pipeline.pipeline import Pipeline
 from npast.pipeline.sink import SpanIds, Tracing
-from npast.protocol.callers import client_of, named_in_headers
+from npast.protocol.callers import caller_in_headers, client_of
 from npast.protocol.chat import NO_REPLY, Reply
 from npast.protocol.derived import is_step, read_derived
 from npast.protocol.json_access import Json
@@ -165,7 +165,7 @@ class Recorder:
         if headers:
             generation.client = client_of(headers)
         span = self._identify(generation, headers or {}, span)
-        started = Started(snapshot(generation), named_in_headers(headers or {}), body, span)
+        started = Started(snapshot(generation), caller_in_headers(headers or {}), body, span)
         if not self._begin(started, 1):
             return recording
         with self._changed:

@@ -1,14 +1,18 @@
-"""Who sent a request, and which conversation it says that it is part of."""
+"""Who sent a request, what for, and which conversation it says that it is part of."""
 
 import hashlib
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
+from npast.protocol.agents import Sessions, agents, telling_texts
+from npast.protocol.chat import Chat
 from npast.protocol.json_access import Json, mapping, string
+from npast.record import Purpose
 
 _LONGEST_CLIENT = 64
+_OWN_HEADER = "x-npast-conversation"
 _SESSION_HEADERS = (
-    "x-npast-conversation",
     "x-claude-code-session-id",
     "x-opencode-session",
     "x-session-affinity",  # OpenCode, Crush and pi.
@@ -27,6 +31,13 @@ _SESSION_OF_USER = re.compile(rf'(?:_session_|"session_id": ?")({_UUID})')
 _BROWSER = re.compile(r"Mozilla/.*?\b(Firefox|Edg|Chrome(?!.*Edg/)|Safari(?!.*Edg/))/")
 
 
+class Caller(NamedTuple):
+    conversation: str | None = None
+    agent: str | None = None
+    purpose: Purpose | None = None
+    thread: str | None = None
+
+
 def client_of(headers: Mapping[str, str]) -> str | None:
     """Return `x-npast-client`, or else the `User-Agent`'s product without its version."""
     name = headers.get("x-npast-client", "")[:1024].strip()
@@ -37,8 +48,29 @@ def client_of(headers: Mapping[str, str]) -> str | None:
     return "".join(filter(str.isprintable, name))[:_LONGEST_CLIENT] or None
 
 
-def named_in_headers(headers: Mapping[str, str]) -> str | None:
-    return next(filter(None, (_as_id(headers.get(name)) for name in _SESSION_HEADERS)), None)
+def caller_in_headers(headers: Mapping[str, str]) -> Caller:
+    id = next((id for id, one in agents().items() if one.known_by.in_headers(headers)), None)
+    sessions, purposes = (agents()[id].sessions, agents()[id].purposes) if id else (Sessions(), {})
+    names = (_as_id(headers.get(name)) for name in (*sessions.conversation, *_SESSION_HEADERS))
+    session = next(filter(None, names), None)
+    thread = _as_id(headers.get(sessions.thread)) if sessions.thread else None
+    return Caller(
+        _as_id(headers.get(_OWN_HEADER)) or session,
+        id,
+        next((purpose for purpose, signs in purposes.items() if signs.in_headers(headers)), None),
+        None if thread == session else thread,
+    )
+
+
+def with_body(caller: Caller, body: Json, chat: Chat | None) -> Caller:
+    """Add what the headers did not say."""
+    texts = telling_texts(chat) if chat else []
+    known = (id for id, one in agents().items() if one.known_by.in_texts(texts))
+    id = caller.agent or next(known, None)
+    purposes = agents()[id].purposes if id else {}
+    said = next((purpose for purpose, signs in purposes.items() if signs.in_texts(texts)), None)
+    conversation = caller.conversation or named_in_body(body)
+    return Caller(conversation, id, caller.purpose or said, caller.thread)
 
 
 def named_in_body(body: Json) -> str | None:

@@ -87,6 +87,22 @@ def settings_in(words: Sequence[str], variables: Mapping[str, str] | None = None
     return {_LONG_FLAGS.get(flag, flag): value for flag, value in named if flag not in _NO_SETTINGS}
 
 
+def with_flags(
+    words: Sequence[str], add: Sequence[str] = (), drop: Iterable[str] = ()
+) -> list[str]:
+    """Give the command with `add` at its end, and without what those replace or `drop` names."""
+    gone, kept, skipping = {*drop, *settings_in(add)}, [], False
+    start = next((at for at, word in enumerate(words) if _is_engine(word)), 0)
+    for word in words[start:]:
+        if is_flag := bool(_FLAG.fullmatch(word)):
+            flag = word.replace("_", "-")
+            skipping = _LONG_FLAGS.get(flag, flag) in gone
+        if not skipping:
+            kept.append(word)
+        skipping = skipping and is_flag
+    return [*words[:start], *kept, *add]
+
+
 def port_in(words: Sequence[str]) -> int | None:
     ports = [value for flag, value in pairwise(words) if flag == "--port"]
     return int(ports[-1]) if ports and re.fullmatch(r"[0-9]{1,5}", ports[-1]) else None

@@ -102,6 +102,7 @@ class Loaded(NamedTuple):
     n_ctx_train: int
     n_slots: int
     threads: int
+    attention: int  # 1 for plain, 2 for a sliding window, 3 for recurrent or hybrid.
 
 
 class Arrived(NamedTuple):
@@ -298,7 +299,7 @@ def _work(_: int, body: bytes) -> Work:
 
 _READERS: dict[int, Callable[[int, bytes], Frame]] = {
     Kind.MODEL: _model,
-    Kind.LOADED: lambda time_ns, body: Loaded(time_ns, *struct.unpack("=4I", body)),
+    Kind.LOADED: lambda time_ns, body: Loaded(time_ns, *struct.unpack("=5I", body)),
     Kind.ARRIVED: _arrived,
     Kind.RECEIVED: lambda _, body: Received(struct.unpack_from("=I", body)[0], body[4:]),
     Kind.LOGGED: lambda time_ns, body: Logged(time_ns, body.decode(errors="surrogateescape")),

@@ -52,7 +52,7 @@ from npast.record.tokens import (
     spell,
     token_bytes,
 )
-from npast.record.turns import Role, Segment, SegmentKind, ToolCall, TurnDigests
+from npast.record.turns import Purpose, Role, Segment, SegmentKind, ToolCall, TurnDigests
 
 __all__ = [
     "FORMAT",
@@ -87,6 +87,7 @@ __all__ = [
     "Pieces",
     "Pressure",
     "Prompt",
+    "Purpose",
     "RequestPart",
     "Role",
     "Run",

@@ -11,6 +11,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     """A remedy as data: the settings that mend the cause."""
 
     server_flags: Safe[tuple[str, ...]] = ()  # To add to the end of the server's command.
+    drop_flags: Safe[tuple[str, ...]] = ()  # To take out of it with their values, by long name.
     server_env: Safe[dict[str, str]] = {}
     client_env: Safe[dict[str, str]] = {}
     request: Safe[dict[str, Any]] = {}  # Fields to set in the request's body.

@@ -12,7 +12,7 @@ from npast.record.safe import Safe
 from npast.record.settings import Runtime, Settings
 from npast.record.table import token_rows
 from npast.record.tokens import Moment, Token, spell
-from npast.record.turns import Role, Segment, ToolCall, TurnDigests
+from npast.record.turns import Purpose, Role, Segment, ToolCall, TurnDigests
 
 FORMAT = 1
 
@@ -141,7 +141,15 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     # A request may name these two, so neither is ever a metric label.
     client: Safe[str | None] = None
     conversation: Safe[str | None] = None
-    turn: Safe[int | None] = None  # From 1. A retry has the number of the turn that it repeats.
+    agent: Safe[str | None] = None  # The id of a file in `protocol/agents`.
+    purpose: Safe[Purpose | None] = None
+    thread: Safe[str | None] = None  # Which sub-agent. A request may name this too.
+    # From 1 in each thread. A retry has the number of the turn that it repeats. A request for a
+    # title or a compaction has none.
+    turn: Safe[int | None] = None
+    # For such a request, and for a thread's first turn: the id of the turn that led to it.
+    started_by: Safe[str | None] = None
+    compacted_by: Safe[str | None] = None  # Its history was just summarised, by this generation.
     continues: Safe[str | None] = None  # The id of the turn before.
     retries: Safe[str | None] = None  # The id of a generation that had the same messages.
     fingerprint: TurnDigests | None = None

@@ -80,6 +80,8 @@ class Runtime(Struct, kw_only=True, omit_defaults=True):
     n_ctx: Safe[int | None] = None  # Of one slot.
     n_ctx_train: Safe[int | None] = None
     n_slots: Safe[int | None] = None
+    # Only a plain one can go back to any place in its cache. A hybrid counts as recurrent.
+    attention: Safe[Literal["plain", "sliding_window", "recurrent"] | None] = None
     n_vocab: Safe[int | None] = None
     n_layers: Safe[int | None] = None  # As llama.cpp counts for offload: the output layer too.
     gpu_layers: Safe[int | None] = None  # On this machine's GPUs.

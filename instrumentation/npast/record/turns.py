@@ -7,6 +7,7 @@ from msgspec import Struct
 from npast.record.safe import Safe
 
 Role = Literal["system", "user", "assistant", "tool"]
+Purpose = Literal["title", "subagent", "compaction"]
 SegmentKind = Literal[
     "system", "tools", "user", "assistant", "tool", "reasoning", "content", "tool_call"
 ]

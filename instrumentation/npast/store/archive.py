@@ -1,6 +1,5 @@
 """The turns that earlier processes stored, so that a conversation outlives a restart."""
 
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,8 +8,7 @@ from npast.record import Generation
 from npast.store.database import LARGEST
 from npast.store.reader import Store
 
-_ROWS, _MOST_TURNS = 2000, 200
-_TURNS_OF_EACH = 3  # The last turn may be a side request, or be retried.
+_MOST_TURNS = 1000  # An edit can go back to any turn, so each counts as much as the last.
 
 
 class StoredTurns:
@@ -21,13 +19,9 @@ class StoredTurns:
 
     def latest(self, conversation: str | None = None) -> list[Generation]:
         found: list[Generation] = []
-        seen: Counter[str | None] = Counter()
         with suppress(UserError):
-            rows = _TURNS_OF_EACH if conversation else _ROWS
-            for summary in self._store.summaries(limit=rows, conversation=conversation):
-                seen[summary.conversation] += 1
-                wanted = summary.conversation and seen[summary.conversation] <= _TURNS_OF_EACH
-                if wanted and summary.outcome != "running" and len(found) < _MOST_TURNS:
+            for summary in self._store.summaries(limit=_MOST_TURNS, conversation=conversation):
+                if summary.conversation and summary.outcome != "running":
                     found.append(self._store.get(summary.id, start=LARGEST, prompt=False))
         return found[::-1]
 

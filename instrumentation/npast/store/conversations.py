@@ -6,11 +6,13 @@ from msgspec import Struct
 
 from npast.store.database import for_sqlite
 from npast.store.summary import TOKEN_COUNT, Summary, decode_summary
+from npast.store.turn_rows import TurnRow, turn_rows
 
-_TOTALS = f"""SELECT count(*), min(seq), min(time_ns), max(time_ns), max(prompt_count),
+_TOTALS = f"""SELECT count(*), min(time_ns), max(time_ns), max(prompt_count),
     sum(1.0 * prompt_count), sum(1.0 * cached), total(iif(cached IS NULL, NULL, prompt_count)),
     sum({TOKEN_COUNT}), sum(duration_ms), max(duration_ms), max(first_token_ms)
     FROM generations WHERE conversation = ?"""
+_FIRST = "SELECT seq, summary FROM generations WHERE conversation = ? ORDER BY seq LIMIT 2"
 _FINDINGS = """SELECT code, count(*) FROM generations JOIN findings USING (seq)
     WHERE conversation = ? GROUP BY code ORDER BY 2 DESC, code"""
 
@@ -42,6 +44,7 @@ class ConversationTurns(Struct, kw_only=True):
 
     totals: Conversation
     turns: list[Summary]  # In the order of their arrival.
+    rows: list[TurnRow]  # One for each, in the order in which to show them.
     focus: str  # The id of the turn to show first.
 
 
@@ -49,13 +52,15 @@ def sum_up(db: sqlite3.Connection, turn: Summary) -> Conversation:
     """Return the totals of the conversation that `turn` belongs to."""
     name = [for_sqlite(turn.conversation)]
     row = db.execute(_TOTALS, name).fetchone()
-    count, first, start, latest, longest, prompt, cached, could_be_cached, output, *times = row
-    (data,) = db.execute("SELECT summary FROM generations WHERE seq = ?", [first]).fetchone()
+    count, start, latest, longest, prompt, cached, could_be_cached, output, *times = row
+    earliest = (decode_summary(*row) for row in db.execute(_FIRST, name).fetchall())
+    # A request for a title may come before the first turn.
+    first = min(earliest, key=lambda one: bool(one.purpose))
     return Conversation(
         conversation=turn.conversation or "",
         client=turn.client,
         model=turn.model,
-        preview=decode_summary(first, data).preview,
+        preview=first.preview,
         turns=count,
         start_ns=start,
         latest_ns=latest,
@@ -79,7 +84,9 @@ def gather(
     turns = newest_first[::-1]
     # The first turn is slow for a good reason: nothing of it can be cached.
     worst = max(turns, key=lambda turn: (_troubled(turn), bool(turn.continues), _wait(turn)))
-    return ConversationTurns(totals=sum_up(db, turns[-1]), turns=turns, focus=named or worst.id)
+    return ConversationTurns(
+        totals=sum_up(db, turns[-1]), turns=turns, rows=turn_rows(turns), focus=named or worst.id
+    )
 
 
 def conversation_named(db: sqlite3.Connection, name: str) -> str | None:

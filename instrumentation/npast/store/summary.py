@@ -7,7 +7,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from npast.record import Capture, Derived, FinishReason, Generation, Outcome, Role, SegmentKind
+from npast.record import (
+    Capture,
+    Derived,
+    FinishReason,
+    Generation,
+    Outcome,
+    Purpose,
+    Role,
+    SegmentKind,
+)
 from npast.store.database import LARGEST, for_sqlite
 from npast.store.previews import answer_preview
 
@@ -48,7 +57,12 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     derived: Derived | None = None
     client: str | None = None
     conversation: str | None = None
+    agent: str | None = None
+    purpose: Purpose | None = None
+    thread: str | None = None
     turn: int | None = None
+    started_by: str | None = None
+    compacted_by: str | None = None
     continues: str | None = None
     retries: str | None = None
     outcome: Outcome

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npast.protocol.callers import client_of, named_in_body, named_in_headers
+from npast.protocol.callers import caller_in_headers, client_of, named_in_body
 from npast.protocol.calls import anthropic_calls, openai_calls, responses_calls
 from npast.protocol.chat import read_chat
 from npast.protocol.derived import PASS, derived_headers
@@ -87,7 +87,7 @@ def test_a_summary_continues_the_conversation_and_a_title_does_not(engine):
     assert engine.ask(chat(f"Title for: USER: Sum up. ASSISTANT: {summary}")).turn == 1
     turn = engine.ask(chat(f"So far: {summary} Go on."))
     assert (turn.continues, turn.turn) == (last.id, 3)
-    assert [(f.code, f.evidence["messages"]) for f in turn.findings] == [("history_dropped", 3)]
+    assert (turn.compacted_by, turn.findings) == (last.id, [])
 
 
 def test_a_note_that_ends_one_request_is_no_dropped_history(engine):
@@ -170,8 +170,8 @@ def test_clients_and_the_sessions_that_they_name():
         "": None,
     }.items():
         assert client_of({"user-agent": agent}) == name
-    assert named_in_headers({"session_id": "b", "x-npast-conversation": "a"}) == "a"
-    assert re.fullmatch("[0-9a-f]{16}", named_in_headers({"x-session-id": "../ a"}))
+    assert caller_in_headers({"session_id": "b", "x-npast-conversation": "a"}).conversation == "a"
+    assert re.fullmatch("[0-9a-f]{16}", caller_in_headers({"x-session-id": "../ a"}).conversation)
     for user in (f"user_1_account__session_{uuid}", json.dumps({"session_id": uuid})):
         assert named_in_body({"metadata": {"user_id": user}}) == uuid
     assert named_in_body({"prompt_cache_key": uuid}) == uuid

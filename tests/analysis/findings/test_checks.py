@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.false_findings import false_findings, labelled
-from npast.analysis.findings import CODES, diagnose
+from npast.analysis.findings import CODES, RUN_CODE, diagnose
 from npast.record import Divergence, Piece, Prompt, Runtime, Shift, Token, piece_text, to_json
 from tests.support.records import make_generation, make_token
 
@@ -65,7 +65,7 @@ def test_no_two_checks_share_a_code():
 
 def test_the_docs_explain_every_code():
     page = (Path(__file__).parents[3] / "docs/findings.md").read_text()
-    assert sorted(re.findall(r"^### `(\w+)`", page, re.M)) == sorted(CODES)
+    assert sorted(re.findall(r"^### `(\w+)`", page, re.M)) == sorted([*CODES, RUN_CODE])
 
 
 def test_a_cache_miss_counts_only_what_the_engine_got_to():

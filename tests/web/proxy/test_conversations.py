@@ -169,7 +169,7 @@ def test_headers_name_the_client_and_the_conversation(agent_run):
     turns = [Chat(agent_run).ask(f"Job {n}", headers=headers) for n in (1, 2)]
     assert [(t.conversation, t.turn, t.findings) for t in turns] == [
         ("night-job", 1, []),
-        ("night-job", 2, []),
+        ("night-job", 1, []),  # Another first message is a branch.
     ]
     assert turns[0].client == "cron".ljust(64, "!")
     assert not {"night-job", "cron"} & set(agent_run.call("/metrics").text.split('"'))
@@ -212,8 +212,7 @@ def test_a_recurrent_model_cannot_rewind(run):
         assert found(chat.ask("Why?"))["cache_miss"].reason == "cannot_rewind"
 
 
-@pytest.mark.parametrize("remedy", [("--parallel", 2), ("--cache-ram", 1024)])
-def test_either_remedy_keeps_a_side_request_from_evicting_a_chat(run, remedy):
+def test_a_prompt_cache_keeps_a_side_request_from_evicting_a_chat(run):
     def interrupted(*arguments):
         with run(*ONE_SLOT, *arguments, model=puppet.model()) as server:
             chat = Chat(server, prose("kept"))
@@ -222,8 +221,7 @@ def test_either_remedy_keeps_a_side_request_from_evicting_a_chat(run, remedy):
             return chat.ask("Why?").findings
 
     [miss] = interrupted()
-    assert remedy[0] in miss.remedy
-    assert interrupted(*remedy) == []
+    assert interrupted(*miss.change.server_flags) == []
 
 
 def test_a_time_at_the_prompts_end_costs_nothing(server):

@@ -140,7 +140,7 @@ def test_dropped_messages_are_reported_with_how_much_and_the_remedy_ends_it(olla
     assert "Be brief." in record.prompt_text
     assert "num_ctx 8192 or OLLAMA_CONTEXT_LENGTH=8192" in finding.remedy
     if path == "/api/chat":
-        body["options"]["num_ctx"] = 8192
+        body["options"] |= finding.change.request["options"]
         for _ in ("fresh", "cached"):
             roomy = traced(ollama, path, body)
             assert (found(roomy), roomy.notes, roomy.prompt_text.count(LONG)) == ({}, [], 2)

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from npast.protocol.commands import with_flags
 from tests.support import llama_server as real
 from tests.support.fast_model import fast_model
 from tests.support.processes import eventually, started_by
@@ -45,8 +46,7 @@ def test_a_stall_names_the_request_whose_prompt_it_was_and_a_small_batch_shorten
     assert record.tokens[finding.token_index].slowed_by == "others"
     assert finding.evidence["wasted_ms"] == pytest.approx(other.time_spent.prompt, 0.2)
     assert found(other, "held_up") is None
-    assert "--batch-size 256" in finding.remedy
-    with slow_server(tmp_path, "--batch-size", 256) as mended:
+    with slow_server(tmp_path, *finding.change.server_flags) as mended:
         stalls = answer(mended, prompt=20_000).stalls
     assert max([0, *(stall.ms for stall in stalls)]) < finding.evidence["longest_ms"] / 2
 
@@ -56,8 +56,7 @@ def test_a_wait_for_a_slot_names_its_holder_and_another_slot_ends_it(server, tmp
     finding = found(record, "held_up")
     assert (finding.reason, len(server.store.get(finding.other).tokens)) == ("no_free_slot", 1200)
     assert server.store.get(finding.other).tokens[600].batch == 2
-    flags = finding.remedy.partition("with ")[2].partition(",")[0].split()
-    with slow_server(tmp_path, *flags) as mended:
+    with slow_server(tmp_path, *finding.change.server_flags) as mended:
         record = answer(mended, 20, queue=1200)
     assert (found(record, "held_up"), record.runtime.n_ctx) == (None, 32_768)
 
@@ -79,16 +78,18 @@ def test_a_client_that_gives_up_in_the_queue_is_told_of_the_queue(server):
 
 
 @pytest.mark.parametrize(
-    ("slowly", "name", "remedy"),
+    ("slowly", "name"),
     [
-        ({"sampler": 2}, "typical", {"top_k": 40, "samplers": ["top_k", "typ_p"], "min_keep": 0}),
-        ({"n_probs": 1, "tokens": 800}, "n_probs", {"n_probs": 0}),
+        ({"sampler": 2, "samplers": ["top_k", "typ_p", "typ_p"]}, "typical"),
+        ({"n_probs": 1, "tokens": 800}, "n_probs"),
     ],
 )
-def test_a_slow_sampler_is_named_and_its_remedy_works(server, slowly, name, remedy):
+def test_a_slow_sampler_is_named_and_its_remedy_works(server, slowly, name):
     record = answer(server, **slowly)
     assert (found(record, "slow_sampler").reason, record.tokens[9].slowed_by) == (name, "sampling")
-    assert found(answer(server, **slowly | remedy), "slow_sampler") is None
+    mended = answer(server, **slowly | found(record, "slow_sampler").change.request)
+    assert found(mended, "slow_sampler") is None
+    assert mended.time_spent.sampling < record.time_spent.sampling / 2
 
 
 def test_rejected_drafts_are_counted_as_the_server_counts_them(server, tmp_path):
@@ -98,8 +99,10 @@ def test_rejected_drafts_are_counted_as_the_server_counts_them(server, tmp_path)
     timings, drafts = response.json["timings"], record.drafts
     assert (drafts.proposed, drafts.accepted) == (timings["draft_n"], timings["draft_n_accepted"])
     assert record.time_spent.drafting > record.time_spent.decode
-    assert "--spec-type none" in found(record, "drafts_wasted").remedy
-    with slow_server(tmp_path, "--spec-type", "none") as mended:
+    change = found(record, "drafts_wasted").change
+    with slow_server(
+        tmp_path, *with_flags(list(map(str, drafting(6))), drop=change.drop_flags)
+    ) as mended:
         assert answer(mended, 50).drafts is None
 
 
@@ -112,12 +115,16 @@ def test_an_engine_that_shares_its_core_says_with_what(server, tmp_path):
         record = answer(crowded, 300, loops=1)
     finding = found(record, "cpu_starved")
     assert (finding.reason, finding.remedy) == ("threads", "Set --threads 1 --threads-batch 1.")
+    with slow_server(tmp_path, "-t", 6, "-tb", 6, *finding.change.server_flags) as mended:
+        after = answer(mended, 300)
+    assert (after.runtime.threads, after.time_spent.decode < record.time_spent.decode) == (1, True)
+    assert "threads" not in [one.reason for one in after.findings]
 
 
 def test_weights_that_are_read_from_disk_are_paging_until_they_are_locked(server, tmp_path):
     record = answer(server, 200, evict=30)
     assert found(record, "paging").evidence["major_faults"] > 1000
-    with slow_server(tmp_path, "--mlock") as mended:
+    with slow_server(tmp_path, *found(record, "paging").change.server_flags) as mended:
         assert found(answer(mended, 200, evict=30), "paging") is None
 
 

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from npast.pipeline.redact import redact
-from npast.record import Finding, ToolCall
-from tests.support.conversations import tool_loop
+from npast.record import Finding, Segment, ToolCall
+from tests.support.conversations import tool_loop, turn
 from tests.support.records import store_all
 from tests.support.servers import npast_server
 from tests.web.viewer.steps import in_firefox_too, visit
@@ -97,3 +97,32 @@ def test_the_list_groups_and_any_name_leads_to_its_conversation(page, stored):
         page.locator("tbody a").nth(row).click()
         expect(page.get_by_role("heading", level=1)).to_have_text(title)
         expect(page.locator("a.turn")).to_have_count(turns)
+
+
+@in_firefox_too
+def test_threads_branches_white_space_and_the_parts_of_an_answer(page, ui, db):
+    asked, result = [("user", "Go on")], [("assistant", "Done."), ("tool", "a needle")]
+    parts = Segment(kind="reasoning", start=0, end=1), Segment(kind="tool_call", start=1, end=2)
+    helper = {"id": "helper", "thread": "t", "purpose": "subagent", "started_by": "talk-1"}
+    records = [
+        turn(1, asked, segments=parts),
+        turn(2, [("user", "Go  on"), *result]),
+        turn(1, [("user", "Look")], **helper),
+        turn(2, [*asked, ("assistant", "Done."), ("user", "Why?")], id="edit", prompt_ms=900.0),
+    ]
+    store_all(db, records)
+    with ui() as server:
+        visit(page, server, "?grouped=1&search=needle")
+        page.locator("tbody a").first.click()
+        turns = page.locator("a.turn")
+        expect(page.locator(".ordinal")).to_have_text(["1", "1", "2a", "2b"])
+        expect(turns).to_contain_text(["Go on", "sub-agent", "in tools", "after turn 1"])
+        expect(turns.nth(2)).to_have_attribute("aria-current", "true")
+        expect(page.locator("[data-what=edited] ins .space")).to_be_visible()
+        visit(page, server, "g/talk-1")
+        labels = page.locator(".part-label")
+        expect(labels).to_have_count(2)
+        assert [one.get_attribute("data-name") for one in labels.all()] == [
+            "reasoning",
+            "tool call",
+        ]

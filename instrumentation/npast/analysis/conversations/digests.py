@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import islice
 
 import msgspec
 
 from npast.protocol.chat import Chat, Message
-from npast.protocol.json_access import decode
+from npast.protocol.json_access import decode, mapping
 from npast.record import ToolCall, TurnDigests
 from npast.record.markers import REASONING
 
 # Less text than this can be the same in two conversations by chance.
 DISTINCTIVE = 40
 _MOST_NOTES = 3
+_SHORTEST_TASK, _MOST_TASKS = 20, 32
 _SORTED = msgspec.json.Encoder(order="sorted")
 
 
@@ -74,6 +76,17 @@ def digest_message(message: Message) -> tuple[bytes, int]:
     text = without_reasoning(message.text) if message.role == "assistant" else message.text.strip()
     data = text.encode(errors="surrogatepass") + b"".join(map(canonical_call, message.calls))
     return _digest(message.role.encode() + data), len(data)
+
+
+def digest_task(text: str) -> bytes:
+    return _digest(text.strip().encode(errors="surrogatepass"))
+
+
+def tasks_in(calls: Sequence[ToolCall]) -> frozenset[bytes]:
+    """Digest each argument that could be what a sub-agent is asked."""
+    values = (value for call in calls for value in mapping(decode(call.arguments or "")).values())
+    texts = (value for value in values if isinstance(value, str) and len(value) >= _SHORTEST_TASK)
+    return frozenset(map(digest_task, islice(texts, _MOST_TASKS)))
 
 
 def canonical_call(call: ToolCall) -> bytes:

@@ -8,9 +8,9 @@ from os.path import commonprefix
 
 from msgspec.structs import replace
 
-from npast.analysis.conversations import matching, sizes
+from npast.analysis.conversations import matching, sizes, threads
 from npast.analysis.conversations.answer_segments import answer_segments
-from npast.analysis.conversations.digests import ChatDigests, digest_message
+from npast.analysis.conversations.digests import ChatDigests, digest_message, tasks_in
 from npast.analysis.conversations.memory import Archive, Memory
 from npast.analysis.conversations.previews import what_is_new
 from npast.analysis.conversations.prompt_segments import prompt_segments
@@ -18,7 +18,7 @@ from npast.analysis.conversations.transcripts import by_transcript, transcript_o
 from npast.analysis.conversations.turn import Detail, Link, RequestFacts, Turn
 from npast.analysis.divergence import common_start, comparable, diverge
 from npast.analysis.text import AnswerText
-from npast.protocol.callers import named_in_body
+from npast.protocol.callers import Caller, with_body
 from npast.protocol.chat import Message, Reply, read_chat
 from npast.protocol.json_access import Json
 from npast.record import VECTOR_OPERATIONS, Generation, Prompt
@@ -31,12 +31,12 @@ class Linker:
         self._memory = Memory(archive)
         self._running: dict[str, RequestFacts] = {}
 
-    def start(self, generation: Generation, conversation: str | None) -> None:
+    def start(self, generation: Generation, caller: Caller) -> None:
         if generation.operation in VECTOR_OPERATIONS:
             return
         turn = Turn(generation.id, generation.client, generation.start_ns)
         self._running[generation.id] = RequestFacts(
-            turn, None if generation.derived else conversation
+            turn, Caller() if generation.derived else caller
         )
         self._memory.add(turn)
 
@@ -68,7 +68,7 @@ class Linker:
         earlier = self._memory.detail_of(link.earlier) if link else None
         prompt = _segmented(request, generation, earlier)
         sure = link and link.related and not link.weak
-        if not sure and (by_sizes := self._by_sizes(request, prompt)):
+        if not (sure or request.turn.is_side) and (by_sizes := self._by_sizes(request, prompt)):
             link, prompt = by_sizes, _segmented(request, generation, None)
         segments = answer_segments(generation, answer, reply.reasoning)
         if not request.chat and [segment.kind for segment in segments] == ["content"]:
@@ -80,8 +80,14 @@ class Linker:
             # A retry or an edit goes back one turn, and seldom more.
             if older := self._memory.turns.get(link.earlier.continues or ""):
                 self._memory.forget_detail(older)
-            request.link = link if link.related else None
+            request.link = (
+                link if link.related or (request.compaction and not link.summarised) else None
+            )
             request.checked_tokens = _checked_tokens(link.earlier, prompt)
+            if request.compaction:
+                request.compaction.continued = True
+        elif not request.turn.is_side:
+            request.predecessor = self._predecessor(request)
         self._remember(request, generation, text)
         return _with_place(generation, request), request
 
@@ -99,10 +105,12 @@ class Linker:
         if (request := self._running.get(generation.id)) is None or generation.derived:
             return
         request.turn.update(generation)
-        request.named = request.named or named_in_body(body)
         request.cache_off = body.get("cache_prompt") is False
         if generation.operation == "chat":
             request.chat = read_chat(generation.route or "", body)
+        caller = with_body(request.caller, body, request.chat)
+        named = caller.conversation and self._memory.conversation_named(caller.conversation)
+        request.caller = caller._replace(conversation=named)
         if request.chat:
             request.digests = digests = ChatDigests(request.chat)
             request.preview = what_is_new(request.chat)
@@ -112,20 +120,59 @@ class Linker:
             self._place(request, self._by_request(request))
 
     def _by_request(self, request: RequestFacts) -> Link | None:
-        memory, turn, digests, named = self._memory, request.turn, request.digests, request.named
-        link = None
+        memory, turn, digests, chat = self._memory, request.turn, request.digests, request.chat
+        named, turn.agent, turn.purpose, thread = request.caller
+        turn.thread, link = thread, None
+        if digests and (digests.answers or turn.is_side):
+            self._read_store()
+        if turn.is_side:
+            return None
+        if digests and chat:
+            link = matching.by_messages(memory, turn, digests, named, thread)
+            if turn.purpose == "subagent" and not (link and link.earlier.thread):
+                return None  # It has a copy of its parent's history.
+            if not (link or thread) and threads.delegating(memory, turn, chat, named):
+                return None
+            link = link or matching.by_summary(memory, turn, chat, digests)
+        if not named or (
+            link and link.earlier.conversation == named and thread in (None, link.earlier.thread)
+        ):
+            return link
+        if not (last := threads.latest(memory, turn, named, thread)):
+            return None
+        link = matching.by_name(last, digests)
+        if chat and threads.compaction_before(memory, turn, chat, link):
+            return link
+        repeated = matching.repeated_turn(memory, turn, None, named)
+        first = repeated and repeated.continues is None
+        return None if first or (digests and matching.opens_again(last, turn, digests)) else link
+
+    def _starter(self, request: RequestFacts) -> Turn | None:
+        """Find the turn that led to a side request, or to a sub-agent's first turn."""
+        memory, turn, digests, chat = self._memory, request.turn, request.digests, request.chat
+        named, _, purpose, thread = request.caller
+        if chat and not turn.is_side and (found := threads.delegating(memory, turn, chat, named)):
+            return found
+        if not (purpose or thread):
+            return None
         if named:
-            memory.of_conversation(named)  # This reads its turns from the store.
-        if digests and request.chat:
-            if digests.answers:
-                self._read_store()
-            link = matching.by_messages(memory, turn, digests, named)
-            link = link or matching.by_summary(memory, turn, request.chat, digests)
-        if named and not (link and link.earlier.conversation == named):
-            repeated = matching.repeated_turn(memory, turn, None, named)
-            first = repeated and repeated.continues is None
-            link = None if first else matching.by_name(memory, turn, digests, named)
-        return link
+            return threads.latest(memory, turn, named, thread if turn.is_side else None)
+        link = digests and matching.by_messages(memory, turn, digests, None, None)
+        relative = link.earlier if link else chat and threads.quoted(memory, turn, chat)
+        return (
+            threads.latest(memory, turn, relative.conversation, relative.thread)
+            if relative
+            else None
+        )
+
+    def _predecessor(self, request: RequestFacts) -> Turn | None:
+        turn, digests = request.turn, request.digests
+        for other in reversed(self._memory.detailed.values()):
+            theirs = other.detail.digests if other.detail else None
+            kind = other.client, other.model, other.purpose, theirs and theirs.tools
+            if digests and kind == (turn.client, turn.model, turn.purpose, digests.tools):
+                return other
+        return None
 
     def _by_text(self, request: RequestFacts, prompt: str) -> Link | None:
         self._read_store()
@@ -139,6 +186,8 @@ class Linker:
             for turn in self._memory.from_store
             if turn.client == request.turn.client
             and request.named in (None, turn.conversation)
+            and request.caller.thread in (None, turn.thread)
+            and not turn.is_side
             and sizes.fits(turn.sizes, wanted)
         ]
         # Retries of one turn are interchangeable, but two conversations cannot be told apart.
@@ -152,21 +201,41 @@ class Linker:
                 memory.turns[found.id].transcript = transcript_of(whole, whole.prompt_text)
 
     def _place(self, request: RequestFacts, link: Link | None) -> None:
-        turn = request.turn
-        repeated = matching.repeated_turn(self._memory, turn, link, request.named)
-        relative = link.earlier if link else repeated
+        memory, turn, chat = self._memory, request.turn, request.chat
+        repeated = matching.repeated_turn(memory, turn, link, request.named)
+        starter = None if link else self._starter(request)
+        relative = link.earlier if link else repeated or starter
         turn.conversation = request.named or (relative.conversation if relative else turn.id)
         turn.number = link.earlier.number + 1 if link else repeated.number if repeated else 1
         turn.continues = link.earlier.id if link else repeated.continues if repeated else None
         turn.retries, turn.attempt = (repeated.id, repeated.attempt + 1) if repeated else (None, 1)
-        self._memory.add(turn)
+        turn.started_by = starter.id if starter else None
+        if link or turn.is_side:
+            turn.thread = turn.thread or (relative.thread if relative else None)
+        elif starter or turn.purpose:
+            turn.thread = turn.thread or turn.id
+        turn.purpose = turn.purpose or ("subagent" if turn.thread else None)
+        request.compaction = request.before_compaction = None
+        if link and link.summarised:
+            request.compaction = link.earlier
+            request.before_compaction = memory.turns.get(link.earlier.continues or "")
+        elif link and chat:
+            request.compaction = threads.compaction_before(memory, turn, chat, link)
+            request.before_compaction = link.earlier
+        turn.compacted_by = request.compaction.id if request.compaction else None
+        own_messages = len(request.digests.non_system) if request.digests else 0
+        turn.first_messages = link.earlier.first_messages if link else own_messages
+        grown = link.earlier if link and not request.compaction else None
+        turn.base = (grown.base or (grown.number, grown.size)) if grown else None
+        memory.add(turn)
 
     def _remember(self, request: RequestFacts, generation: Generation, prompt: str) -> None:
         turn, digests, content = request.turn, request.digests, request.reply.content
         if request.chat and digests:
             answer = digest_message(Message("assistant", (content,), calls=generation.tool_calls))
             turn.digests = digests.of_turn(len(digests.non_system), answer)
-            turn.quote(request.chat.messages[-1].text, content)
+            turn.quote(request.chat.messages[-1], content)
+            turn.tasks = tasks_in(generation.tool_calls)
         else:
             turn.transcript = transcript_of(generation, prompt)
         self._memory.add(turn)
@@ -181,7 +250,12 @@ def _with_place(generation: Generation, request: RequestFacts) -> Generation:
     return replace(
         generation,
         conversation=turn.conversation,
-        turn=turn.number,
+        agent=turn.agent,
+        purpose=turn.purpose,
+        thread=turn.thread,
+        turn=None if turn.is_side else turn.number,
+        started_by=turn.started_by,
+        compacted_by=turn.compacted_by,
         continues=turn.continues,
         retries=turn.retries,
         fingerprint=turn.digests,

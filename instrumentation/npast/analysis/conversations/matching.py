@@ -16,7 +16,9 @@ _RETRY_NS = 600 * 10**9
 _ALL, _BUT_NOTES, _HISTORY_SO_FAR, _EXCHANGE, _HISTORY, _ANSWER, _TAIL, _NOTHING = range(7, -1, -1)
 
 
-def by_messages(memory: Memory, turn: Turn, digests: ChatDigests, named: str | None) -> Link | None:
+def by_messages(
+    memory: Memory, turn: Turn, digests: ChatDigests, named: str | None, thread: str | None
+) -> Link | None:
     """Find the known turn that wrote one of these answers, trying the last answer first."""
     for at in islice(reversed(digests.answers), _ANSWERS_BACK):
         wanted = digests.of_turn_that_wrote(at)
@@ -26,6 +28,8 @@ def by_messages(memory: Memory, turn: Turn, digests: ChatDigests, named: str | N
             (strength, other)
             for other in dict.fromkeys(t for key in keys_of(wanted) for t in memory.having(key))
             if _may_precede(other, turn, named)
+            and not other.is_side
+            and thread in (None, other.thread)
             and (
                 strength := _strength(
                     other, wanted, digests.is_distinctive(at) and not shared_answer
@@ -44,33 +48,49 @@ def by_summary(memory: Memory, turn: Turn, chat: Chat, digests: ChatDigests) -> 
     """Find the turn whose answer is a summary that this request has in place of the history."""
     first = [chat.messages[at].text for at in range(min(len(chat.messages), 3))]
     for other in islice(reversed(memory.turns.values()), _SUMMARY_TURNS_BACK):
-        before = memory.turns.get(other.continues or "")
-        if not (before and other.quotes and _may_precede(other, turn, None)):
+        before = memory.turns.get(other.continues or other.started_by or "")
+        if not (before and other.quotes and other.precedes(turn)):
+            continue
+        if other.is_side:
+            if (
+                other.purpose == "compaction"
+                and other.client == turn.client
+                and other.is_quoted(chat)
+            ):
+                return Link(before, 0)
             continue
         # A request for a title quotes an answer too, but with its question or for another task.
         same_task = turn.system in (other.system, before.system) and digests.roles[0] == "system"
         quoting = [text for text in first if any(quote in text for quote in other.quotes)]
         if same_task and quoting and other.question not in quoting[0]:
-            return Link(other, 0)
+            return Link(other, 0, related=turn.system == other.system, summarised=True)
     return None
 
 
-def by_name(memory: Memory, turn: Turn, digests: ChatDigests | None, named: str) -> Link | None:
-    """Find the last turn of the conversation that the client named."""
-    others = [other for other in memory.of_conversation(named) if _may_precede(other, turn, named)]
-    if not others:
-        return None
-    last = max(others, key=lambda other: (other.outcome == "ok", other.start_ns or 0))
+def by_name(last: Turn, digests: ChatDigests | None) -> Link:
+    """Link to the last turn of the thread that the client named."""
     # An agent's side requests bear the same name, and have nothing else in common with it.
     theirs = last.detail.digests if last.detail else None
     shared = set(digests.non_system) & set(theirs.non_system) if digests and theirs else ()
     return Link(last, None, related=bool(shared))
 
 
+def opens_again(last: Turn, turn: Turn, digests: ChatDigests) -> bool:
+    """Whether a request under the name of `last` is its first message, as edited."""
+    same_task = last.system in (None, turn.system)
+    return (
+        same_task and not digests.answers and len(digests.non_system) <= (last.first_messages or 1)
+    )
+
+
 def repeated_turn(memory: Memory, turn: Turn, link: Link | None, named: str | None) -> Turn | None:
     """Find the latest generation that this one is a retry of."""
     for other in reversed(memory.having(turn.digests.history if turn.digests else None)):
         if not _may_precede(other, turn, named) or other.client != turn.client:
+            continue
+        if (other.is_side or turn.is_side) and other.purpose != turn.purpose:
+            continue
+        if other.thread != turn.thread and not link:
             continue
         failed = other.outcome not in ("ok", "running")
         over = failed or (other.end_ns or 2**63) <= (turn.start_ns or 0)
@@ -84,8 +104,7 @@ def repeated_turn(memory: Memory, turn: Turn, link: Link | None, named: str | No
 
 
 def _may_precede(other: Turn, turn: Turn, named: str | None) -> bool:
-    earlier = other.from_store or (other.start_ns or 0) < (turn.start_ns or 2**63)
-    return other is not turn and earlier and named in (None, other.conversation)
+    return other.precedes(turn) and named in (None, other.conversation)
 
 
 def _strength(other: Turn, wanted: TurnDigests, distinctive: bool) -> int:

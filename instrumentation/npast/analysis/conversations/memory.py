@@ -7,6 +7,7 @@ from npast.analysis.conversations.turn import Detail, Turn
 from npast.record import Generation, TurnDigests
 
 _MOST_TURNS = 4096
+_MOST_NAMES = 256
 _MOST_DETAILS = 128
 _DETAIL_BYTES = 24_000_000
 _MOST_WITH_ONE_KEY = 16  # A benchmark sends the same request thousands of times.
@@ -16,7 +17,7 @@ class Archive(Protocol):
     """The generations that earlier processes stored. No method raises."""
 
     def latest(self, conversation: str | None = None) -> list[Generation]:
-        """List the newest turns of one conversation, or of the recent ones, oldest first.
+        """List the newest turns of one conversation, or of all, oldest first.
 
         They come without the tokens of their prompts.
         """
@@ -33,6 +34,7 @@ class Memory:
         self._by_key: dict[str, list[Turn]] = {}
         self._keys: dict[str, set[str]] = {}
         self._has_read_store = False
+        self._read_by_name: dict[str, None] = {}
 
     def add(self, turn: Turn) -> None:
         """Index a turn. Call it again whenever its conversation or its digests change."""
@@ -40,7 +42,9 @@ class Memory:
         self.turns[turn.id] = turn
         keys = self._keys[turn.id] = set(keys_of(turn.digests))
         if turn.conversation:
-            keys.add(f"#{turn.conversation}")
+            keys.add(f"#{turn.conversation} {turn.thread or ''}")
+        if turn.thread:
+            keys.add(f"@{turn.thread}")
         for key in keys:
             self._by_key[key] = [*self._by_key.get(key, ())[1 - _MOST_WITH_ONE_KEY :], turn]
         if len(self.turns) > _MOST_TURNS:
@@ -49,14 +53,23 @@ class Memory:
             self.forget_detail(oldest)
 
     def having(self, key: str | None) -> list[Turn]:
-        """List the newest turns that have this digest, or this "#conversation"."""
+        """List the newest turns that have this digest."""
         return self._by_key.get(key, []) if key else []
 
-    def of_conversation(self, name: str) -> list[Turn]:
-        """List the newest turns of this conversation."""
-        if self.archive and not self.having(f"#{name}"):
+    def of_thread(self, conversation: str | None, thread: str | None) -> list[Turn]:
+        """List the newest turns and side requests of one thread."""
+        return self.having(f"#{conversation} {thread or ''}")
+
+    def conversation_named(self, name: str) -> str:
+        """Read its turns from the store. A sub-agent's own sub-agent names a thread instead."""
+        if in_thread := self.having(f"@{name}"):
+            return in_thread[-1].conversation or name
+        if self.archive and name not in self._read_by_name:
+            self._read_by_name[name] = None
+            if len(self._read_by_name) > _MOST_NAMES:
+                del self._read_by_name[next(iter(self._read_by_name))]
             self._take(self.archive.latest(name))
-        return self.having(f"#{name}")
+        return name
 
     def keep_detail(self, turn: Turn, detail: Detail) -> None:
         turn.detail = detail
@@ -92,6 +105,10 @@ class Memory:
                 generation.client,
                 generation.start_ns,
                 conversation=generation.conversation,
+                agent=generation.agent,
+                purpose=generation.purpose,
+                thread=generation.thread,
+                started_by=generation.started_by,
                 number=generation.turn or 1,
                 continues=generation.continues,
                 digests=generation.fingerprint,
@@ -99,10 +116,12 @@ class Memory:
                 sizes=message_sizes(generation) if generation.redacted else (),
             )
             turn.update(generation)
-            if earlier := self.turns.get(turn.continues or ""):
-                earlier.continued = True
+            for id in (turn.continues, generation.compacted_by):
+                if earlier := self.turns.get(id or ""):
+                    earlier.continued = True
             self.add(turn)
-            self.from_store = [*self.from_store[-_MOST_TURNS:], turn]
+            self.from_store.append(turn)
+        del self.from_store[:-_MOST_TURNS]
         return generations
 
     def _unindex(self, id: str) -> None:

@@ -28,6 +28,7 @@ from npast.analysis.findings.case import Case
 from npast.analysis.findings.causes import link_causes
 from npast.analysis.findings.recent import cache, history, retries, waiting
 from npast.analysis.findings.recent.window import Window
+from npast.analysis.findings.request_changes import with_request_change
 from npast.analysis.text import AnswerText
 from npast.record import Finding, Generation
 
@@ -85,4 +86,4 @@ def examine(
         with guard():
             if finding := check():
                 findings.setdefault(finding.code, finding)
-    return link_causes(findings)
+    return [with_request_change(finding, case.generation) for finding in link_causes(findings)]

@@ -5,6 +5,8 @@ from functools import cached_property
 from npast.analysis.conversations.turn import RequestFacts
 from npast.analysis.findings.remedies import controls
 from npast.analysis.text import AnswerText, TokenText
+from npast.protocol.agents import agents
+from npast.protocol.commands import settings_in
 from npast.record import Generation, Run
 from npast.record.markers import earlier_answers
 
@@ -27,6 +29,20 @@ class Case:
         self.request = request
         self.answer = answer
         self.controls = controls(generation)
+        self.agent = agents().get(generation.agent or "")
+
+    def setting(self, flag: str) -> str | None:
+        """Give one of the run's settings by its long flag. A switch that is on is ""."""
+        return self.run.settings.get(flag) if self.run else None
+
+    @property
+    def shares_context(self) -> bool | None:
+        """Whether llama-server's slots share its context. Only its command shows that."""
+        if not (self.run and self.run.command and self.generation.engine == "llama-server"):
+            return None
+        given = settings_in(self.run.command, self.run.variables)
+        by_default = given.get("--parallel", "-1") == "-1"
+        return "--no-kv-unified" not in given and ("--kv-unified" in given or by_default)
 
     @cached_property
     def unchecked_prompt(self) -> TokenText:

@@ -1,7 +1,8 @@
 """Findings about a context that was too small."""
 
 from npast.analysis.findings.case import Case, counted, known
-from npast.analysis.findings.remedies import context_size, more_context
+from npast.analysis.findings.remedies import context_size
+from npast.analysis.findings.room import more_room
 from npast.record import Finding, Generation
 
 # llama-server gives this failure no type of its own. The second is how builds up to 2025 put it.
@@ -27,7 +28,7 @@ def context_shift(case: Case) -> Finding | None:
     elif kept is not None:
         spared = prompt_count is not None and kept >= prompt_count
         fate = "; the prompt was kept" if spared else f"; the first {kept} were kept"
-    remedy = more_context(runtime, case.controls)
+    remedy, change = more_room(case)
     if start_lost and case.controls.keep:
         remedy += f" {case.controls.keep.format('N')} protects the prompt's first N tokens."
     return Finding(
@@ -36,6 +37,7 @@ def context_shift(case: Case) -> Finding | None:
         message=f"The context filled up{times} and {amount} discarded{fate}."
         + context_size(runtime),
         remedy=remedy,
+        change=change,
         evidence=known(shifts=len(shifts), discarded=discarded, kept=kept, start_lost=start_lost)
         | _sizes(generation),
     )
@@ -63,10 +65,12 @@ def prompt_truncated(case: Case) -> Finding | None:
         message = f"The prompt was cut from {sent} tokens to {used}: the model never saw {lost}."
     else:
         return None
+    remedy, change = more_room(case, sent or _tokens_sent(generation))
     return Finding(
         code="prompt_truncated",
         message=message + context_size(generation.runtime),
-        remedy=more_context(generation.runtime, case.controls, sent or _tokens_sent(generation)),
+        remedy=remedy,
+        change=change,
         evidence=known(sent=sent, used=used, cut_characters=loss.cut_characters if loss else None)
         | _sizes(generation),
     )
@@ -80,7 +84,7 @@ def context_exhausted(case: Case) -> Finding | None:
     after = f" after {counted(count, 'token')}" if count else ""
     if runtime.n_slots == 1:
         message = f"The engine found no room in its cache, and aborted the answer{after}."
-        remedy = more_context(runtime, case.controls)
+        remedy, change = more_room(case)
     else:
         message = (
             "The running requests filled the cache that their slots share, and the engine "
@@ -91,11 +95,13 @@ def context_exhausted(case: Case) -> Finding | None:
             f"Make room for all at once with {case.controls.context.format(size)}, or let them "
             f"take turns with {case.controls.one_slot}."
         )
+        change = None if size == "N" else case.controls.change(ctx_size=size)
     return Finding(
         code="context_exhausted",
         token_index=count - 1 if count else None,
         message=message + context_size(runtime),
         remedy=remedy,
+        change=change,
         evidence=known(
             tokens=count or None,
             prompt_tokens=generation.prompt.count,
@@ -110,13 +116,15 @@ def history_dropped(case: Case) -> Finding | None:
     generation, loss = case.generation, case.generation.prompt.loss
     if not (loss and loss.messages):
         return None
+    remedy, change = more_room(case, _tokens_sent(generation))
     return Finding(
         code="history_dropped",
         reason="server",
         message=f"The conversation did not fit, so Ollama left out its oldest "
         f"{counted(loss.messages, 'message')} and told nobody: {loss.message_characters} of "
         f"{loss.sent_characters} characters.{context_size(generation.runtime)}",
-        remedy=more_context(generation.runtime, case.controls, _tokens_sent(generation)),
+        remedy=remedy,
+        change=change,
         evidence=known(
             messages=loss.messages,
             characters=loss.message_characters,

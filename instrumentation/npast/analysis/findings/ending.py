@@ -3,7 +3,8 @@
 import re
 
 from npast.analysis.findings.case import Case, counted, known
-from npast.analysis.findings.remedies import context_size, more_context
+from npast.analysis.findings.remedies import context_size
+from npast.analysis.findings.room import more_room
 from npast.record import Finding, limit_reached, spell
 from npast.record.markers import REASONING, TOOL_CALLS
 
@@ -32,7 +33,7 @@ def length_cutoff(case: Case) -> Finding | None:
     if thought := sum(part.end - part.start for part in parts):
         after += f". Reasoning took {thought} of them ({thought / count:.0%})"
     raise_limit = f"Raise {case.controls.max_tokens}."
-    raise_context = more_context(generation.runtime, case.controls)
+    raise_context, change = more_room(case)
     if cause == "max_tokens":
         message, remedy = f"max_tokens ended the answer{after}.", raise_limit
     elif cause == "context_full":
@@ -46,6 +47,7 @@ def length_cutoff(case: Case) -> Finding | None:
         token_index=count - 1 if count else None,
         message=message,
         remedy=remedy,
+        change=change if cause == "context_full" else None,
         evidence=known(
             tokens=count or None,
             max_tokens=limit,

@@ -54,6 +54,7 @@ def cpu_fallback(case: Case) -> Finding | None:
         or (runtime.gpu_layers != 0 and runtime.gpu_build is not False)
     ):
         return None
+    change = None
     if runtime.gpu_build is False:
         reason = "this build cannot use one"
         remedy = f"{names.gpu_build}, then load the model with {names.offload}."
@@ -71,12 +72,14 @@ def cpu_fallback(case: Case) -> Finding | None:
     else:
         layers = f"none of its {runtime.n_layers} layers" if runtime.n_layers else "no layer"
         reason, remedy = f"{layers} was offloaded", f"Load the model with {names.offload}."
+        change = names.change(n_gpu_layers=999)
     name = f" ({runtime.gpus[0]})" if runtime.gpus else ""
     lead = f"The machine has {counted(count, 'GPU')}{name}" if count else "The engine wanted a GPU"
     return Finding(
         code="cpu_fallback",
         message=f"{lead}, but the model runs on the CPU: {reason}.",
         remedy=remedy,
+        change=change,
         evidence=known(
             gpus=count or None,
             gpu_devices=runtime.gpu_devices,

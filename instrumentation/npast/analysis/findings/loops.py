@@ -20,6 +20,7 @@ PROSE = ((7, 120), (3, 600))
 DATA = ((12, 600),)
 # With fewer letters to each counter, it is a sequence such as "Day 1, Day 2".
 LETTERS_PER_COUNTER = 14
+DRY, PENALTY = 0.8, 1.1  # The settings that end most loops.
 
 # A unit is an ASCII word, a number, or one other character: some scripts do not space words.
 _UNIT = re.compile(r"[A-Za-z]{1,24}|[0-9]{1,9}|\S")
@@ -57,10 +58,24 @@ def repetition_loop(case: Case) -> Finding | None:
         message=f"The answer loops: one {size} passage comes {loop.copies} times in a row"
         f"{', with only its number changing' if _counters(units, loop) else ''}"
         f"{', up to the end' if to_end else ''}.",
-        remedy=f"Set {case.controls.against_loops}, or raise the temperature.",
+        remedy=_remedy(case),
         evidence=known(copies=loop.copies, period_tokens=tokens, to_end=to_end),
         excerpt=answer.excerpt(start, end),
     )
+
+
+def _remedy(case: Case) -> str:
+    settings, names = case.generation.settings, case.controls
+    if (settings.repeat_penalty or 1) >= PENALTY:
+        has_dry = "dry" in names.against_loops and (settings.dry_multiplier or 0) < DRY
+        return (
+            f"Set {names.dry_multiplier} {DRY}, or raise the temperature."
+            if has_dry
+            else "Raise the temperature."
+        )
+    if (settings.dry_multiplier or 0) >= DRY:
+        return f"Set {names.repeat_penalty} {PENALTY}, or raise the temperature."
+    return f"Set {names.against_loops}, or raise the temperature."
 
 
 def _offset(text: str, unit: int) -> int:

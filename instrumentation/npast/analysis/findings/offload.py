@@ -39,6 +39,9 @@ def partial_offload(case: Case) -> Finding | None:
         reason=reason,
         message=f"The CPU has {what}{why}{_time_taken(generation, steps_ms)}",
         remedy=remedy,
+        change=case.controls.change(n_gpu_layers=999)
+        if reason == "asked" and has_room and not by_tensor
+        else None,
         evidence=known(
             cpu_layers=layers if layers > 0 else None,
             gpu_layers=runtime.gpu_layers,

@@ -1,7 +1,7 @@
 """What each engine calls the settings that remedies name."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from npast.record import Change, Engine, Generation, Runtime
 
@@ -18,6 +18,11 @@ _OLLAMA_OPTIONS = {
     "threads": "num_thread",
 }
 _OLLAMA_VARIABLES = {"ctx_size": "OLLAMA_CONTEXT_LENGTH", "parallel": "OLLAMA_NUM_PARALLEL"}
+
+
+class Remedy(NamedTuple):
+    text: str
+    change: Change | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,13 +91,17 @@ class Controls:
         change = Change(server_env=variables, request={"options": options} if options else {})
         return change if options or variables else None
 
-    def add_slot(self, slots: int, n_ctx: int | None) -> str:
+    def add_slot(self, slots: int, n_ctx: int | None) -> Remedy:
         if self.slots is None:
-            return "This engine answers one request at a time. For several, use llama-server."
+            return Remedy(
+                "This engine answers one request at a time. For several, use llama-server."
+            )
+        settings, room = {"parallel": slots}, ""
         # llama-server divides its context among the slots that it is told to have.
-        divides = n_ctx and self.context.startswith("--ctx-size")
-        room = f" {self.context.format(slots * (n_ctx or 0))}" if divides else ""
-        return f"Add a slot with {self.slots.format(slots)}{room}, or send fewer requests at once."
+        if n_ctx and self.context.startswith("--ctx-size"):
+            settings["ctx_size"], room = slots * n_ctx, f" {self.context.format(slots * n_ctx)}"
+        text = f"Add a slot with {self.slots.format(slots)}{room}, or send fewer requests at once."
+        return Remedy(text, self.change(**settings))
 
 
 _PYTHON = Controls(
@@ -228,30 +237,36 @@ def is_served(generation: Generation) -> bool:
     return (generation.route or "").startswith("/")
 
 
-def more_context(runtime: Runtime, names: Controls, needed: int = 0) -> str:
-    """Word the remedy that gives one request room for `needed` tokens, and some to spare."""
+def larger_context(runtime: Runtime, needed: int = 0) -> int | None:
+    """Choose a context with room for `needed` tokens and some to spare, if one can be larger."""
     n_ctx, trained = runtime.n_ctx, runtime.n_ctx_train
-    if trained and max(needed, n_ctx or 0) >= trained:
-        shorten = f"Shorten the prompt or the answer: the model was trained for {trained} tokens."
-        if n_ctx and n_ctx < trained:
-            return f"{shorten} A request gets them all with {_room_for(trained, runtime, names)}."
-        return shorten
-    if not n_ctx:
-        return f"Raise the context with {names.context.format('N')}."
+    if not n_ctx or (trained and n_ctx >= trained):
+        return None
     # The next power of two, but not the whole trained size, whose cache may not fit in memory.
     size = max(_ROOMY_CONTEXT, 1 << max(needed, n_ctx).bit_length())
-    size = min(size, trained or 4 * max(needed, n_ctx))
-    return f"Raise the context with {_room_for(size, runtime, names)}."
+    return min(size, trained or 4 * max(needed, n_ctx))
 
 
-def _room_for(size: int, runtime: Runtime, names: Controls) -> str:
-    flag, slots = names.context.format(size), runtime.n_slots or 1
-    if slots == 1:
-        return flag
-    # The server does not say which of the two it does.
+def more_context(
+    runtime: Runtime, names: Controls, needed: int = 0, shared: bool | None = None
+) -> str:
+    """Word the remedy for that. `shared` says whether the slots share one context."""
+    size, trained = larger_context(runtime, needed), runtime.n_ctx_train
+    room = _room_for(size, runtime, names, shared) if size else names.context.format("N")
+    if trained and max(needed, runtime.n_ctx or 0) >= trained:
+        shorten = f"Shorten the prompt or the answer: the model was trained for {trained} tokens."
+        return f"{shorten} A request gets them all with {room}." if size else shorten
+    return f"Raise the context with {room}."
+
+
+def _room_for(size: int, runtime: Runtime, names: Controls, shared: bool | None = None) -> str:
+    slots = runtime.n_slots or 1
+    whole, divided = names.context.format(size), names.context.format(size * slots)
+    if slots == 1 or shared is not None:
+        return whole if shared else divided
     return (
-        f"{flag} if the {slots} slots share it (without --parallel, or with --kv-unified), "
-        f"else with {names.context.format(size * slots)}"
+        f"{whole} if the {slots} slots share it (without --parallel, or with --kv-unified), "
+        f"else with {divided}"
     )
 
 

@@ -6,12 +6,13 @@ import statistics
 from msgspec.structs import replace
 
 from npast.analysis.findings.case import Case, counted, known, seconds
-from npast.record import Drafts, Finding
+from npast.record import Change, Drafts, Finding
 
 _MANY_DRAFTS, _POOR_ACCEPTANCE = 100, 0.2
+_DRAFT_FLAGS = "--spec-type", "--spec-default", "--model-draft"
 _DRAFTS_REMEDY = (
-    "Turn drafts off with --spec-type none, or use a draft model of the same family and raise "
-    "--spec-draft-p-min."
+    "Turn drafts off: take --spec-type and --model-draft out of the command. Or use a draft model "
+    "of the same family, and raise --spec-draft-p-min."
 )
 _SAMPLER_REMEDIES = {
     "grammar": "Simplify the grammar or schema, and show the format in the prompt: each token that "
@@ -45,10 +46,16 @@ def slow_sampler(case: Case) -> Finding | None:
             evidence=known(wasted_ms=cost_ms, decode_ms=spent.decode),
         )
     name = max(by_name, key=by_name.__getitem__)
-    top_k = generation.settings.top_k
+    top_k, order, change = generation.settings.top_k, generation.settings.samplers, None
     if top_k is not None and not 0 < top_k <= 1000 and name not in _SAMPLER_REMEDIES:
         remedy = f"Set top_k to 40, not {top_k}, so that `{name}` works on few candidates."
+        if order is None or "top_k" in order[:3]:
+            change = _in_request(case, top_k=40)
+        else:
+            remedy += f" Put top_k before `{name}` in samplers."
     else:
+        if name == "n_probs" and generation.route == "/completion":
+            change = _in_request(case, n_probs=0)
         remedy = _SAMPLER_REMEDIES.get(name, f"Put top_k before `{name}` in samplers, or drop it.")
     return Finding(
         code="slow_sampler",
@@ -56,8 +63,13 @@ def slow_sampler(case: Case) -> Finding | None:
         message=f"Sampling took {seconds(cost_ms)}, most of it in `{name}`: "
         f"{by_name[name] / count:.1f} ms a token, against the model's own {model_ms:.1f} ms.",
         remedy=remedy,
+        change=change,
         evidence=known(wasted_ms=cost_ms, sampler_ms=by_name[name], decode_ms=spent.decode),
     )
+
+
+def _in_request(case: Case, **fields: int) -> Change | None:
+    return None if case.generation.engine == "ollama" else Change(request=fields)
 
 
 def drafts_wasted(case: Case) -> Finding | None:
@@ -81,8 +93,15 @@ def drafts_wasted(case: Case) -> Finding | None:
         message=f"The model accepted {drafts.accepted} of {drafts.proposed} drafted tokens, so "
         f"drafting cost {seconds(cost_ms)} more than it saved.",
         remedy=_DRAFTS_REMEDY,
+        change=_without_drafts(case),
         evidence=known(wasted_ms=cost_ms, proposed=drafts.proposed, accepted=drafts.accepted),
     )
+
+
+def _without_drafts(case: Case) -> Change | None:
+    """No added flag turns them off: llama-server adds up every --spec-type that it is given."""
+    given = tuple(flag for flag in _DRAFT_FLAGS if case.setting(flag) is not None)
+    return Change(drop_flags=given) if given else None
 
 
 def _mostly_rejected(case: Case, drafts: Drafts) -> Finding | None:
@@ -98,6 +117,7 @@ def _mostly_rejected(case: Case, drafts: Drafts) -> Finding | None:
         f"({drafts.accepted / drafts.proposed:.0%}). Making and checking the rest was work for "
         "nothing. There is no speed without drafts to compare with.",
         remedy=_DRAFTS_REMEDY,
+        change=_without_drafts(case),
         evidence=known(proposed=drafts.proposed, accepted=drafts.accepted),
     )
 
@@ -107,13 +127,15 @@ def cpu_starved(case: Case) -> Finding | None:
     if not (pressure and case.matters(pressure.core_wait_ms)):
         return None
     threads, cores, quota = runtime.threads or 1, runtime.cores, runtime.cpu_quota
+    fewer = None
     if pressure.throttled and quota:
         reason, why = "quota", f"its container or cgroup is limited to {quota:g} cores"
         remedy = f"Raise the quota to {threads} cores, as with docker's --cpus {threads}"
-        remedy += f", or set --threads {int(quota)}." if 1 <= quota < threads else "."
+        fewer = int(quota) if 1 <= quota < threads else None
+        remedy += f", or set --threads {fewer}." if fewer else "."
     elif cores and threads > cores:
         reason, why = "threads", f"it has {threads} threads on {counted(cores, 'core')}"
-        remedy = f"Set --threads {cores} --threads-batch {cores}."
+        remedy, fewer = f"Set {case.controls.threads.format(cores)}.", cores
     else:
         reason, why = "other_programs", "other programs were using its cores"
         remedy = "Stop those programs, or keep them on other cores with taskset"
@@ -123,6 +145,7 @@ def cpu_starved(case: Case) -> Finding | None:
         reason=reason,
         message=f"The engine waited {seconds(pressure.core_wait_ms)} for a core: {why}.",
         remedy=remedy,
+        change=case.controls.change(threads=fewer, threads_batch=fewer) if fewer else None,
         evidence=known(
             wasted_ms=pressure.core_wait_ms, threads=runtime.threads, cores=cores, quota=quota
         ),
@@ -133,13 +156,17 @@ def paging(case: Case) -> Finding | None:
     pressure = case.generation.pressure
     if not (pressure and case.matters(pressure.disk_wait_ms)):
         return None
+    less = "free memory, or use a smaller quantisation or --ctx-size."
+    locked = case.setting("--mlock") is not None
     return Finding(
         code="paging",
         message=f"The engine waited {seconds(pressure.disk_wait_ms)} for the disk during its "
         f"steps, in {counted(pressure.major_faults, 'major page fault')}: its weights or its "
         "cache were not in memory.",
-        remedy="Keep the weights in memory with --mlock. If they do not fit, free memory, or use "
-        "a smaller quantisation or --ctx-size.",
+        remedy=f"--mlock is on and was not enough. Raise ulimit -l, {less}"
+        if locked
+        else f"Keep the weights in memory with --mlock. If they do not fit, {less}",
+        change=None if locked else case.controls.change(mlock=""),
         evidence=known(wasted_ms=pressure.disk_wait_ms, major_faults=pressure.major_faults),
     )
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Final
 
 from msgspec.structs import replace
 
@@ -14,6 +15,8 @@ from npast.sources.http.upstream import Facts, Upstream
 from npast.sources.tap.limits import ProcessorLimits, is_alive
 from npast.sources.tap.reader import TapReader
 from npast.sources.tap.ring import Ring
+
+_ATTENTION: Final = (None, "plain", "sliding_window", "recurrent")
 
 
 class TappedProcess:
@@ -54,6 +57,7 @@ class TappedProcess:
         """`throttlings` is the count that `limits` gave when the request arrived, if known."""
         runtime, limits, loaded = generation.runtime, self.limits, self.reader.loaded
         runtime.threads = (loaded and loaded.threads) or None
+        runtime.attention = _ATTENTION[loaded.attention] if loaded else None
         runtime.cores, runtime.cpu_quota = limits.cores, limits.quota
         if generation.pressure and throttlings is not None and limits.throttlings() > throttlings:
             generation.pressure = replace(generation.pressure, throttled=True)

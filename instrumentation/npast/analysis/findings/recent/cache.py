@@ -8,45 +8,81 @@ from npast.analysis.findings.case import Case, known
 from npast.analysis.findings.recent import cache_causes as causes
 from npast.analysis.findings.recent.cache_causes import EXCERPT_TOKENS, Cause
 from npast.analysis.findings.recent.window import Window
-from npast.record import Finding, spell
+from npast.analysis.findings.remedies import Remedy
+from npast.record import Finding, Segment, spell
 
 MISS_REASONS = ("prompt_changed", "history_rewritten", "evicted", "cannot_rewind", "cache_off")
 # A miss counts from many tokens, or from a few that took long.
 _MANY_TOKENS, _FEW_TOKENS, _LONG_MS = 256, 64, 1000
+_NEARLY_ALL = 0.9
 
 
 def cache_miss(case: Case, window: Window) -> Finding | None:
     link, prompt = case.request.link, case.generation.prompt
     if link and (detail := link.earlier.detail) and detail.prompt and comparable(prompt):
         return _since_last_turn(case, window, link.earlier, detail) or _failed_rewind(case)
-    # Its messages show that it is a new conversation, which no cache could have had.
     if case.request.chat and not link:
-        return None
+        return _since_another_conversation(case)
     return _failed_rewind(case) or _since_last_prompt(case)
 
 
 def _since_last_turn(case: Case, window: Window, earlier: Turn, detail: Detail) -> Finding | None:
     generation, prompt = case.generation, case.generation.prompt
-    count, cached, prompt_ms = prompt.count, prompt.cached, generation.timings.prompt_ms
+    count, cached = prompt.count, prompt.cached
     if count is None or cached is None or earlier.model != generation.model:
         return None
     reached = count if read_whole_prompt(generation) else prompt.processed or 0
     old = detail.prompt.codes + detail.answer.codes
     index = common_start(old, prompt.tokens.codes)
     # If npast was restarted since that turn, the engine may have been too.
-    unreused = 0 if earlier.from_store else max(min(index, reached) - cached, 0)
+    # What a compaction costs is no fault, unless the system prompt changes with it.
+    excused = earlier.from_store or case.request.compaction
+    unreused = 0 if excused else max(min(index, reached) - cached, 0)
     moved = 0  # Old tokens that come after the first difference.
     if len(old) - index >= _FEW_TOKENS and not _only_split_otherwise(case, detail, index):
         new = np.asarray(prompt.tokens.codes)[max(index, cached) : min(reached, _old_end(case))]
         moved = min(shared_runs(np.asarray(old)[index:], new), len(old) - index)
-    wasted = unreused + moved
-    wasted_ms = prompt_ms * wasted / (reached - cached) if prompt_ms and wasted else None
-    if wasted < (_FEW_TOKENS if (wasted_ms or 0) >= _LONG_MS else _MANY_TOKENS):
+    if unreused + moved < _FEW_TOKENS:
         return None
+    cause = None
     if case.request.cache_off or unreused > moved:
         cause = causes.why_not_reused(case, window, earlier, rewound=index < len(old) - 1)
-    else:
+    if moved and not cause:
         cause = causes.what_changed(case, earlier, detail, index)
+    return _miss(case, cause, index, unreused + moved)
+
+
+def _since_another_conversation(case: Case) -> Finding | None:
+    """A first turn is a miss if its system prompt and tools are nearly those of an earlier one."""
+    other, prompt = case.request.predecessor, case.generation.prompt
+    if not (other and other.detail and comparable(prompt)) or case.generation.timings.load_ms:
+        return None
+    old = np.asarray(other.detail.prompt.codes)[: _head_end(other.detail.segments)]
+    index, end = (
+        common_start(other.detail.prompt.codes, prompt.tokens.codes),
+        _head_end(prompt.segments),
+    )
+    if prompt.cached is None or not read_whole_prompt(case.generation) or case.request.cache_off:
+        return None
+    processed = np.asarray(prompt.tokens.codes)[max(index, prompt.cached) : end]
+    moved = shared_runs(old[index:], processed)
+    if not moved or moved < _NEARLY_ALL * len(processed):
+        return None
+    return _miss(case, causes.what_changed(case, other, other.detail, index), index, moved)
+
+
+def _head_end(segments: tuple[Segment, ...]) -> int:
+    """Find the end of the system prompt and the tools that a prompt opens with."""
+    return next((one.start for one in segments if one.kind not in ("system", "tools")), 0)
+
+
+def _miss(case: Case, cause: Cause | None, index: int, wasted: int) -> Finding | None:
+    prompt, prompt_ms = case.generation.prompt, case.generation.timings.prompt_ms
+    count, cached = prompt.count or 0, prompt.cached or 0
+    reached = count if read_whole_prompt(case.generation) else prompt.processed or 0
+    wasted_ms = prompt_ms * wasted / (reached - cached) if prompt_ms and wasted else None
+    if not cause or wasted < (_FEW_TOKENS if (wasted_ms or 0) >= _LONG_MS else _MANY_TOKENS):
+        return None
     seconds = (wasted_ms or 0) / 1000
     took = f", which took about {seconds:{'.0f' if seconds >= 10 else '.2g'}} s" if seconds else ""
     message = f"{cause.message} So {wasted} of {count} tokens were processed again{took}."
@@ -57,6 +93,8 @@ def _since_last_turn(case: Case, window: Window, earlier: Turn, detail: Detail) 
 def _old_end(case: Case) -> int:
     """Find where the new messages begin. They may repeat old text, but no cache had them."""
     link, digests, prompt = case.request.link, case.request.digests, case.generation.prompt
+    if case.request.compaction:
+        return _head_end(prompt.segments)
     if link and link.position and digests:
         for segment, message in zip(prompt.segments, case.request.message_indices, strict=False):
             if message is not None and message > digests.indices[link.position]:
@@ -86,7 +124,7 @@ def _failed_rewind(case: Case) -> Finding | None:
         "The cache of a sliding-window or recurrent model cannot go back to where two prompts "
         "part, and no checkpoint was early enough."
     )
-    cause = Cause("cannot_rewind", message, causes.rewind_remedy(case))
+    cause = Cause("cannot_rewind", message, *causes.rewind_remedy(case))
     return _finding(case, cause, None, 0, prompt.matched, None)
 
 
@@ -108,7 +146,10 @@ def _since_last_prompt(case: Case) -> Finding | None:
         f"of {count} tokens were processed{_took(case)}, though {wasted} of them had not changed."
     )
     excerpt = spell(prompt.tokens[index : index + EXCERPT_TOKENS]) or None
-    cause = Cause("prompt_changed", message, causes.steady_start_remedy(case), excerpt=excerpt)
+    remedy = Remedy(causes.STEADY_START)
+    if divergence.previous_count - index - divergence.shared_after >= _FEW_TOKENS:
+        remedy = causes.with_cache_reuse(case, f"{remedy.text} Drop old turns seldom.")
+    cause = Cause("prompt_changed", message, *remedy, excerpt=excerpt)
     return _finding(
         case, cause, index, cached, wasted, prompt_ms and prompt_ms * wasted / processed
     )

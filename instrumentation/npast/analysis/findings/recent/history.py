@@ -3,17 +3,22 @@
 from collections import Counter
 from itertools import groupby
 
-from npast.analysis.conversations.turn import RequestFacts
+from npast.analysis.conversations.turn import RequestFacts, Turn
 from npast.analysis.findings.case import Case, counted, known
 from npast.analysis.findings.recent.window import Window
-from npast.analysis.findings.remedies import more_context
+from npast.analysis.findings.remedies import Remedy
+from npast.analysis.findings.room import more_room, tell_window
 from npast.record import Finding
 
 _MOST_RANGES = 4
+_RESERVE = 36_000  # Agents keep up to 33,000 tokens free for the answer and the summary.
+_TOOL_NS = 60 * 10**9
 
 
 def history_dropped(case: Case, window: Window) -> Finding | None:
     link, generation = case.request.link, case.generation
+    if case.request.compaction:
+        return _early_compaction(case, case.request.compaction, case.request.before_compaction)
     if not (link and case.request.digests and link.earlier.digests):
         return None
     detail, had, tokens = link.earlier.detail, link.earlier.digests.messages, None
@@ -30,18 +35,50 @@ def history_dropped(case: Case, window: Window) -> Finding | None:
     else:
         return None
     size = f" They held {tokens} tokens." if tokens else ""
+    remedy = "If the client trims to fit, tell it the context's real size, and have it drop much "
+    remedy += "at once and seldom."
+    # A larger context helps only a client that was running out of it.
+    if 2 * link.earlier.size >= (generation.runtime.n_ctx or 0):
+        remedy += f" {more_room(case).text}"
     return Finding(
         code="history_dropped",
         other=link.earlier.id,
         message=f"The client left out {counted(count, 'message')} that turn "
         f"{link.earlier.number} had{which}.{size} The model no longer sees them.",
-        remedy="If the client trims or summarises to fit, tell it the context's real size, and "
-        "have it drop much at once and seldom. " + more_context(generation.runtime, case.controls),
+        remedy=remedy,
         evidence=known(
             messages=count,
             first_message=gone[0] if gone else None,
             last_message=gone[-1] if gone else None,
             tokens=tokens,
+        ),
+    )
+
+
+def _early_compaction(case: Case, compaction: Turn, before: Turn | None) -> Finding | None:
+    """A person may ask for a compaction at any size, but not between a tool and its result."""
+    n_ctx, left = case.generation.runtime.n_ctx, case.generation.prompt.count
+    if not (before and n_ctx and left):
+        return None
+    soon = (compaction.start_ns or 0) - (before.end_ns or 0) < _TOOL_NS
+    size = max(before.size, compaction.size)
+    if not (before.called_tools and soon) or n_ctx - size < max(_RESERVE, n_ctx / 2):
+        return None
+    remedy = tell_window(case, n_ctx) or Remedy(f"Tell the client that its window is {n_ctx}.")
+    took_ms = ((compaction.end_ns or 0) - (compaction.start_ns or 0)) / 1e6
+    return Finding(
+        code="history_dropped",
+        reason="early_compaction",
+        other=compaction.id,
+        message=f"The client compacted its history in the middle of a task, from about {size} "
+        f"tokens to {left}, though the context holds {n_ctx}.",
+        remedy=remedy.text,
+        change=remedy.change,
+        evidence=known(
+            from_tokens=size,
+            to_tokens=left,
+            n_ctx=n_ctx,
+            wasted_ms=took_ms if took_ms > 0 else None,
         ),
     )
 
@@ -56,7 +93,8 @@ def dropped_messages(request: RequestFacts) -> list[int]:
     if position >= len(theirs.non_system):
         return []
     # From the end, so that of two equal messages it is the older that is gone.
-    left, gone = Counter(ours.non_system[:position]), []
+    # Some clients move messages, such as those with open files, to behind the history.
+    left, gone = Counter(ours.non_system[:position] + ours.non_system[position + 1 : -1]), []
     for digest, index in zip(reversed(theirs.non_system), reversed(theirs.indices), strict=True):
         left[digest] -= 1
         if left[digest] < 0:

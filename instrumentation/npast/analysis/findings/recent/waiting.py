@@ -4,6 +4,7 @@ from collections import Counter
 
 from npast.analysis.findings.case import SHORTEST_COST_MS, Case, counted, known, seconds
 from npast.analysis.findings.recent.window import Outline, Window
+from npast.analysis.findings.remedies import Remedy
 from npast.record import Finding
 
 # Requests that arrive together share their first steps. That is batching, and no fault, unless
@@ -38,6 +39,7 @@ def _in_a_log(case: Case) -> Finding | None:
         return None
     longest, steps = max(stalls, key=lambda stall: stall.ms), max(len(generation.tokens) - 1, 1)
     predict_ms = generation.timings.predict_ms or lost_ms
+    remedy, change = _against_stalls(case, 2 * _BATCH_SIZES[0])
     return Finding(
         code="held_up",
         reason="other_prompt",
@@ -45,7 +47,8 @@ def _in_a_log(case: Case) -> Finding | None:
         message=f"It stalled for {seconds(lost_ms)} while the engine processed "
         f"{counted(len(stalls), 'other prompt')}. A token took {predict_ms / steps:.0f} ms, and "
         f"{(predict_ms - lost_ms) / steps:.0f} ms without that.",
-        remedy=_against_stalls(case, 2 * _BATCH_SIZES[0]),
+        remedy=remedy,
+        change=change,
         evidence=known(wasted_ms=lost_ms, longest_ms=longest.ms),
     )
 
@@ -55,12 +58,14 @@ def _no_free_slot(case: Case, holder: Outline, slots: int) -> Finding | None:
     if not (spent and spent.queue and case.matters(spent.queue)):
         return None
     taken = "The only slot was taken" if slots == 1 else f"All {slots} slots were taken, one"
+    remedy, change = case.controls.add_slot(slots + 1, case.generation.runtime.n_ctx)
     return Finding(
         code="held_up",
         reason="no_free_slot",
         other=holder.id,
         message=f"It waited {seconds(spent.queue)} in the queue. {taken} by {holder.id}.",
-        remedy=case.controls.add_slot(slots + 1, case.generation.runtime.n_ctx),
+        remedy=remedy,
+        change=change,
         evidence=known(wasted_ms=spent.queue, slots=slots),
     )
 
@@ -89,6 +94,7 @@ def _other_prompt(case: Case, others: list[Outline], start: int, end: int) -> Fi
     count = by_id[id].new_tokens
     prompt = f"{counted(count, 'prompt token')}" if count else "the prompt"
     more = f" Other prompts took {seconds(lost.total() - own_ms)}." if len(+lost) > 1 else ""
+    remedy, change = _against_stalls(case, count)
     return Finding(
         code="held_up",
         reason="other_prompt",
@@ -96,17 +102,20 @@ def _other_prompt(case: Case, others: list[Outline], start: int, end: int) -> Fi
         other=id,
         message=f"It {where} for {seconds(own_ms)}, while the engine processed {prompt} of "
         f"generation {id}.{more}",
-        remedy=_against_stalls(case, count),
+        remedy=remedy,
+        change=change,
         evidence=known(
             wasted_ms=lost.total(), longest_ms=max((stall.ms for stall in own), default=None)
         ),
     )
 
 
-def _against_stalls(case: Case, prompt_tokens: int) -> str:
+def _against_stalls(case: Case, prompt_tokens: int) -> Remedy:
     remedy = "To save the time, mend any cache_miss of that generation, or serve its client apart."
-    sizes = [size for size in _BATCH_SIZES if 2 * size <= prompt_tokens]
+    batch = (case.run and case.run.number("--batch-size")) or prompt_tokens
+    sizes = [size for size in _BATCH_SIZES if 2 * size <= min(prompt_tokens, batch)]
     if not (sizes and case.generation.stalls):
-        return remedy
+        return Remedy(remedy)
     flag = case.controls.batch_size.format(sizes[0])
-    return f"With {flag}, answers go on between the parts of such a prompt. {remedy}"
+    text = f"With {flag}, answers go on between the parts of such a prompt. {remedy}"
+    return Remedy(text, case.controls.change(batch_size=sizes[0]))

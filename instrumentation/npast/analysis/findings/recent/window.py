@@ -22,16 +22,18 @@ class Outline(NamedTuple):
     reached_cache: bool
     first_token_ns: int | None
     streams: bool  # Its first token shows as soon as it is sampled.
+    cached: int
     new_tokens: int  # Of its prompt, without those that were cached.
 
     @staticmethod
     def of(generation: Generation) -> "Outline":
-        copied = (getattr(generation, name) for name in Outline._fields[:-4])
+        copied = (getattr(generation, name) for name in Outline._fields[:-5])
         prompt, tokens = generation.prompt, generation.tokens
         streams = generation.capture == "engine" or bool(generation.settings.stream)
         new_tokens = (prompt.count or len(prompt.tokens)) - (prompt.cached or 0)
         first_ns = tokens[0].time_ns if tokens else None
-        return Outline._make([*copied, reached_cache(generation), first_ns, streams, new_tokens])
+        worked_out = reached_cache(generation), first_ns, streams, prompt.cached or 0, new_tokens
+        return Outline._make([*copied, *worked_out])
 
     def slot_overlap(self, start_ns: int, end_ns: int) -> int:
         """For how much of this time it held a slot."""

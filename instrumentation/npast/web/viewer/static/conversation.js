@@ -65,7 +65,9 @@ export async function showConversation(main, name) {
     const found = await read("conversation", { id: name });
     const opening = !page.isConnected;
     // "last" must not move on to another, nor the focus while it is being read.
-    [name, turns, focus] = [found.totals.conversation, found.turns, focus ?? found.focus];
+    const byId = new Map(found.turns.map((turn) => [turn.id, turn]));
+    turns = found.rows.map((row) => ({ ...byId.get(row.id), ...row }));
+    [name, focus] = [found.totals.conversation, focus ?? found.focus];
     document.title = `Conversation ${visible(name)} · npast`;
     refresh(title, heading(found.totals, turns));
     timeline.update(turns);
@@ -80,12 +82,14 @@ function heading(totals, turns) {
   // A link leads to the turn that is meant, among hundreds.
   const to = (turn, ...content) => h("a", { href: `#${encodeURIComponent(turn.id)}` }, content);
   const slowest = (some) => some.reduce((worst, turn) => ((turn.duration_ms ?? 0) > (worst.duration_ms ?? 0) ? turn : worst));
+  const inTools = turns.reduce((sum, { between, between_ms }) => sum + (between === "tools" ? between_ms : 0), 0);
   const codes = Object.entries(findings).map(([code, times]) => to(slowest(turns.filter((turn) => turn.findings.includes(code))), codeBadge(code, times)));
   return [
-    h("div", {}, h("h1", { dir: "auto" }, previewText(turns[0])), h("p.byline", {}, about.filter(Boolean).map((part) => h("span", {}, part)))),
+    h("div", {}, h("h1", { dir: "auto" }, previewText(turns.find(({ purpose }) => !purpose) ?? turns[0])), h("p.byline", {}, about.filter(Boolean).map((part) => h("span", {}, part)))),
     facts("dl.figures", [
       ["Turns", count(totals.turns)],
       ["In the engine", duration(totals.duration_ms)],
+      ["In tools", inTools > 0 && duration(inTools)],
       ["Slowest turn", totals.longest_duration_ms != null && to(slowest(turns), duration(totals.longest_duration_ms))],
       ["Cached", percent(totals.cache_reuse)],
       ["Findings", codes.length > 0 && codes],

@@ -134,6 +134,9 @@ export class GenerationView {
     const running = outcome === "running";
     this.answer.withheld = view.withheld && { ...view.withheld, position: positionOf(tokens, view.withheld.index) };
     this.answer.grow(settled ? 0 : undefined);
+    // A plain answer needs no name.
+    const parts = generation.segments?.some(({ kind }) => kind !== "content") ? generation.segments : [];
+    for (const { kind, start } of parts) if (start < tokens.length) this.answer.label(start, kind.replace("_", " "));
     const most = tokens.reduce((most, token) => Math.max(most, token.top?.length ?? 0), 0);
     const drawLines = tokens.some((token) => token.sampler_prob != null) ? DRAW_LINES : 0;
     const stepLines = tokens.some((token) => token.step_us != null) ? STEP_LINES : 0;

@@ -37,7 +37,7 @@ export const GENERATIONS = {
     column(
       "Time",
       "when",
-      (row) => [when(row.start_ns ?? row.end_ns), beneath(row.conversation && h("a", { href: turnOf(row) }, `turn ${row.turn ?? "?"}`))],
+      (row) => [when(row.start_ns ?? row.end_ns), beneath(row.conversation && h("a", { href: turnOf(row) }, row.turn ? `${row.thread ? "sub-agent " : ""}turn ${row.turn}` : (row.purpose ?? "turn ?")))],
       "newest",
     ),
     column("Prompt and answer", "words", (row) => [
@@ -61,7 +61,7 @@ export const CONVERSATIONS = {
   columns: [
     column("Latest turn", "when", (row) => when(row.latest_ns), "newest"),
     column("Conversation", "words", ({ preview, listed_by: turn }) => [
-      h("a", { href: conversationOf(turn), dir: "auto" }, previewText({ ...turn, preview })),
+      h("a", { href: turn.match ? turnOf(turn) : conversationOf(turn), dir: "auto" }, previewText({ ...turn, preview })),
       turn.match ? matched(turn.match) : answerLine(turn),
     ]),
     column("Findings", "codes", ({ findings }) => Object.entries(findings).map((pair) => codeBadge(...pair))),

@@ -69,6 +69,12 @@ export class TokenText {
     return this.#spans[position];
   }
 
+  /** Name the part that starts at `position`. The name is no text, so a copy leaves it out. */
+  label(position, name) {
+    const span = this.span(position);
+    if (span && !span.previousElementSibling?.matches(".part-label")) span.before(h("span.part-label", { "data-name": name }));
+  }
+
   positionOf(element) {
     return this.#positions.get(element?.closest(".token"));
   }

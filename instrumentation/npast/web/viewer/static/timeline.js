@@ -6,13 +6,14 @@ import { answerLine, codeBadge, previewText } from "./rows.js";
 import { key, stack, total } from "./stack.js";
 import { outcomeBadge } from "./summary.js";
 
-const PHASES = ["load", "queue", "prompt", "answer", "waiting"];
+const PHASES = ["tools", "load", "queue", "prompt", "answer", "waiting"];
 const KINDS = ["system", "tools", "user", "assistant", "tool"];
 
 /** While it runs, or if it never ended, a turn has only the time to its first token. */
-function phases({ load_ms, queue_ms, prompt_ms, predict_ms, first_token_ms, duration_ms }) {
-  if (prompt_ms != null) return { load: load_ms, queue: queue_ms, prompt: prompt_ms, answer: predict_ms };
-  return { load: load_ms, queue: queue_ms, waiting: (first_token_ms ?? duration_ms) - (load_ms ?? 0) - (queue_ms ?? 0) };
+function phases({ load_ms, queue_ms, prompt_ms, predict_ms, first_token_ms, duration_ms, between, between_ms }) {
+  const before = { tools: between === "tools" ? between_ms : null, load: load_ms, queue: queue_ms };
+  if (prompt_ms != null) return { ...before, prompt: prompt_ms, answer: predict_ms };
+  return { ...before, waiting: (first_token_ms ?? duration_ms) - (load_ms ?? 0) - (queue_ms ?? 0) };
 }
 
 export class Timeline {
@@ -60,36 +61,45 @@ export class Timeline {
   #write(turn, above) {
     if (!this.#rows.has(turn.id)) {
       const link = h("a.turn", { href: `#${encodeURIComponent(turn.id)}` });
-      this.#rows.set(turn.id, { element: this.#list.appendChild(h("li", {}, link)) });
+      this.#rows.set(turn.id, { element: h("li", {}, link) });
     }
     const row = this.#rows.get(turn.id);
+    const next = above ? this.#rows.get(above.id).element.nextSibling : this.#list.firstChild;
+    if (next !== row.element) this.#list.insertBefore(row.element, next);
+    row.element.style.setProperty("--depth", turn.depth ?? 0);
     const drawn = JSON.stringify(turn);
-    if (row.drawn !== drawn) fill(row.element.firstChild, cells(turn, above));
+    if (row.drawn !== drawn) fill(row.element.firstChild, cells(turn));
     row.drawn = drawn;
   }
 }
 
-function cells(turn, above) {
+/** What a row is, if it is not simply the next turn. */
+function remarks({ retries, after, purpose, turn, compaction }) {
+  const sizes = compaction?.to_tokens && compaction.from_tokens ? `${count(compaction.from_tokens)} → ${count(compaction.to_tokens)} tokens, ` : "";
+  const kind = compaction ? `compaction: ${sizes}cost ${duration(compaction.cost_ms)}` : purpose === "subagent" ? turn === 1 && "sub-agent" : purpose;
+  return [kind, retries ? "retry" : after && `after turn ${after}`].filter(Boolean);
+}
+
+function cells(turn) {
   const { prompt_count, cached, segment_tokens, outcome, findings, calls = [] } = turn;
   const processed = cached == null ? null : (turn.processed ?? prompt_count) - cached;
   const filled = segment_tokens ? Object.fromEntries(KINDS.map((kind) => [kind, segment_tokens[kind]])) : { tokens: prompt_count };
-  const branches = turn.continues && above && turn.continues !== above.id && turn.turn;
-  const origin = turn.retries ? "retry" : branches && `after turn ${turn.turn - 1}`;
+  const before = turn.between && `, after ${duration(turn.between_ms)} ${turn.between === "tools" ? "in tools" : "idle"}`;
   const badges = [
-    origin && h("span.outcome", {}, origin),
+    remarks(turn).map((remark) => h("span.outcome", {}, remark)),
     outcome !== "ok" && outcomeBadge(outcome),
     findings.map((code) => codeBadge(code)),
   ];
   const called = calls.length > 0 && (!turn.answer || calls.length > 1) && plural(calls.length, "tool call");
   return [
-    h("b.ordinal", { title: briefMoment(turn.start_ns) }, turn.turn),
+    h("b.ordinal", { title: briefMoment(turn.start_ns) }, turn.label),
     h(
       "span.said",
       {},
       h("span", {}, turn.new_role && h("b", { "data-kind": turn.new_role }, turn.new_role), h("bdi", {}, previewText(turn))),
       h("span", {}, badges, called && h("small", {}, called, " "), answerLine(turn)),
     ),
-    h("span.time", {}, stack(phases(turn), duration), h("small", {}, duration(turn.duration_ms))),
+    h("span.time", {}, stack(phases(turn), duration), h("small", {}, duration(turn.duration_ms), before)),
     h(
       "span.context",
       {},

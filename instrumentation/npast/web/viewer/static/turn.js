@@ -3,7 +3,7 @@
 import { pageOf } from "./api.js";
 import { facts, h } from "./dom.js";
 import { count, duration, moment, plural } from "./format.js";
-import { visible } from "./spelling.js";
+import { spell, visible } from "./spelling.js";
 import { findingCards, outcomeBadge } from "./summary.js";
 
 const TAGS = { same: "span", added: "ins", removed: "del" };
@@ -13,7 +13,7 @@ const ARGUMENT_CHARACTERS = 600;
 export function turnPanel(summary, told) {
   const page = pageOf(summary.id);
   const linkTo = ({ token_index }) => token_index != null && h("a.jump", { href: `${page}#t${token_index}` }, `Token ${count(token_index)} →`);
-  const title = h("h2", {}, `Turn ${summary.turn ?? ""}`);
+  const title = h("h2", {}, summary.label ? `Turn ${summary.label}${summary.thread ? " of a sub-agent" : ""}` : `A ${summary.purpose ?? "turn"}`);
   const figures = facts("dl.figures", [
     ["Load", duration(summary.load_ms)],
     ["Queue", duration(summary.queue_ms)],
@@ -38,7 +38,8 @@ function call({ name, arguments: given = "" }) {
   return h("p.passages", {}, h("b", {}, visible(name ?? "")), " ", visible(shown));
 }
 
-function changeList({ continues }, found, page) {
+function changeList({ continues, turn }, found, page) {
+  if (!turn) return h("p.absent", {}, "This request is beside the turns, and is not compared with them.");
   if (!continues) return h("p.absent", {}, "This is the first turn.");
   if (!found) return h("p.absent", {}, "The turn before is no longer stored, or one of the prompts is not known.");
   return [found.changes.map((change) => changeItem(change, page)), found.left_out && h("p.absent", {}, `And ${count(found.left_out)} more.`)];
@@ -52,6 +53,6 @@ function changeItem({ what, kind, segments, tokens, start, passages = [] }, page
     "div.change",
     { "data-what": what },
     h("header", {}, h("span.what", {}, what === "unknown" ? "new or changed" : what), name, h(linked ? "a" : "small", { href: linked && `${page}#p${start}` }, size)),
-    passages.length > 0 && h("p.passages", {}, passages.map(({ mark, text }) => h(TAGS[mark], {}, visible(text)))),
+    passages.length > 0 && h("p.passages", {}, passages.map(({ mark, text }) => h(TAGS[mark], {}, what === "edited" && mark !== "same" ? spell(text) : visible(text)))),
   );
 }
