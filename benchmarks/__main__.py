@@ -13,6 +13,7 @@ NAMES = (
     "chunk_delay",
     "servers",
     "causes",
+    "trials",
     "in_process",
     "decode_thread",
     "samplers",

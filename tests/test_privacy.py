@@ -25,12 +25,13 @@ MARKER, MARKED_ID = "Zanzibar", 987_654_321
 # The text fields that the engine or npast fills, never a request. All others get the marker.
 OWN_TEXT = {
     "Generation": {"id", "trace_id", "span_id", "parent_span_id", "model", "route"}
-    | {"response_id", "notes", "continues", "retries"}
-    | {"client", "conversation"},  # A request names these two, but apart from its prompt.
+    | {"response_id", "notes", "continues", "retries", "run", "agent", "started_by", "compacted_by"}
+    | {"client", "conversation", "thread"},  # A request names these, but apart from its prompt.
     "Derived": {"origin"},  # An experiment's header names it, apart from its prompt.
     "Divergence": {"previous_id"},
     "Failure": {"type"},
-    "Finding": {"code", "reason", "message", "remedy", "cause", "other"},
+    "Finding": {"code", "reason", "message", "remedy", "cause", "other", "lines"},
+    "Change": {"server_flags", "drop_flags"},
     "Runtime": {"version", "gpus", "quantisation", "fingerprint", "cache_type"},
     "Settings": {"samplers", "lora", "tool_choice"},
     "Stall": {"other"},
@@ -60,6 +61,8 @@ def planted(kind, name="", own=False):
             return "a" * (32 if name == "trace_id" else 16)
         case inspect.StrType():
             return MARKER.encode().hex() if name == "hex" else MARKER
+        case inspect.DictType() if name == "constraints":
+            return {"grammar": MARKER}
         case inspect.IntType():
             return MARKED_ID if name in ("id", "bos_id") else 0 if name == "index" else 1
     return {inspect.FloatType: 0.5, inspect.BoolType: False, inspect.DictType: {}}[type(kind)]
@@ -111,7 +114,7 @@ def test_import(record, otlp, db, content):
 
 @on_and_off
 def test_what_leaves_a_store(record, otlp, db, content):
-    store_all(db, [record])
+    store_all(db, [replace(record, tool_tokens={MARKER: 1})])
     outputs = {
         name: npast(*name.split(), "--db", db, env={"NPAST_CONTENT": str(int(content))}, check=True)
         for name in ("resend", "export", "show --json", "show --html")

@@ -47,12 +47,14 @@ def test_a_bare_server_gives_the_same_tokens_and_probabilities(story, tapped, ba
     assert (story.runtime.quantisation, story.runtime.cache_type) == ("Q8_0", "f16")
 
 
-def test_a_grammar_is_a_caveat_until_it_is_given_again(tapped, bare):
+def test_a_replay_has_its_grammar_and_so_does_a_branch_that_keeps_to_it(tapped, bare):
     grammar = 'root ::= "a 🦙 鐵道 b"'
     origin = generate(tapped, STORY | {"grammar": grammar, "n_predict": 20, "temperature": 0})
     replay = "replay", origin.id, "--url", bare.url
-    assert "grammar is not recorded" in npast(*replay, "--set", "max_tokens=1", db=tapped.db).text
-    done = npast(*replay, "--set", f"grammar={grammar}", db=tapped.db)
+    assert "does not allow that" in npast(*replay, "--from", 1, "--token", 999, db=tapped.db).text
+    kept = npast(*replay, "--from", 1, db=tapped.db).made
+    assert origin.tokens[0].text + kept.answer_text == origin.answer_text
+    done = npast(*replay, db=tapped.db)
     assert "Caveat" not in done.text
     assert (ids(done.made), done.made.answer_text) == (ids(origin), origin.answer_text)
 

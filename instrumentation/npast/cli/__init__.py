@@ -9,15 +9,31 @@ import click
 from npast.errors import UserError
 
 # Each is `command` in the module of its name. They load on use: `list` need not wait for FastAPI.
-_COMMANDS = (
-    *("demo", "serve", "run", "proxy", "explain", "import", "list", "show", "tail", "diff"),
-    *("replay", "rescore", "ui", "stats", "delete", "export", "resend", "doctor"),
-)
+_QUESTIONS = {
+    "Record a model": ("demo", "run", "proxy", "serve"),
+    "What should I change, and did it help?": ("report", "trial"),
+    "What happened?": ("list", "show", "tail", "ui", "stats", "explain"),
+    "Why this answer?": ("diff", "replay", "rescore"),
+    "Move or remove records": ("import", "export", "resend", "delete"),
+    "Why does npast not work?": ("doctor",),
+}
+_COMMANDS = [name for names in _QUESTIONS.values() for name in names]
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return _COMMANDS
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for question, names in _QUESTIONS.items():
+            found = ((name, self.get_command(ctx, name)) for name in names)
+            room = formatter.width - 12
+            formatter.write_paragraph()
+            formatter.write_text(question)
+            with formatter.indentation():
+                formatter.write_dl(
+                    [(n.ljust(7), one.get_short_help_str(room)) for n, one in found if one]
+                )
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:

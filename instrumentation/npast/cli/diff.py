@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from npast.analysis.branches import aligned
 from npast.analysis.compare import compare
 from npast.cli.flags import db_flag
 from npast.cli.output import print_bytes, print_lines
@@ -20,7 +21,8 @@ from npast.terminal.screen import Screen
 @db_flag
 def command(a: str, b: str, as_json: bool, db: Path) -> None:
     """Show what differs between two generations, and the token where they part."""
-    first, second = map(Store(db).get, (a, b))
+    store = Store(db)
+    first, second = aligned(store.get(a), store.get(b), store.get)
     if as_json:
         print_bytes([msgspec.json.encode(compare(first, second))])
     else:

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from npast.analysis.compare import whole_context_windows
 from npast.errors import UserError
-from npast.protocol.json_access import Json
+from npast.protocol.json_access import Json, decode
 from npast.record import Generation, Settings
 
 # These only record that something was there, or are not sampler settings.
@@ -15,7 +15,7 @@ _NOT_SENT = {
     *("choices", "stream", "tools", "tool_choice", "max_tokens"),
     *("grammar", "grammar_digest", "logit_bias", "logit_bias_digest"),
 }
-# The record has just a digest of these, but a user can give them again.
+# A record may lack these, but a user can give them again.
 _GIVEN_AGAIN = ("grammar", "json_schema", "logit_bias")
 SETTABLE = sorted({*Settings.__struct_fields__} - _NOT_SENT | {"max_tokens", *_GIVEN_AGAIN})
 
@@ -61,19 +61,33 @@ def sampling(origin: Generation) -> Json:
     return body | dict.fromkeys(whole_context_windows(origin), -1)
 
 
-def caveats(origin: Generation, changes: Json) -> Iterator[str]:
-    """Yield a sentence for each way in which a replay will not be the same request."""
+def constraints(origin: Generation) -> Json:
+    """Give its grammar, schema and bias as `/completion` takes them."""
+    stored = {name: text for name, text in origin.constraints.items() if name in _GIVEN_AGAIN}
+    # A grammar of token ids can abort the server.
+    if "<[" in stored.get("grammar", ""):
+        del stored["grammar"]
+    return {name: text if name == "grammar" else decode(text) for name, text in stored.items()}
+
+
+def caveats(origin: Generation, sent: Json) -> Iterator[str]:
+    """Yield a sentence for each way in which a replay that was `sent` is not the same request."""
     settings = origin.settings
-    if not changes.keys() & {"grammar", "json_schema"}:
+    if not sent.keys() & {"grammar", "json_schema"}:
         if settings.tools:
-            yield "The request had tools. The grammar that they bring is not recorded or applied."
+            yield "The request had tools. The grammar that they bring is not applied."
         elif settings.grammar:
-            yield "Its grammar is not recorded, so none applies. Give it with --set grammar=…"
-    if settings.logit_bias and "logit_bias" not in changes:
+            why = (
+                "does not allow that start"
+                if constraints(origin).keys() - {"logit_bias"}
+                else "is not recorded"
+            )
+            yield f"Its grammar {why}, so none applies. Give it with --set grammar=…"
+    if settings.logit_bias and "logit_bias" not in sent:
         # llama-server reports `ignore_eos` as a bias too.
         had = "Any logit bias besides ignore_eos" if settings.ignore_eos else "Its logit bias"
         yield f"{had} is not recorded, so it does not apply. Give it with --set logit_bias=…"
     if settings.temperature is None:
         yield "Its sampling settings were not recorded, so the server's defaults apply."
-    elif settings.temperature > 0 and settings.seed is None and "seed" not in changes:
+    elif settings.temperature > 0 and settings.seed is None and "seed" not in sent:
         yield "Its seed was not recorded, so the replay draws its own."

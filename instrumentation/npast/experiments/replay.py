@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from npast.analysis.findings import diagnose
 from npast.analysis.findings.sampling import NEUTRAL
 from npast.errors import UserError
-from npast.experiments import origins, responses
+from npast.experiments import branch_start, origins, responses
+from npast.experiments.responses import TOP_K
 from npast.experiments.target import Target
 from npast.protocol.json_access import Json
-from npast.record import Derived, Generation, Piece, Pieces
+from npast.record import Derived, Generation, Piece, Pieces, StopCause
 
-TOP_K = 5
 _LEAST_BOUND = 256
+_GRAMMARS = {"grammar", "json_schema"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,10 @@ def request(origin: Generation, plan: Plan) -> Json:
     if any((shift.token_index or 0) < keep for shift in origin.shifts):
         raise UserError(f"the context shifted before token {keep}, which a prompt cannot repeat")
     given += [] if plan.token is None else [plan.token]
-    body = origins.sampling(origin) | plan.changes
+    own = origins.constraints(origin)
+    if plan.changes.keys() & _GRAMMARS:
+        own = {name: value for name, value in own.items() if name not in _GRAMMARS}
+    body = origins.sampling(origin) | own | plan.changes
     budget = body.pop("max_tokens", origin.settings.max_tokens)
     if budget is None and origin.outcome != "ok" and origin.tokens:
         budget = len(origin.tokens)  # As far as its client listened.
@@ -52,7 +56,9 @@ def request(origin: Generation, plan: Plan) -> Json:
         budget = max(2 * len(origin.tokens), _LEAST_BOUND)
     return body | {
         "prompt": prompt + given,
-        "n_predict": -1 if budget is None or budget < 0 else max(budget - len(given), 1),
+        "n_predict": -1
+        if budget is None or budget < 0
+        else max(budget - len(given), int(not given)),
         "n_probs": TOP_K,
         "return_tokens": True,
         # The same batches give the same arithmetic.
@@ -67,22 +73,48 @@ async def replay(target: Target, origin: Generation, plan: Plan) -> Replay:
         raise UserError(f"--token {plan.token} is no token id: the model has {size:,}")
     derived = Derived(kind="replay", origin=origin.id, token_index=plan.keep)
     local = responses.new_record(target, origin.prompt.tokens, derived)
+    if given := await _given(target, origin, body):
+        local.prompt.tokens = Pieces.of([*origin.prompt.tokens, *given])
+        local.prompt.count = len(local.prompt.tokens)
+        if cause := await branch_start.ending(target, origin, given, body):
+            return Replay(_ended(local, origin, cause, body["n_predict"]), [])
+        grammar = {name: body.pop(name) for name in body.keys() & _GRAMMARS}
+        body |= await branch_start.grammar_after(target, origin, given, grammar)
     response, trace_id = await target.complete(body, derived)
     generation = await target.recorded(trace_id) if trace_id else None
     if generation is None or generation.redacted or generation.missing:
-        given = body["prompt"][len(origin.prompt.tokens) :]
-        pieces = await target.spell(given + responses.returned_ids(response))
-        kept = {one.id: one for token in origin.tokens for one in (*token.top, token)}
-        added = (_plain(kept.get(id) or pieces.get(id) or Piece(id=id)) for id in given)
-        local.prompt.tokens = Pieces.of([*origin.prompt.tokens, *added])
-        responses.fill(local, response, pieces, TOP_K)
+        responses.fill(local, response, await target.spell(responses.returned_ids(response)), TOP_K)
         # Under the server's id, so that a store which has the server's record gets no second.
         generation = replace(local, id=(generation or local).id, findings=diagnose(local))
-    caveats = [
-        *origins.caveats(origin, plan.changes),
-        *_unapplied_settings(origin, plan, generation, body),
-    ]
+    caveats = [*origins.caveats(origin, body), *_unapplied_settings(origin, plan, generation, body)]
     return Replay(generation, caveats)
+
+
+async def _given(target: Target, origin: Generation, body: Json) -> list[Piece]:
+    """Give the tokens that a branch starts with, and bring `body` into line with them."""
+    count = len(origin.prompt.tokens)
+    prompt, ids = body["prompt"][:count], body["prompt"][count:]
+    known = {one.id: one for token in origin.tokens for one in (*token.top, token)}
+    spelled = await target.spell(id for id in ids if id not in known)
+    given = [_plain(known.get(id) or spelled.get(id) or Piece(id=id)) for id in ids]
+    given = await branch_start.whole_characters(target, origin, prompt, given)
+    body["prompt"] = prompt + [one.id for one in given]
+    if body["n_predict"] > 0:
+        body["n_predict"] = max(body["n_predict"] - (len(given) - len(ids)), 0)
+    return given
+
+
+def _ended(branch: Generation, origin: Generation, cause: StopCause, left: int) -> Generation:
+    """Nothing is left to generate, so no request is sent."""
+    branch.settings = replace(origin.settings, max_tokens=None if left < 0 else left)
+    branch.runtime, branch.capture, branch.prob_kind = (
+        origin.runtime,
+        origin.capture,
+        origin.prob_kind,
+    )
+    branch.outcome, branch.end_ns, branch.stop_cause = "ok", branch.start_ns, cause
+    branch.finish_reason = "length" if cause == "max_tokens" else "stop"
+    return branch
 
 
 def _plain(piece: Piece) -> Piece:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from npast.errors import UserError
 from npast.experiments import origins, responses
-from npast.experiments.replay import TOP_K
+from npast.experiments.responses import TOP_K
 from npast.experiments.target import Target
 from npast.protocol.json_access import Json, mapping, mappings, natural
 from npast.protocol.llama_server.entries import Entry, read_entry
@@ -69,6 +69,14 @@ async def rescore(target: Target, origin: Generation, step_done: Callable[[], No
         record.notes.append(f"The server gave no probability for {unknown:,} of the tokens.")
     record.outcome, record.end_ns = "ok", time.time_ns()
     return record
+
+
+async def next_token(
+    target: Target, origin: Generation, ids: list[int], word: int, count: int
+) -> Entry | None:
+    """Give the model's candidates after `ids`. `word` is any token that is whole text."""
+    record = Generation(capture="http", derived=Derived(kind="rescore", origin=origin.id))
+    return await _step(target, record, ids, word, count)
 
 
 async def _entry(target: Target, record: Generation, ids: list[int], token: Token) -> Entry | None:

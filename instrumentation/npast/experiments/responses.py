@@ -15,6 +15,8 @@ from npast.protocol.llama_server.updates import read_updates
 from npast.record import Derived, Generation, Piece, Pieces, Prompt, Token, piece_text
 from npast.record.tokens import alternative, sampled_token
 
+TOP_K = 5
+
 
 def new_record(target: Target, prompt: Pieces, derived: Derived) -> Generation:
     return Generation(

@@ -20,9 +20,10 @@ from npast.sources.http.upstream import Facts, Upstream
 _CONNECT_SECONDS = 10
 _RECORD_TRIES, _RECORD_PAUSE = 100, 0.1
 _PIECES_TO_CHECK = 300
+_TOOL_GRAMMAR = "grammar", "grammar_lazy", "grammar_triggers", "generation_prompt"
 
 
-class _BadRequest(UserError):
+class BadRequest(UserError):
     """The server has the route and takes the key, but not this request."""
 
 
@@ -76,6 +77,42 @@ class Target:
         response, trace_id = await self._send("/completion", body, headers)
         return response, self._pass and trace_id
 
+    async def is_end_token(self, id: int, step: Derived) -> bool:
+        """No route lists them, so the server is made to sample it."""
+        body = {"prompt": [id], "n_predict": 1, "temperature": 0, "logit_bias": [[id, 1000]]}
+        return (await self.complete(body, step))[0].get("stop_type") == "eos"
+
+    async def has_special_tokens(self, text: str) -> bool:
+        bodies = ({"content": text, "parse_special": parse} for parse in (True, False))
+        parsed, plain = [(await self._send("/tokenize", body))[0] for body in bodies]
+        return parsed != plain
+
+    async def tool_grammar(self, functions: list[Json], choice: str | None) -> Json:
+        """Give the fields by which `/completion` applies the grammar that these tools bring.
+
+        The server shows it only in `/slots`, and only with LLAMA_SERVER_SLOTS_DEBUG set.
+        """
+        tools = [{"type": "function", "function": function} for function in functions]
+        body = {"messages": [{"role": "user", "content": "."}], "tools": tools, "id_slot": 0}
+        body |= {
+            "max_tokens": 1,
+            "tool_choice": "required" if choice == "named" else choice or "auto",
+        }
+        step = derived_headers(
+            Derived(kind="rescore", origin=""), self._pass or ""
+        )  # Not recorded.
+        try:
+            await self._send("/v1/chat/completions", body, step)
+        except BadRequest:
+            return {}
+        async with self._session.get(self.url / "slots") as response:
+            used = mapping([*mappings(decode(await response.read())), {}][0].get("params"))
+        if not used.get("grammar"):
+            return {}
+        kept = [await self._text([id]) for id in used.get("preserved_tokens") or ()]
+        fields = {name: used[name] for name in _TOOL_GRAMMAR if name in used}
+        return fields | {"preserved_tokens": kept, "grammar_type": "tool_calls"}
+
     async def _get_pass(self) -> None:
         """Get the secret by which a server under npast tells an experiment from other requests."""
         address, action = self.url.origin() / "npast/api/pass", {"x-npast-action": "1"}
@@ -108,7 +145,7 @@ class Target:
         path = "/detokenize" if self.engine == "llama-server" else "/extras/detokenize"
         try:
             spelled = (await self._send(path, {"tokens": ids}))[0]
-        except _BadRequest:
+        except BadRequest:
             return None
         return string(spelled.get("content")) or string(spelled.get("text")) or ""
 
@@ -158,7 +195,7 @@ class Target:
             )
         if response.status != 200:
             why = string(mapping(answer.get("error")).get("message")) or response.reason
-            kind = _BadRequest if response.status in (400, 500) else UserError
+            kind = BadRequest if response.status in (400, 500) else UserError
             raise kind(f"{self.url} answered {path} with {response.status}: {why!a}")
         return answer, response.headers.get("x-npast-trace-id")
 

@@ -16,7 +16,7 @@ def keep_seconds(text: str) -> float:
     """How long `--keep` keeps a generation."""
     if text.strip().lower() == "forever":
         return math.inf
-    if (seconds := _age(text)) is None or seconds < 1:
+    if (seconds := age_seconds(text)) is None or seconds < 1:
         raise UserError(
             f"cannot keep generations for {text!r}: give {_AN_AGE}, of at least 1s, or `forever`"
         )
@@ -25,7 +25,7 @@ def keep_seconds(text: str) -> float:
 
 def moment_ns(text: str) -> int:
     """The Unix time of an ISO 8601 time, or of an age before now."""
-    if (seconds := _age(text)) is not None:
+    if (seconds := age_seconds(text)) is not None:
         return time.time_ns() - round(seconds * 1e9)
     try:
         return round(datetime.fromisoformat(text.strip().upper()).timestamp() * 10**6) * 1000
@@ -35,6 +35,6 @@ def moment_ns(text: str) -> int:
         ) from None
 
 
-def _age(text: str) -> float | None:
+def age_seconds(text: str) -> float | None:
     found = _AGE.fullmatch(text.strip().lower())
     return float(found[1]) * _SECONDS[found[2]] if found else None

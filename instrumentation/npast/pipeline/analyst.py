@@ -11,6 +11,7 @@ from npast.analysis.findings import examine
 from npast.analysis.findings.case import Case
 from npast.analysis.findings.recent.retries import may_be_retried
 from npast.analysis.findings.recent.window import Window
+from npast.analysis.request_parts import tool_tokens
 from npast.analysis.text import AnswerText
 from npast.pipeline import health
 from npast.protocol.callers import Caller
@@ -67,6 +68,9 @@ class Analyst:
         request = RequestFacts(Turn(generation.id))  # Stands in if the linker fails.
         with health.guard("conversations"):
             generation, request = self._linker.ended(generation, reply, answer)
+            if request.constraints:
+                sizes = tool_tokens(request.chat, generation.prompt)
+                generation = replace(generation, constraints=request.constraints, tool_tokens=sizes)
         self._window.update(generation)
         return Case(generation, request, answer, self._runs.get(generation.run))
 

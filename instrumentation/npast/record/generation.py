@@ -183,6 +183,9 @@ class Generation(Struct, kw_only=True, omit_defaults=True):
     text: str | None = None  # The answer, if the tokens do not spell it.
     segments: Safe[tuple[Segment, ...]] = ()
     tool_calls: Safe[tuple[ToolCall, ...]] = ()
+    tool_tokens: dict[str, int] = {}  # About how many of the prompt's tokens each offered tool has.
+    # The request's `grammar`, and as JSON its `json_schema`, `logit_bias` and `tools`.
+    constraints: dict[str, str] = {}
     shifts: Safe[list[Shift]] = []
     findings: Safe[list[Finding]] = field(default_factory=lambda: [])  # noqa: PIE807
     notes: Safe[list[str]] = []  # What the source could not see, and why. Never content.

@@ -120,6 +120,9 @@ def any_of(*markers: str) -> re.Pattern[str]:
 _ROLES = {family: any_of(*family.roles) for family in FAMILIES}
 _ANY_ROLE = any_of(*(role for family in FAMILIES for role in family.roles))
 _LABEL = re.compile(r"(?:### )?\w[\w ]{0,30}:")
+_LABELLED = re.compile(r"^(?:#{1,3} )?[^\W\d_a-z]\w{0,15}(?: \w{1,15})?:", re.MULTILINE)
+_QUESTION_TAGS = "<user_query>", "<query>", "<question>"
+_LONGEST_QUESTION = 4096
 _USER_LABEL = re.compile(r"\n(?:### )?(?:user|human|you|instruction):", re.IGNORECASE)
 
 
@@ -129,8 +132,24 @@ def last_question(prompt: str) -> str | None:
         if (start := prompt.rfind(family.question)) >= 0:
             start += len(family.question)
             end = any_of(*family.roles, *family.ends, *END_TEXTS).search(prompt, start)
-            return prompt[start : end.start() if end else None].strip() or None
-    return None
+            return asked_in(prompt[start : end.start() if end else None]) or None
+    return None if (asked := asked_in(prompt)) == prompt.strip() else asked or None
+
+
+def asked_in(text: str) -> str:
+    """Take the question out of a template, such as one with documents or a chat in plain text."""
+    end = text[-_LONGEST_QUESTION:].rstrip()
+    if (start := max(end.rfind(tag) for tag in _QUESTION_TAGS)) >= 0:
+        return end[start:].partition(">")[2].partition("</")[0].strip()
+    # A template ends with the label of the answer, and the label before that is the question's.
+    rest, _, cue = end.rpartition("\n")
+    if _LABEL.fullmatch(cue) and (labels := list(_LABELLED.finditer(rest))):
+        said = [
+            rest[one.end() : after].strip()
+            for one, after in zip(labels, [*(one.start() for one in labels[1:]), None], strict=True)
+        ]
+        return next(filter(None, reversed(said)), text.strip())
+    return text.strip()
 
 
 def earlier_answers(prompt: str) -> list[tuple[int, int]]:

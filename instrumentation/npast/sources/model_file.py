@@ -1,7 +1,9 @@
 """Which model a GGUF file holds, from a few short reads."""
 
 import hashlib
+import mmap
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +21,8 @@ _QUANTISATIONS = dict(
 )
 # The key as the file has it: its length, its name, and the type of its value.
 _FILE_TYPE = struct.pack("<Q17sI", 17, b"general.file_type", 4)
+_TOKENS = struct.pack("<Q21sII", 21, b"tokenizer.ggml.tokens", 9, 8)  # An array of strings.
+_VOCABULARY_BYTES = 2**16
 _BLOCK, _HEADER_BLOCKS = 2**18, 128
 _SAMPLE, _SAMPLES = 4096, 32
 
@@ -58,3 +62,16 @@ def _fingerprint(file: BinaryIO, size: int) -> str:
         file.seek(max(size - _SAMPLE, 0) * sample // _SAMPLES)
         digest.update(file.read(_SAMPLE))
     return digest.hexdigest()[:12]
+
+
+def vocabulary_digest(path: Path) -> bytes | None:
+    """Digest the first tokens of the vocabulary. Padding at its end may differ between files."""
+    with (
+        suppress(OSError, ValueError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        if (at := data.find(_TOKENS, 0, _BLOCK * _HEADER_BLOCKS)) >= 0:
+            first = at + len(_TOKENS) + 8  # Past their count.
+            return hashlib.sha256(data[first : first + _VOCABULARY_BYTES]).digest()
+    return None

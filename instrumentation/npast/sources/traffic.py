@@ -65,6 +65,7 @@ class Traffic:
         self._advice: Advice | None = None
         self._open: dict[int, Exchange] = {}  # In order of arrival.
         self._finishing: dict[asyncio.Task[None], Exchange] = {}
+        self._last_answered: asyncio.Task[None] | None = None
         self._resumes: dict[str | None, bool | None] = {}
         self._stopping = False
         self._identifying = asyncio.create_task(self._identify())
@@ -112,7 +113,9 @@ class Traffic:
         exchange.close(*closed[1:])
         if closed.outcome == "cancelled":  # A retry may be over before this record is.
             self._recorder.tick()
-        task = asyncio.create_task(self._finish(exchange))
+        task = asyncio.create_task(self._finish(exchange, self._last_answered))
+        if exchange.answers[0].final:
+            self._last_answered = task
         self._finishing[task] = exchange
         task.add_done_callback(self._finishing.pop)
         self._stirred(closed.time_ns)
@@ -203,7 +206,7 @@ class Traffic:
                 exchange.admit(time_ns)
             taken += len(exchange.answers)
 
-    async def _finish(self, exchange: Exchange) -> None:
+    async def _finish(self, exchange: Exchange, after: asyncio.Task[None] | None) -> None:
         _, error = exchange.ending
         broken = not all(answer.final or answer.error for answer in exchange.answers)
         if exchange.has_failed and self._front.backend.is_child:
@@ -214,7 +217,7 @@ class Traffic:
             if self._stopping and broken:
                 exchange.ending = "interrupted", error
         try:
-            await exchange.finish(lambda: settle(self._runs, exchange, self._open.values()))
+            await exchange.finish(lambda: settle(self._runs, exchange, self._open.values()), after)
         finally:
             self._ended()
             self._update_advice()

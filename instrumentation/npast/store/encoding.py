@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from npast.record import NO_PIECES, Generation, Prompt, Token, spell, to_json
+from npast.store.costs import Costs, costs_of
 from npast.store.packing import pack
 from npast.store.parts import Cutter, Part, PartLists, cut_text
 from npast.store.previews import prompt_preview
@@ -45,6 +46,7 @@ class PendingWrite:
     quotes_another: bool
     head: bytes | None
     details: str  # Text for search, which is written along with the head.
+    costs: Costs | None
     parts: PartLists[Part] | None
     chunks: list[tuple[int, bytes]]
     stale_from: int | None  # The stored chunks from this token on are replaced.
@@ -90,6 +92,7 @@ def encode(generation: Generation, stored: Written, cutter: Cutter) -> PendingWr
         # The first token brings a column with it, and columns are written along with the head.
         head=None if head == stored.head and stored.tokens else pack(head),
         details=folded_details(generation),
+        costs=costs_of(generation),
         parts=None if parts is stored.parts else parts,
         chunks=chunks,
         stale_from=start if start < len(stored.tokens) else None,

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, TypedDict
@@ -28,6 +29,7 @@ _CONDITIONS = {
     "run": "g.run = :run",
     "conversation": "g.conversation = :conversation",
     "finding": "g.seq IN (SELECT seq FROM findings WHERE code = :finding)",
+    "part": "g.seq IN (SELECT seq FROM costs WHERE instr(large_parts, :part))",
     "outcome": "g.outcome = :outcome",
     "before": "g.seq < :before",
     "after": "g.seq > :after",
@@ -45,6 +47,7 @@ class Filters(TypedDict, total=False):
     run: str | None
     conversation: str | None
     finding: str | None
+    part: str | None  # Of `time_spent`. It took a tenth of the request's time, or more.
     outcome: str | None
     before: int | None  # A `seq`.
     after: int | None
@@ -79,11 +82,21 @@ class Listing:
 
     def summaries(self, order: Order = "newest", grouped: bool = False) -> Iterator[Summary]:
         """Yield the newest or slowest first. If `grouped`, yield one for each conversation."""
-        key = "" if order == "newest" else f"g.{order}_ms DESC, "
+        key = "" if order == "newest" else f"{self._waited(order)} DESC, "
         row = f"SELECT summary, {OUTCOME} FROM generations g WHERE seq = :seq"
         for seq in self._passing(f"{key}seq DESC", grouped):
             data, outcome = self._db.execute(row, self.values | {"seq": seq}).fetchone()
             yield replace(decode_summary(seq, data), outcome=outcome)
+
+    def _waited(self, order: Order) -> str:
+        """A request that has not ended counts as waiting until now: it may have hung."""
+        unended = "g.outcome IN ('running', 'interrupted') AND g.duration_ms IS NULL"
+        query = (
+            f"SELECT 1 FROM generations g WHERE {unended} AND g.time_ns AND {self.where} LIMIT 1"
+        )
+        if not self._db.execute(query, self.values).fetchone():
+            return f"g.{order}_ms"  # This has an index.
+        return f"coalesce(g.{order}_ms, iif({unended}, ({time.time_ns()} - g.time_ns) / 1e6, NULL))"
 
     def _passing(self, order: str, grouped: bool = False) -> Iterator[int]:
         search, seen, groups = self.search, set(), set()

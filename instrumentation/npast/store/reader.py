@@ -30,6 +30,7 @@ from npast.store.database import (
 from npast.store.erasing import experiments_from
 from npast.store.lease import dead_writers
 from npast.store.listing import Filters, Listing, Order
+from npast.store.report import Report, make_report
 from npast.store.runs import RunFilters, StoredRun, read_runs
 from npast.store.schema import FORMAT, MIGRATIONS
 from npast.store.summary import Step, Summary
@@ -120,6 +121,11 @@ class Store:
         with self._snapshot() as (db, dead):
             filters = Filters(since_ns=since_ns, until_ns=until_ns, run=run)
             return add_up(db, Listing(db, dead, filters), by)
+
+    def report(self, since_ns: int | None = None, until_ns: int | None = None) -> Report:
+        with self._snapshot() as (db, dead):
+            listing = Listing(db, dead, Filters(since_ns=since_ns, until_ns=until_ns))
+            return make_report(db, dead, listing, RunFilters(since_ns=since_ns, until_ns=until_ns))
 
     def runs(self, limit: int | None = 50, **filters: Unpack[RunFilters]) -> list[Run]:
         """Return the newest first."""

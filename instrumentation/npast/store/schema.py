@@ -86,6 +86,21 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX runs_by_writer ON runs (writer) WHERE writer IS NOT NULL",
         "ALTER TABLE generations ADD COLUMN run TEXT",
         "CREATE INDEX by_run ON generations (run) WHERE run IS NOT NULL",
+        # For reports: see `costs.py`.
+        """CREATE TABLE costs (
+            seq INTEGER PRIMARY KEY, load REAL, queue REAL, prompt REAL, decode REAL, sampling REAL,
+            drafting REAL, cache REAL, others REAL, server REAL, large_parts TEXT, agent TEXT,
+            tools_tokens INTEGER, system_tokens INTEGER, user_tokens INTEGER,
+            assistant_tokens INTEGER, tool_tokens INTEGER, tools_ms REAL, calls TEXT,
+            proposed INTEGER, accepted INTEGER, n_ctx INTEGER)""",
+        """CREATE TABLE losses (
+            seq INTEGER NOT NULL, key TEXT NOT NULL, code TEXT NOT NULL, reason TEXT, other TEXT,
+            lost_ms REAL, saves_ms REAL, prompt_share REAL)""",
+        "CREATE INDEX losses_by_seq ON losses (seq)",
+        """CREATE TRIGGER forget_costs AFTER DELETE ON generations BEGIN
+            DELETE FROM costs WHERE seq = old.seq;
+            DELETE FROM losses WHERE seq = old.seq;
+        END""",
     ),
 ]
 FORMAT = len(MIGRATIONS)

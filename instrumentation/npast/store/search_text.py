@@ -38,6 +38,8 @@ def details(generation: Generation) -> list[str]:
         *(text for call in generation.tool_calls for text in (call.name, call.arguments, call.id)),
         error and error.message,
         *settings.stop,
+        # The tools are in the prompt too.
+        *(text for name, text in generation.constraints.items() if name != "tools"),
         *(settings.dry_sequence_breakers or ()),
         *(finding.excerpt for finding in shareable(generation).findings),
         generation.text and spell(generation.tokens),

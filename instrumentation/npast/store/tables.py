@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from npast.record import Generation, Token, from_json
+from npast.store.costs import write_costs
 from npast.store.database import LARGEST, insert, query_int
 from npast.store.encoding import PendingWrite
 from npast.store.packing import unpack
@@ -78,6 +79,7 @@ def write_rows(db: sqlite3.Connection, placed: dict[int, PendingWrite], writer: 
     insert(db, "texts", texts)
     insert(db, "chunks", chunks)
     insert(db, "findings", findings)
+    write_costs(db, {seq: entry.costs for seq, entry in placed.items() if entry.costs})
     if lists := {seq: entry.parts for seq, entry in placed.items() if entry.parts is not None}:
         write_part_lists(db, lists)
 

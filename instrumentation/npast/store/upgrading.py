@@ -8,10 +8,12 @@ import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from npast.record import Piece, Pieces
+from npast.store.costs import Costs, costs_of, write_costs
 from npast.store.database import DAMAGE, as_store_errors, json_list, open_for_writing, query_int
 from npast.store.encoding import PendingWrite, Written, encode
 from npast.store.packing import unpack
@@ -23,6 +25,13 @@ from npast.store.tables import load_head, load_tokens, write_rows
 _STEP_SECONDS = 0.05
 _WAIT_SECONDS = 30
 _OUTDATED = "FROM generations WHERE format < 3"
+
+
+class _Additions(NamedTuple):
+    """All that a row of format 2 lacks."""
+
+    details: str  # The text by which search finds them.
+    costs: Costs | None
 
 
 def is_outdated(db: sqlite3.Connection) -> bool:
@@ -57,21 +66,22 @@ def upgrade_some(db: sqlite3.Connection) -> bool:
                 write_rows(db, {seq: row}, writer="")
                 continue
             if row:
-                db.execute("REPLACE INTO texts VALUES (?, ?)", [seq, row])
+                db.execute("REPLACE INTO texts VALUES (?, ?)", [seq, row.details])
+                write_costs(db, {seq: row.costs} if row.costs else {})
             db.execute("UPDATE generations SET format = ? WHERE seq = ?", [FORMAT, seq])
     return True
 
 
-def _convert_some(db: sqlite3.Connection) -> dict[int, PendingWrite | str | None]:
+def _convert_some(db: sqlite3.Connection) -> dict[int, PendingWrite | _Additions | None]:
     """Do the costly half of a step, which needs no lock."""
-    converted: dict[int, PendingWrite | str | None] = {}
+    converted: dict[int, PendingWrite | _Additions | None] = {}
     cutter, deadline = Cutter(), time.monotonic() + _STEP_SECONDS
     with db:
         db.execute("BEGIN")
         newest = db.execute(f"SELECT seq, format {_OUTDATED} ORDER BY seq DESC LIMIT 500")
         for seq, format in newest.fetchall():
             try:
-                converted[seq] = _rewritten(db, seq, cutter) if format == 1 else _details(db, seq)
+                converted[seq] = _rewritten(db, seq, cutter) if format == 1 else _additions(db, seq)
             except DAMAGE:  # It keeps what it has.
                 converted[seq] = None
             if time.monotonic() > deadline:
@@ -90,9 +100,8 @@ def _rewritten(db: sqlite3.Connection, seq: int, cutter: Cutter) -> PendingWrite
     return encode(generation, Written(), cutter)
 
 
-def _details(db: sqlite3.Connection, seq: int) -> str:
-    """A row of format 2 lacks only the text by which search finds its details."""
+def _additions(db: sqlite3.Connection, seq: int) -> _Additions:
     generation = load_head(db, seq)
     if generation.text:
         generation.tokens = load_tokens(db, seq)
-    return folded_details(generation)
+    return _Additions(folded_details(generation), costs_of(generation))

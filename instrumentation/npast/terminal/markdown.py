@@ -47,7 +47,7 @@ class BugReport:
         for cause in self._causes.gravest_first():
             yield from self._cause(cause)
         if setups := self._setups:
-            yield from ("", *(f"- {_text(setup)}" for setup in setups))
+            yield from ("", *(f"- {markdown_text(setup)}" for setup in setups))
         if rows := sorted((self._rows[True] + self._rows[False])[:_MOST_ROWS]):
             yield ""
             yield "| Request | Prompt | Cached | Output | Tokens/s | Ending | Findings |"
@@ -57,19 +57,24 @@ class BugReport:
                 yield from ("", f"And {self._count - len(rows):,} more.")
         yield from self._quotes
         yield ""
-        yield from (f"- {_text(line)}" for line in about_the_log)
+        yield from (f"- {markdown_text(line)}" for line in about_the_log)
 
     def _cause(self, cause: CauseFound) -> Iterator[str]:
         finding, where = (
             cause.finding,
             words.count(cause.count, "run" if cause.is_of_run else "request"),
         )
-        yield from ("", f"**{_text(finding.code)}**, in {where}", "", f"- {_text(finding.message)}")
+        yield from (
+            "",
+            f"**{markdown_text(finding.code)}**, in {where}",
+            "",
+            f"- {markdown_text(finding.message)}",
+        )
         if self._content and finding.excerpt:
-            yield f'- Excerpt: "{_text(finding.excerpt)}"'
-        yield f"- Fix: {_text(finding.remedy)}"
+            yield f'- Excerpt: "{markdown_text(finding.excerpt)}"'
+        yield f"- Fix: {markdown_text(finding.remedy)}"
         if finding.lines:
-            yield from ("", *_fenced("\n".join(map(words.escape, finding.lines))))
+            yield from ("", *fenced("\n".join(map(words.escape, finding.lines))))
 
 
 def _setup(record: Generation | Run) -> str:
@@ -96,8 +101,8 @@ def _row(number: int, generation: Generation) -> str:
     cells = [
         *("" if count is None else f"{count:,}" for count in counts),
         f"{speed:,.1f}" if speed else "",
-        _text(words.ending(generation)),
-        _text(", ".join(finding.code for finding in generation.findings)),
+        markdown_text(words.ending(generation)),
+        markdown_text(", ".join(finding.code for finding in generation.findings)),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -107,14 +112,14 @@ def _quotes(number: int, generation: Generation) -> Iterator[str]:
         if text:
             shown = words.escape(text[-_QUOTED:], keep="\n\t")
             part = "The end of the" if len(text) > _QUOTED else "The"
-            yield from ("", f"{part} {name} of request {number}:", "", *_fenced(shown))
+            yield from ("", f"{part} {name} of request {number}:", "", *fenced(shown))
 
 
-def _fenced(text: str) -> tuple[str, ...]:
+def fenced(text: str) -> tuple[str, ...]:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`*", text))))
     return f"{fence}text", text, fence
 
 
-def _text(text: str) -> str:
+def markdown_text(text: str) -> str:
     """Escape markup, links and mentions. Only npast's commands and flags are set as code."""
     return _COMMAND.sub(r"`\1`", _MARKUP.sub(lambda found: "\\" + found[0], words.escape(text)))

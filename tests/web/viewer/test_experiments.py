@@ -23,7 +23,7 @@ def test_the_inspector_says_what_the_grammar_did_and_a_shared_page_cannot_branch
     expect(page.locator(".answer .text")).to_have_attribute("data-shade", "sampler")
     expect(page.locator(".bars button")).to_have_count(5)
     page.locator(".bars button").first.click()
-    expect(page.get_by_text("Its grammar is not recorded")).to_be_visible()
+    expect(page.get_by_text("Its grammar does not allow that start")).to_be_visible()
     (tmp_path / "shared.html").write_bytes(server.call(f"/npast/api/share/{generation.id}").raw)
     page.goto((tmp_path / "shared.html").as_uri())
     expect(page.locator(".inspector .draw")).to_contain_text("grammar ruled it out")

@@ -17,6 +17,7 @@ from npast.analysis.conversations.prompt_segments import prompt_segments
 from npast.analysis.conversations.transcripts import by_transcript, transcript_of
 from npast.analysis.conversations.turn import Detail, Link, RequestFacts, Turn
 from npast.analysis.divergence import common_start, comparable, diverge
+from npast.analysis.request_parts import constraints_in
 from npast.analysis.text import AnswerText
 from npast.protocol.callers import Caller, with_body
 from npast.protocol.chat import Message, Reply, read_chat
@@ -108,6 +109,7 @@ class Linker:
         request.cache_off = body.get("cache_prompt") is False
         if generation.operation == "chat":
             request.chat = read_chat(generation.route or "", body)
+        request.constraints = constraints_in(body, request.chat)
         caller = with_body(request.caller, body, request.chat)
         named = caller.conversation and self._memory.conversation_named(caller.conversation)
         request.caller = caller._replace(conversation=named)

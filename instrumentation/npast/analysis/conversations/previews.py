@@ -5,6 +5,7 @@ import re
 from npast.protocol.chat import Chat
 from npast.protocol.settings import storable
 from npast.record import Role
+from npast.record.markers import asked_in
 
 _LINE, _ARGUMENTS = 120, 60
 # Agents wrap what they add to the user's words in tags such as <system-reminder>.
@@ -15,7 +16,8 @@ def what_is_new(chat: Chat) -> tuple[Role, str | None]:
     """Give the last message's role and start. A tool's result is shown after its call."""
     spoken = (message for message in reversed(chat.messages) if message.role != "system")
     last = next(spoken, chat.messages[-1])
-    text = next(filter(None, map(_without_tags, last.parts)), last.text)
+    parts = map(asked_in, last.parts) if last.role == "user" else last.parts
+    text = next(filter(None, map(_without_tags, parts)), last.text)
     if last.role == "tool":
         calls = next((message.calls for message in spoken if message.role == "assistant"), ())
         if call := next((c for c in calls if c.id == last.call_id), calls[-1] if calls else None):

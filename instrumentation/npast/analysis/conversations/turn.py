@@ -153,6 +153,7 @@ class RequestFacts:
     turn: Turn
     caller: Caller = field(default_factory=Caller)
     cache_off: bool = False  # It had `cache_prompt: false`.
+    constraints: dict[str, str] = field(default_factory=dict)
     chat: Chat | None = None
     digests: ChatDigests | None = None
     preview: tuple[Role | None, str | None] = None, None  # Its last message's role and start.

@@ -38,6 +38,7 @@ _MAX_ANSWERS = 1024
 # An embedding's count stands before or after megabytes of numbers, which are not worth parsing.
 _COUNT = re.compile(rb'[{,]"(?:prompt_tokens|prompt_eval_count)":(\d{1,9})[,}]')
 _END_BYTES = 1024
+_ORDER_SECONDS = 1
 
 
 class Request(NamedTuple):
@@ -199,8 +200,9 @@ class Exchange:
         self._finder.closed()
         self.tokens.closed()
 
-    async def finish(self, add_run: Callable[[], None]) -> None:
-        """`add_run` is called once all else is known."""
+    async def finish(self, add_run: Callable[[], None], after: asyncio.Task[None] | None) -> None:
+        """`add_run` is called once all else is known. `after` finishes the request that ended
+        before: findings compare this one with that, so its record should be whole first."""
         try:
             with health.guard("proxy"):
                 await self._learning
@@ -208,6 +210,8 @@ class Exchange:
                     self._adopt(await self._finder.find())  # A router has only now loaded it.
                 await self.tokens.complete()
                 await self._finder.complete()
+                if after and not after.done():
+                    await asyncio.wait([after], timeout=_ORDER_SECONDS)
         finally:
             self.record_begun()
             self._blame_the_long_prompt()

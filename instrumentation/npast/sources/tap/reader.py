@@ -30,7 +30,6 @@ class TapReader:
         self._callbacks: dict[Claim, Callable[[Claim], None]] = {}
         self._by_tag: dict[int, SentRequest] = {}
         self._heard_ns = 0  # When the engine last reported anything.
-        self._served_ns = 0  # When the latest request that the engine has begun was sent.
 
     def expect(self, claim: Claim, decided: Callable[[Claim], None]) -> None:
         """Once its request has ended and no more can be learned, `decided` gets a copy of it."""
@@ -82,17 +81,15 @@ class TapReader:
             self.tasks.add(frames.FramesLost())
         idle = not self.tasks.prefills.in_flight and now_ns > self._heard_ns + _IDLE_NS
         for claim in list(self._callbacks):
-            if claim.task or claim.prefill:
-                self._served_ns = max(self._served_ns, claim.request.sent_ns)
             filling.follow(claim, self.tasks.vocabulary)
-            if claim.request.ended_ns and (engine_gone or self._is_decided(claim, now_ns, idle)):
+            if claim.request.ended_ns and (engine_gone or self._is_decided(claim, now_ns)):
                 claim.recorded = True
                 self._callbacks.pop(claim)(copy(claim))
         self._matcher.clear_out(now_ns, idle)
         live = {claim.request for claim in self._matcher.claims}
         self._by_tag = {tag: request for tag, request in self._by_tag.items() if request in live}
 
-    def _is_decided(self, claim: Claim, now_ns: int, idle: bool) -> bool:
+    def _is_decided(self, claim: Claim, now_ns: int) -> bool:
         if claim.task is not None:
             return claim.released or self.tasks.is_over(claim.task, now_ns)
         if not all(self.tasks.is_over(task, now_ns) for task in claim.candidates):
@@ -104,5 +101,5 @@ class TapReader:
         if prefill := claim.prefill:
             last_ns = prefill.batches[-1][0]
             return prefill not in self.tasks.prefills.in_flight and now_ns > last_ns + _IDLE_NS
-        # It may still be in the server's queue, until that is idle or has passed it over.
-        return idle or self._served_ns >= claim.request.sent_ns
+        # Its client left while it was queued. A busy server may yet run it, for nobody.
+        return True

@@ -7,11 +7,14 @@ import msgspec
 from starlette.requests import Request
 from yarl import URL
 
+from npast.analysis.branches import with_whole_answer
 from npast.errors import UserError
 from npast.experiments.replay import Plan, replay
 from npast.experiments.target import connect
-from npast.store import Store
+from npast.record import Generation
+from npast.store import Store, StoreSink
 
+_STORE_SECONDS = 10
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -19,6 +22,7 @@ class _Branch(msgspec.Struct, forbid_unknown_fields=True):
     id: str
     index: _Natural
     token: _Natural
+    whole: bool = False  # `index` counts a branch's kept tokens too, as a comparison does.
 
 
 def branch(store: Store, prefix: str, request: Request, body: bytes) -> dict[str, object]:
@@ -27,6 +31,7 @@ def branch(store: Store, prefix: str, request: Request, body: bytes) -> dict[str
     except msgspec.DecodeError as error:
         raise UserError(f"this is no branch: {error}") from None
     origin = store.get(asked.id)
+    origin = with_whole_answer(origin, store.get) if asked.whole else origin
     # The socket's own address. Nothing that the request says can send the work elsewhere.
     host, port = request.scope.get("server") or ("", None)
     if not port or request.scope["scheme"] != "http":
@@ -34,9 +39,14 @@ def branch(store: Store, prefix: str, request: Request, body: bytes) -> dict[str
     url = URL.build(scheme="http", host=host, port=port, path=prefix)
     key = request.headers.get("authorization", "").partition(" ")[2].strip()
 
-    async def run() -> dict[str, object]:
+    async def run() -> Generation:
         async with connect(url, key or request.headers.get("x-api-key"), origin.model) as target:
             plan = Plan(keep=asked.index, token=asked.token, bounded=True)
-            return {"id": (await replay(target, origin, plan)).generation.id}
+            return (await replay(target, origin, plan)).generation
 
-    return asyncio.run(run())
+    made = asyncio.run(run())
+    if made.id not in store:  # It ended with the token that was put in, so it took no request.
+        sink = StoreSink(store.path)
+        sink.finish(made)
+        sink.close(_STORE_SECONDS)
+    return {"id": made.id}

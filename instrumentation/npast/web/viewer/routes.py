@@ -1,5 +1,6 @@
 """Everything under `/npast/`: the page's files, which are public, and the JSON, which is not."""
 
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -28,18 +29,21 @@ from npast.web.viewer.actions import action
 from npast.web.viewer.branching import branch
 from npast.web.viewer.guard import Guard
 from npast.web.viewer.paste import MAX_PASTE, explain_paste
-from npast.web.viewer.presenting import presented, presented_run
+from npast.web.viewer.presenting import presented, presented_report, presented_run
 from npast.web.viewer.share import STATIC, shared_page
 
 MAX_PAGE = 500
 MAX_ACTIVITY = 10_000
 _NEIGHBOURS = 250
+# A search is always for the whole phrase, so quotes around one are no part of it.
+_QUOTED = re.compile(r'^\s*["“„«]([^"“”]+)["”“»]\s*$')
 _PAGES = (
     "/",
     "/g/{id:path}",
     "/c/{id:path}",
     "/r/{id}",
     "/runs",
+    "/report",
     "/compare",
     "/server",
     "/explain",
@@ -91,6 +95,7 @@ def viewer_routes(
     about = {
         "jaeger_url": listen.jaeger_url,
         "generates": generates,
+        "prefix": prefix,
         "keyed": bool(listen.api_keys),
     }
     routes = [
@@ -102,6 +107,7 @@ def viewer_routes(
         api("/turn", _turn),
         api("/runs", lambda store, _request: list(map(presented_run, store.runs(MAX_PAGE)))),
         api("/run", _run),
+        api("/report", lambda store, request: presented_report(store.report(_since(request)))),
         api("/activity", _activity),
         api("/steps", lambda store, request: store.steps_beside(_name(request), _NEIGHBOURS)),
         api("/experiments", lambda store, request: len(store.experiments_from([_name(request)]))),
@@ -126,26 +132,30 @@ def _number(request: Request, name: str) -> int | None:
     return int(text) if text else None
 
 
+def _since(request: Request) -> int | None:
+    try:
+        return moment_ns(text) if (text := request.query_params.get("since")) else None
+    except UserError as error:
+        raise Refusal(400, str(error)) from None
+
+
 def _list(store: Store, request: Request) -> dict[str, Any]:
     query = request.query_params
     order: Any = query.get("sort") or "newest"
     if order not in get_args(Order):
         raise Refusal(400, f"sort must be one of {', '.join(get_args(Order))}")
-    try:
-        since_ns = moment_ns(query["since"]) if query.get("since") else None
-    except UserError as error:
-        raise Refusal(400, str(error)) from None
     # Only the newest generations have a cursor, `before`. Other orders count their rows.
     grouped, skip = bool(query.get("grouped")), _number(request, "skip") or 0
     rows = (store.conversations if grouped else store.summaries)(
         order=order,
-        search=query.get("search"),
+        search=_QUOTED.sub(r"\1", query.get("search", "")),
         model=query.get("model"),
         client=query.get("client"),
         run=query.get("run"),
         finding=query.get("finding"),
         outcome=query.get("outcome"),
-        since_ns=since_ns,
+        part=query.get("part"),
+        since_ns=_since(request),
         before=_number(request, "before"),
         limit=skip + min(_number(request, "limit") or 50, MAX_PAGE),
     )
@@ -198,7 +208,8 @@ def _turn(store: Store, request: Request) -> dict[str, Any]:
 
 def _compare(store: Store, request: Request) -> dict[str, Any]:
     a, b = (store.get(request.query_params.get(side, "")) for side in "ab")
-    found, (a, b) = compare(a, b), aligned(a, b)
+    a, b = aligned(a, b, store.get)
+    found = compare(a, b)
     if b.derived and (b.derived.kind, b.derived.origin) == ("replay", a.id):
         given = {name: True for name in ("grammar", "logit_bias") if getattr(b.settings, name)}
         found.doubts += caveats(a, given)

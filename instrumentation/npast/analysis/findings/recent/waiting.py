@@ -5,12 +5,13 @@ from collections import Counter
 from npast.analysis.findings.case import SHORTEST_COST_MS, Case, counted, known, seconds
 from npast.analysis.findings.recent.window import Outline, Window
 from npast.analysis.findings.remedies import Remedy
-from npast.record import Finding
+from npast.protocol.commands import settings_in
+from npast.record import Change, Finding
 
 # Requests that arrive together share their first steps. That is batching, and no fault, unless
 # one prompt is this many times as long.
 _MUCH_LONGER = 4
-_BATCH_SIZES = 256, 128, 64, 32
+_BATCH_SIZES, _DEFAULT_BATCH = (256, 128, 64, 32), 2048
 
 
 def held_up(case: Case, window: Window) -> Finding | None:
@@ -49,7 +50,7 @@ def _in_a_log(case: Case) -> Finding | None:
         f"{(predict_ms - lost_ms) / steps:.0f} ms without that.",
         remedy=remedy,
         change=change,
-        evidence=known(wasted_ms=lost_ms, longest_ms=longest.ms),
+        evidence=known(wasted_ms=lost_ms, saves_ms=0, longest_ms=longest.ms),
     )
 
 
@@ -105,9 +106,24 @@ def _other_prompt(case: Case, others: list[Outline], start: int, end: int) -> Fi
         remedy=remedy,
         change=change,
         evidence=known(
-            wasted_ms=lost.total(), longest_ms=max((stall.ms for stall in own), default=None)
+            wasted_ms=lost.total(),
+            saves_ms=_saved_ms(case, change, index, count, own_ms),
+            longest_ms=max((stall.ms for stall in own), default=None),
         ),
     )
+
+
+def _saved_ms(
+    case: Case, change: Change | None, index: int | None, count: int, lost_ms: int
+) -> float:
+    """An answer gets a token with each batch of the other prompt, so it gains only if it then ends
+    before that prompt does."""
+    size = settings_in(change.server_flags).get("--batch-size") if change else None
+    if not (size and index and count):
+        return 0
+    left = len(case.generation.tokens) - index
+    batch = (case.run and case.run.number("--batch-size")) or _DEFAULT_BATCH
+    return lost_ms * max(1 - left * int(size) / max(min(count, left * batch), 1), 0.0)
 
 
 def _against_stalls(case: Case, prompt_tokens: int) -> Remedy:

@@ -13,6 +13,7 @@ export const status = h("span.status", { role: "status" });
 
 const KEY = "npast.key";
 const AWAY = "The server does not answer.";
+const LONGEST_ADDRESS = 8000; // A server may refuse more by hanging up.
 let asking = null;
 
 // Another tab has forgotten the key, so this one must not go on showing what the key opened.
@@ -29,6 +30,7 @@ export async function request(path, query = {}, init = {}) {
     const bytes = String.fromCharCode(...new TextEncoder().encode(key ?? ""));
     const headers = key ? { authorization: `Bearer ${bytes}` } : {};
     const address = `${HOME}api/${path}?${new URLSearchParams(given)}`;
+    if (address.length > LONGEST_ADDRESS) throw Object.assign(new Error("This search is too long."), { status: 414 });
     const sent = fetch(address, { ...init, headers: { ...init.headers, ...headers } });
     const response = await sent.catch(() => Promise.reject(new Error(AWAY)));
     if (response.ok) {
@@ -36,9 +38,10 @@ export async function request(path, query = {}, init = {}) {
       return response;
     }
     if (response.status !== 401) {
-      // What is not npast's own JSON comes from a proxy in front of a server that is away.
-      const { error } = await response.json().catch(() => Promise.reject(new Error(AWAY)));
-      throw Object.assign(new Error(error.message), { status: response.status });
+      const { error } = await response.json().catch(() => ({}));
+      // What is not npast's own JSON may come from a proxy in front of a server that is away.
+      if (!error && response.status >= 500) throw new Error(AWAY);
+      throw Object.assign(new Error(error?.message ?? `The server refused this with ${response.status}.`), { status: response.status });
     }
     await (asking ??= askForKey(key != null));
   }
@@ -57,6 +60,7 @@ export async function poll(step, milliseconds) {
       if ((first || !document.hidden) && (await step()) === false) return;
     } catch (error) {
       if (first) throw error;
+      if (error.status === 404) return void (status.textContent = "This is no longer in the store.");
       status.textContent = error.status ? error.message : `${AWAY} Retrying…`;
     }
     await new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -6,8 +6,9 @@ import { frame } from "./frame.js";
 
 const actions = h("div.actions");
 const links = [
-  h("a", { href: HOME }, "Generations"),
-  h("a", { href: `${HOME}?grouped=1` }, "Conversations"),
+  h("a", { href: HOME, "data-list": "" }, "Generations"),
+  h("a", { href: `${HOME}?grouped=1`, "data-list": "1" }, "Conversations"),
+  h("a", { href: `${HOME}report` }, "Report"),
   h("a", { href: `${HOME}server` }, "Server"),
   h("a", { href: `${HOME}runs` }, "Runs"),
   h("a", { href: `${HOME}explain` }, "Explain a log"),
@@ -33,6 +34,9 @@ try {
   } else if (path === "runs") {
     const { showRuns } = await import("./runs.js");
     await showRuns(main);
+  } else if (path === "report") {
+    const { showReport } = await import("./report.js");
+    await showReport(main);
   } else if (path === "compare") {
     const { showComparison } = await import("./compare.js");
     await showComparison(main, new URLSearchParams(location.search));

@@ -3,16 +3,23 @@
 import { HOME, act, status } from "./api.js";
 import { offerBranches } from "./inspector.js";
 
-let busy = false;
+// On a phone the alternatives open under the finger, where the second tap of a double tap lands.
+const DOUBLE_TAP_MS = 500;
 
-export function allowBranches() {
+let [busy, tappedToken] = [false, -Infinity];
+
+/** `whole` if the page counts a branch's kept tokens too, as a comparison does. */
+export function allowBranches(whole = false) {
+  addEventListener("pointerup", ({ target, pointerType }) => {
+    if (pointerType === "touch" && target.closest(".token")) tappedToken = performance.now();
+  });
   offerBranches(async ({ id }, { index }, alternative) => {
-    if (busy) return;
+    if (busy || performance.now() - tappedToken < DOUBLE_TAP_MS) return;
     busy = true;
     document.body.classList.add("branching");
     status.textContent = "Branching…";
     try {
-      const made = await act("branch", JSON.stringify({ id, index, token: alternative.id }));
+      const made = await act("branch", JSON.stringify({ id, index, token: alternative.id, whole }));
       location.assign(`${HOME}compare?${new URLSearchParams({ a: id, b: made.id })}`);
     } catch (error) {
       status.textContent = error.message;

@@ -1,6 +1,7 @@
 // Two generations side by side: what differs, and where they first part.
 
 import { pageOf, read } from "./api.js";
+import { allowBranches } from "./branching.js";
 import { Cursor, reveal } from "./cursor.js";
 import { fill, h } from "./dom.js";
 import { percent, setting } from "./format.js";
@@ -17,7 +18,8 @@ const PARTS = {
 };
 
 export async function showComparison(main, address) {
-  const { a, b, comparison, verdicts } = await read("compare", Object.fromEntries(address));
+  const [{ a, b, comparison, verdicts }, about] = await Promise.all([read("compare", Object.fromEntries(address)), read("about")]);
+  if (about.generates) allowBranches(true);
   document.title = "Compare · npast";
   const shown = [];
   const rescored = [a, b].some((one) => one.derived?.kind === "rescore") && comparison.prompt.status === "same";

@@ -64,12 +64,13 @@ export function inspectPromptToken(generation, text, position, go) {
 
 /** The alternatives as bars. The chosen token has one even when it is outside them. */
 function distribution(generation, token, chosen) {
-  const offered = branch && generation.outcome !== "running";
+  const offered = branch && token.index < generation.view.branchable;
   const onclick = (piece) => offered && piece.id != null && (() => branch(generation, token, piece));
   const rows = (token.top ?? []).map((piece, place) => bar(piece, place === chosen, place !== chosen && onclick(piece)));
   if (chosen == null && token.prob != null) rows.push(bar(token, true));
   const list = rows.length > ONE_COLUMN ? "ol.bars.many" : "ol.bars";
-  return rows.length > 0 && h(list, { "aria-label": "Alternatives", "--rows": barLines(rows.length) }, rows);
+  const bars = rows.length > 0 && h(list, { "aria-label": "Alternatives", "--rows": barLines(rows.length) }, rows);
+  return [bars, offered && token.top?.length > 0 && h("p.remarks", {}, "Choose an alternative to answer again from here.")];
 }
 
 /** What the samplers did, where they were seen. */
@@ -116,9 +117,9 @@ function siblings({ pieces, reading }, position, go) {
 function bar(piece, chosen, onclick) {
   return h(
     chosen ? "li.chosen" : "li",
-    { "aria-current": chosen && "true", title: piece.id != null && `id ${piece.id}` },
+    { "aria-current": chosen && "true" },
     h("span.tick", { "aria-hidden": "true" }, chosen && "✓"),
-    onclick ? h("button.name", { onclick, title: "Branch from here with this token" }, chip(piece)) : h("span.name", {}, chip(piece)),
+    h(onclick ? "button.name" : "span.name", { onclick, "data-id": piece.id }, chip(piece)),
     h("span.track", {}, h("span.bar", { "--prob": piece.prob })),
     h("span.value", {}, percent(piece.prob)),
   );

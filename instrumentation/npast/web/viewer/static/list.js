@@ -31,9 +31,12 @@ export async function showList(main) {
   const slowest = h("button.link", { onclick: () => go({ since: "1h", sort: "duration", ...FIRST_PAGE }) }, "Slowest of the last hour");
   const table = h("table.card.list", {}, h("thead", {}, h("tr", {}, pick, headings)), body);
   const [comparing, below] = [h("span.comparing"), h("div.below")];
-  const leaveRun = ({ target }) => (target.remove(), go({ run: null, ...FIRST_PAGE }));
-  const ofRun = address.has("run") && h("button.button", { onclick: leaveRun }, `Run ${visible(address.get("run").slice(0, 8))} ✕`);
-  const toolbar = h("div.toolbar", { role: "search" }, Object.values(filters), slowest, ofRun, comparing);
+  // Only a link sets these two, so they have no menu.
+  const narrowed = (name, label) => {
+    const onclick = ({ target }) => (target.remove(), go({ [name]: null, ...FIRST_PAGE }));
+    return address.has(name) && h("button.button", { onclick }, `${label} ${visible(address.get(name).slice(0, 8))} ✕`);
+  };
+  const toolbar = h("div.toolbar", { role: "search" }, Object.values(filters), slowest, narrowed("run", "Run"), narrowed("part", "Much time in"), comparing);
 
   const newer = h("button.button.primary.newer", { hidden: true, onclick: () => go({}) });
 
@@ -43,7 +46,10 @@ export async function showList(main) {
   addEventListener("scrollend", remember);
   body.addEventListener("click", remember);
 
-  const go = (changes) => {
+  // Each page of rows is a step that Back undoes.
+  addEventListener("popstate", () => location.reload());
+  const go = (changes, isStep = false) => {
+    if (isStep) history.pushState(null, "");
     for (const [name, value] of Object.entries(changes)) {
       if (value) address.set(name, value);
       else address.delete(name);
@@ -83,6 +89,7 @@ export async function showList(main) {
     awaited ||= wanted;
     const found = await read("generations", { ...Object.fromEntries(address), limit: PAGE + 1 });
     if (mine !== asked) return; // A later search has overtaken this one.
+    for (const link of document.querySelectorAll("nav a[data-list]")) link.search = keptFilters(address, link.dataset.list);
     const chosen = (name) => address.get(name) ?? "";
     for (const name of ["model", "client", "finding", "outcome"]) {
       offer(filters[name], `Any ${name}`, found[`${name}s`].map((value) => [value, value]), chosen(name));
@@ -97,14 +104,17 @@ export async function showList(main) {
     awaited = false;
     newer.hidden = waiting === 0;
     newer.textContent = `Show ${waiting}${waiting === PAGE ? "+" : ""} new`;
+    // A row that no longer passes the filters has changed, and must not go on saying what it was.
+    const gone = [...rows.keys()].some((id) => !listed.some((item) => kind.key(item) === id)) && listed.length <= PAGE;
     const moved = [...body.children].some((row, at) => row !== (shown[at] && rows.get(kind.key(shown[at]))));
+    if (gone) for (const [id, row] of rows) if (!shown.some((item) => kind.key(item) === id)) rows.delete(id), row.remove();
     if (waiting || (held && moved && shown.length === rows.size)) {
       return shown.forEach((item) => rows.has(kind.key(item)) && write(rows.get(kind.key(item)), kind, item));
     }
     place(body, rows, kind, shown, choose);
     choose(null, false);
-    const filtered = [...Object.keys(filters), "run", "before", "skip"].some((name) => address.has(name));
-    const turn = (label, to) => h("button.button", { onclick: () => go(to), "data-to": to.before ?? to.skip }, label);
+    const filtered = [...Object.keys(filters), "run", "part", "before", "skip"].some((name) => address.has(name));
+    const turn = (label, to) => h("button.button", { onclick: () => go(to, true), "data-to": to.before ?? to.skip }, label);
     const byArrival = kind === GENERATIONS && !chosen("sort");
     const next = () => (byArrival ? { before: shown.at(-1).seq } : { skip: Number(chosen("skip")) + PAGE });
     table.hidden = shown.length === 0;
@@ -120,6 +130,12 @@ export async function showList(main) {
     scrollTo(0, history.state?.scrollY ?? 0);
   }
   await poll(() => load(false), 1000);
+}
+
+/** Going between generations and conversations keeps what is being looked for. */
+function keptFilters(address, grouped) {
+  const kept = [...address].filter(([name]) => !["grouped", "pick", ...Object.keys(FIRST_PAGE)].includes(name));
+  return new URLSearchParams(grouped ? [["grouped", grouped], ...kept] : kept);
 }
 
 /** `choices` are pairs of a value and its label. */

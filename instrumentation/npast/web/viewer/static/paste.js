@@ -22,7 +22,7 @@ export function showPasteBox(main) {
     try {
       fill(result, explanation(await act("explain", box.value)));
     } catch (error) {
-      fill(result, h("p.finding", { role: "alert" }, error.message));
+      fill(result, h("p.finding", { role: "alert" }, prose(error.message)));
     }
     button.disabled = false;
   };
@@ -55,7 +55,10 @@ function request(number, generation) {
   const showTokens = () => {
     const tokens = [];
     const view = new GenerationView(tokens);
-    card.replaceWith(view.element);
+    const hide = h("button.button", { onclick: () => (open.replaceWith(card), card.querySelector("button").focus()) }, "Hide the tokens");
+    const open = h("div.reading", {}, h("div", {}, hide), view.element);
+    card.replaceWith(open);
+    hide.focus();
     for (const token of generation.tokens) tokens.push(token);
     view.update({ ...generation, tokens });
   };

@@ -20,8 +20,8 @@ export function previewText({ preview, redacted }) {
 export const answerLine = ({ answer }) => answer && h("small", {}, "⇒ ", h("bdi", {}, visible(answer)));
 
 function matched({ where, before, text, after }) {
-  const words = [visible(before), h("mark", {}, visible(text)), visible(after)];
-  return h("p.match", {}, h("span.absent", {}, `${where}: `), h("bdi", {}, words));
+  const rest = h("bdi", {}, h("mark", {}, visible(text)), visible(after));
+  return h("p.match", {}, h("span.absent", {}, `${where}: `), h("span.before", {}, h("bdi", {}, visible(before))), rest);
 }
 
 function promptSize({ processed, prompt_count, cached }) {

@@ -71,7 +71,7 @@ export class TokenText {
 
   /** Name the part that starts at `position`. The name is no text, so a copy leaves it out. */
   label(position, name) {
-    const span = this.span(position);
+    const span = this.span(position)?.closest(".character") ?? this.span(position);
     if (span && !span.previousElementSibling?.matches(".part-label")) span.before(h("span.part-label", { "data-name": name }));
   }
 
@@ -81,7 +81,8 @@ export class TokenText {
 
   /** The nearest token on the line above (`step` is -1) or below (1). */
   onNextLine(position, step) {
-    const box = (at) => this.span(at).getClientRects()[0];
+    // A token with no text is a strip below its character, and is on that character's line.
+    const box = (at) => (this.reading.isInner(at) && at + 1 < this.#length ? box(at + 1) : this.span(at).getClientRects()[0]);
     const within = (at) => at >= 0 && at < this.#length;
     const level = (a, b) => Math.abs(a.top - b.top) < a.height / 2;
     const from = box(position);
@@ -145,7 +146,18 @@ export class TokenText {
       fill(span, this.#nodes(position));
       if (this.reading.isInner(position)) this.#placeHandle(span, position);
       this.#paint(span, position);
+      if (position > block.start && this.reading.isInner(position - 1)) this.#join(this.#spans[position - 1], span);
     }
+  }
+
+  /** Strips are placed by the box of their character, wherever its line's direction puts that. */
+  #join(strip, next) {
+    if (!strip.parentNode.matches(".character")) {
+      const box = h("span.character");
+      strip.before(box);
+      box.append(strip);
+    }
+    if (next.parentNode !== strip.parentNode) strip.parentNode.append(...(next.parentNode.matches(".character") ? next.parentNode.children : [next]));
   }
 
   #paint(span, position) {

@@ -10,9 +10,9 @@ const WAYS = [
 ];
 
 /** `generates` is false of `npast ui`, which has no model behind it. */
-export function welcome({ generates, keyed }) {
+export function welcome({ generates, keyed, prefix }) {
   const request = [
-    `curl ${location.origin}/v1/chat/completions`,
+    `curl ${location.origin}${prefix}/v1/chat/completions`,
     "-H 'Content-Type: application/json'",
     keyed && "-H 'Authorization: Bearer YOUR_KEY'",
     `-d '{"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 100}'`,
