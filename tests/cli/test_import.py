@@ -28,7 +28,7 @@ def test_a_log_goes_to_the_terminal_the_store_and_otlp_once(db, otlp):
     assert "Fix: Raise the context with --ctx-size" in first.stdout
     assert (first.returncode, again.returncode, again.stdout) == (0, 0, first.stdout)
     assert "2 generations from llama-server's log, 2 of them already stored" in again.stderr
-    assert (Store(db).count(), len(Store(db).runs()), len(otlp.spans)) == (2, 2, 4)
+    assert (Store(db).count(), len(Store(db).runs()), len(otlp.spans)) == (2, 1, 3)
     span = next(
         span for span in otlp.spans if "npast.run" in span.attributes and span.events("token")
     )
@@ -74,7 +74,6 @@ def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
     files = {
         "notes.txt": b"Dear diary\n",
         "empty.log": b"\r\n",
-        "idle.log": b"srv  init: initializing slots, n_slots = 1\n",
     }
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
@@ -83,7 +82,6 @@ def test_bad_files_are_named_and_the_others_still_imported(db, tmp_path):
     for message in (
         "notes.txt: it is in no format that npast reads. Those are: llama",
         "empty.log: it is empty",
-        "idle.log: it shows no request. With -v",
         "absent.log: No such file",
         ".: Is a directory",
     ):

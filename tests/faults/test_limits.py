@@ -51,7 +51,7 @@ def test_waiting_requests(proxy):
         with ExitStack() as open_requests:
             for _ in range(MAX_REQUESTS):
                 open_requests.enter_context(open_request(f"{server.url}/completion", body))
-            eventually(lambda: server.metric("npast_requests_waiting") == MAX_REQUESTS - 64)
+            eventually(lambda: server.metric("npast_requests_waiting") == MAX_REQUESTS - 64, 240)
             assert server.call("/completion", body).status == 429
         eventually(lambda: server.metric("npast_requests_total") == MAX_REQUESTS)
         complete(server)

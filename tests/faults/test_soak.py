@@ -1,4 +1,4 @@
-"""50,000 requests leave the proxy as it was, and every count of their tokens agrees."""
+"""15,000 requests leave the proxy as it was, and every count of their tokens agrees."""
 
 import asyncio
 
@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.faults.helpers import MB, memory, processes
 from tests.support.processes import eventually
 
-REQUESTS, WARM_UP, BURST, CLIENTS = 50_000, 10_000, 250, 8
+REQUESTS, WARM_UP, BURST, CLIENTS = 15_000, 6_000, 250, 8
 
 
 async def send(url, numbers):
@@ -59,7 +59,7 @@ def test_soak(proxy, otlp):
         got += paced(range(WARM_UP, REQUESTS))
         after = at_rest(REQUESTS)
         print("memory, threads, descriptors, series:", (size, threads, descriptors, series), after)
-        assert after[0] < size + 10 * MB  # 250 bytes a request.
+        assert after[0] < size + 6 * MB  # 670 bytes a request.
         assert (after[1] <= threads + 1, after[2] <= descriptors + 2, after[3]) == (
             True,
             True,

@@ -70,7 +70,10 @@ def _import(name: str, recorder: Recorder, store: Store | None, top_k: int | Non
         with open_log(name) as rows:
             for generation in reader.read(rows):
                 if isinstance(generation, Run):
-                    recorder.record_run(generation)
+                    # A longer copy of a log may show more of a run that is stored already.
+                    stored = store.runs(1, prefix=generation.id) if store else []
+                    if not (stored and stored[0].outcome == generation.outcome):
+                        recorder.record_run(generation)
                     continue
                 if top_k is not None:
                     for token in generation.tokens:

@@ -55,7 +55,7 @@ def test_600_labels_each_agree_with_their_response(server):
     answered = send_all(server, [request(*kind, stream=chance.random() < 0.3) for kind in sent])
     for (path, label), (response, record) in zip(sent, answered, strict=True):
         assert (record.outcome, text_of(response).strip()) == ("ok", label.strip())
-        assert [token.id for token in record.tokens] == ids[label]
+        assert [token.id for token in record.tokens] == ids[label], record.notes
         assert "Is it so?" in record.prompt_text
         [token], expected = record.tokens, alone[path, label]
         if token.prob is None:  # Its twins were in batches of other sizes, which round otherwise.
