@@ -61,6 +61,9 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(milliseconds: float) -> str:
+    if milliseconds >= 100_000:
+        minutes = milliseconds / 60_000
+        return f"{minutes:.1f} min" if minutes < 100 else f"{minutes / 60:.1f} h"
     if milliseconds >= 1000:
         return f"{milliseconds / 1000:,.2f} s"
     return f"{milliseconds:.{0 if milliseconds >= 10 else 1}f} ms"

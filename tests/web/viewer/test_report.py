@@ -16,7 +16,7 @@ def test_each_bar_leads_to_its_requests_and_it_fits_a_phone(page, ui, db):
                 f"npast run -- llama-server -m m.gguf {MISS[2]}"
             )
             assert page.evaluate("document.documentElement.scrollWidth") <= 375
-            page.locator("a.bar", has_text=bar).click()
+            page.locator("a.share", has_text=bar).click()
             expect(page.locator("tbody tr")).to_have_count(1)
             expect(page.locator(f"tbody a[href$='/{id}']")).to_have_count(1)
         visit(page, server, "report")

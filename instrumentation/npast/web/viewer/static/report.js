@@ -15,7 +15,7 @@ export async function showReport(main) {
   const { time_spent, view } = await read("report", { since });
   const listOf = (filter) => `${HOME}?${new URLSearchParams({ ...filter, sort: "duration", ...(since && { since }) })}`;
   const bar = (filter, name, sizes) =>
-    h("a.bar", { href: listOf(filter) }, h("span", {}, name), h("span", {}, stack(sizes, duration)), h("small", {}, duration(total(sizes))));
+    h("a.share", { href: listOf(filter) }, h("span", {}, name), h("span", {}, stack(sizes, duration)), h("small", {}, duration(total(sizes))));
 
   function item({ title, details, cause, is_code }) {
     if (is_code) return h("pre", {}, visible(title));
