@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from tests.support import llama_server as real
@@ -58,9 +59,9 @@ def streams_beside_a_prompt(server):
         complete(server, 1, [PLAIN_WORDS[0]] * 20_000)
 
 
-def two_answers(server):
+def two_answers(server, tokens=250):
     for name in "ab":
-        complete(server, 250, name)
+        complete(server, tokens, name)
 
 
 def short_behind_long(server):
@@ -76,7 +77,9 @@ SET_UPS = {
     "a sub-agent takes the slot": SetUp((), sub_agents, "--slot-prompt-similarity"),
     "a batch stalls streams": SetUp((), streams_beside_a_prompt, "--batch-size"),
     "wasted drafts": SetUp(drafting(6), two_answers, "--spec-type"),
-    "too many threads": SetUp(("-t", 6, "-tb", 6), two_answers, "--threads", _ONE_CORE),
+    "too many threads": SetUp(
+        ("-t", 6, "-tb", 6), partial(two_answers, tokens=1000), "--threads", _ONE_CORE
+    ),
     "too few slots": SetUp(("-np", 1), short_behind_long, "--parallel"),
 }
 

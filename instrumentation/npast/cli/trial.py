@@ -204,5 +204,9 @@ def _plan(before: Side, after: Side, traffic: Traffic, stored: int) -> Iterator[
         yield f"{side.name.capitalize() + ':':<11}{shlex.join(side.command)}"
     count = len(traffic.generations)
     some = f"{count:,} of " * (count < stored) + words.count(stored, "request")
-    took = f"{traffic.seconds:.0f} s" if traffic.seconds < 100 else words.duration(1000 * traffic.seconds)
+    took = (
+        f"{traffic.seconds:.0f} s"
+        if traffic.seconds < 100
+        else words.duration(1000 * traffic.seconds)
+    )
     yield f"Playing {some} in {traffic.rounds} rounds, for about {took}."
