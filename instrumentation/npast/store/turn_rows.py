@@ -44,7 +44,7 @@ def turn_rows(turns: list[Summary]) -> list[TurnRow]:
             ends = (by_id[other.id].end_ns or 0 for other in between)
             if since := max((end for end in ends if end <= turn.start_ns), default=0):
                 row.between_ms = (turn.start_ns - since) / 1e6
-                by_tools = by_id[rows[first].id].calls or turn.new_role == "tool"
+                by_tools = by_id[rows[first].id].calls or (turn.turn and turn.new_role == "tool")
                 row.between = "tools" if by_tools else "person"
         if later := compacted.get(turn.id):
             row.compaction = _compaction(
