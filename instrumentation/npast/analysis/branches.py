@@ -37,6 +37,8 @@ def branchable(generation: Generation) -> int:
     prompt = generation.prompt
     if generation.outcome == "running" or not 0 < len(prompt.tokens) == prompt.count:
         return 0
+    if generation.engine == "ollama":  # It takes no prompt of ids.
+        return 0
     hidden = (
         at for at, token in enumerate(generation.tokens) if token.id is None or token.index != at
     )
