@@ -92,6 +92,7 @@ def test_a_store_opens_whole_and_is_upgraded_once(db, name):
     assert (ask(db, "PRAGMA user_version"), unconverted(db)) == (len(MIGRATIONS), 0)
     upgraded = db.read_bytes()
     assert len(store.summaries()) == len(HOLDS[name])
+    assert store.report().requests == store.totals()[0].requests
     assert db.read_bytes() == upgraded
     convert(db)
     assert [json.loads(to_json(g)) for g in old(store)] == [json.loads(x) for x in HOLDS[name]]
