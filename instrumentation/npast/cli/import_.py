@@ -72,8 +72,8 @@ def _import(name: str, recorder: Recorder, store: Store | None, top_k: int | Non
                 if isinstance(generation, Run):
                     # A longer copy of a log may show more of a run that is stored already.
                     stored = store.runs(1, prefix=generation.id) if store else []
-                    if not (stored and stored[0].outcome == generation.outcome):
-                        recorder.record_run(generation)
+                    is_known = stored and stored[0].outcome == generation.outcome
+                    recorder.record_run(generation, only="terminal" if is_known else None)
                     continue
                 if top_k is not None:
                     for token in generation.tokens:

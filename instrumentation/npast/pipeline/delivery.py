@@ -57,7 +57,7 @@ class Delivery:
 
     def _handle(self, message: PipelineMessage) -> None:
         if isinstance(message, Whole):
-            self._route(message.record)
+            self._route(*message)
             return
         sinks = self._sinks
         if message.generation.operation in VECTOR_OPERATIONS:
@@ -87,12 +87,12 @@ class Delivery:
                     generation = self._analyst.whole(generation)
                 self._finish(generation, sinks)
 
-    def _route(self, record: Struct) -> None:
+    def _route(self, record: Struct, only: str | None) -> None:
         if isinstance(record, Run):
             self._analyst.know(record)
         record = record if self._content else safe_part(record)
         sinks = [sink for sink in self._sinks if isinstance(record, sink.takes)]
-        _each(sinks, lambda sink: sink.take(record))
+        _each([sink for sink in sinks if only in (None, sink.name)], lambda sink: sink.take(record))
 
     def _end(self, case: Case, sinks: Sequence[Sink]) -> None:
         if self._analyst.awaits_retry(case):

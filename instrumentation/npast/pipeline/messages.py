@@ -52,6 +52,7 @@ class Whole(NamedTuple):
     """A record that is not a generation. It goes to the sinks that list its type in `takes`."""
 
     record: Struct
+    only: str | None = None  # The name of the one sink that gets it.
 
 
 PipelineMessage = Started | BodyRead | Grew | Finished | Due | Replayed | Whole

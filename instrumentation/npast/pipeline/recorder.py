@@ -130,7 +130,7 @@ class Recorder:
     def expect(self, model: str) -> None:
         self.pipeline.send(Whole(LoadedModel(name=model)), 1)
 
-    def record_run(self, run: Run) -> None:
+    def record_run(self, run: Run, only: str | None = None) -> None:
         """Pass on a run as it is now, findings included. A later call replaces what this said."""
         if run.sampled is None and self.tracing:
             # The trace sampler decides on it as on a generation, and may give it ids.
@@ -140,7 +140,7 @@ class Recorder:
             self.tracing.discard_span(run.id)
             run.trace_id, run.span_id = stand_in.trace_id, stand_in.span_id
             run.sampled = stand_in.sampled
-        self.pipeline.send(Whole(run), 10)
+        self.pipeline.send(Whole(run, only), 10)
 
     def start(
         self,

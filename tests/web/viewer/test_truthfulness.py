@@ -25,7 +25,7 @@ def test_a_running_request_and_one_that_hung_up_behind_it(page, db):
     ) as server:
         visit(page, server)
         expect(page.locator("code")).to_contain_text(f"{server.url}/p/v1/chat")
-        server.call("/p/completion", {"prompt": "quick", "n_predict": 2})
+        server.record(server.call("/p/completion", {"prompt": "quick", "n_predict": 2}))
         with open_request(f"{server.url}/p/completion", ENDLESS) as busy:
             busy.recv(1)
             id = server.newest(outcome="running").id

@@ -12,6 +12,7 @@ const BREAK_AT_NEWLINE = 200;
 const BREAK_AT_WORD = 1000;
 const BREAK_ANYWHERE = 1500;
 const CHARACTERS_PER_LINE = 90;
+const RIGHT_TO_LEFT = /^[\p{sc=Hebrew}\p{sc=Arabic}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
 
 export class TokenText {
   /** `{position, sent}` if a stop string kept the text from there on from the client. */
@@ -157,6 +158,7 @@ export class TokenText {
       strip.before(box);
       box.append(strip);
     }
+    strip.parentNode.classList.toggle("rtl", RIGHT_TO_LEFT.test(next.textContent));
     if (next.parentNode !== strip.parentNode) strip.parentNode.append(...(next.parentNode.matches(".character") ? next.parentNode.children : [next]));
   }
 
