@@ -1,6 +1,5 @@
 """Experiments on an agent's turn, with a long prompt, tools and reasoning, and behind a router."""
 
-import json
 import shutil
 
 import pytest
@@ -39,15 +38,15 @@ def test_a_turn_is_replayed_and_rescored_and_its_conversation_goes_on_without_th
     assert [segment.kind for segment in first.segments] == ["reasoning", "tool_call"]
     totals, at = agent.store.totals(), ("--url", agent.url)
 
-    bias = f"logit_bias={json.dumps(SAYING['logit_bias'])}"
-    done = npast("replay", first.id, *at, "--set", bias, db=agent.db)
-    assert "Settings settings.tools true → not set prompt.cached 0 → " in done.text
+    done = npast("replay", first.id, *at, db=agent.db)
+    assert "Settings settings.tools true → not set Prompts" in done.text
     assert "operation" not in done.text
     assert "Prompts the same Answers the same Caveat: The request had tools." in done.text
     assert done.made.client == "npast replay"
 
-    done = npast("replay", first.id, *at, db=agent.db)
-    assert "They part because logit-bias overruled it only then." in done.text
+    done = npast("replay", first.id, *at, "--set", "logit_bias=[]", db=agent.db)
+    assert "settings.logit_bias true → not set" in done.text
+    assert "Answers part at token 0" in done.text
 
     done = npast("rescore", first.id, *at, db=agent.db)
     assert "The favourite agrees at 100.0% of 8 tokens." in done.text

@@ -22,7 +22,7 @@ def test_a_quota_is_found_above_the_process_and_its_throttlings_are_counted(
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(limits, "_ROOT", tmp_path)
     folders = limits._cgroup_folders(listing, "cpu")
-    monkeypatch.setattr(limits, "_cgroup_folders", lambda _: folders)
+    monkeypatch.setattr(limits, "_cgroup_folders", lambda *_: folders)
     found = limits.ProcessorLimits(os.getpid())
     assert (found.quota, found.throttlings()) == (1.5, 4)
     assert found.cores == len(os.sched_getaffinity(0))

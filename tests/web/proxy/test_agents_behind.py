@@ -66,7 +66,7 @@ def one_conversation(server, loop):
     eventually(lambda: server.store.count() >= before + len(received))
     eventually(lambda: not server.store.summaries(outcome="running"))
     rows = server.store.summaries(limit=server.store.count() - before)
-    turns = [server.store.get(row.id) for row in reversed(rows) if row.model != "other"]
+    turns = [server.store.get(row.id) for row in reversed(rows) if row.new_role]
     assert [(t.conversation, t.turn) for t in turns] == [
         (turns[0].id, n + 1) for n in range(len(received))
     ]

@@ -42,6 +42,7 @@ def test_two_models_in_turn_and_one_whose_context_changes(server):
     finding = thrash([answer(server, "b", num_ctx=size) for size in (512, 1024, 512)][-1])
     assert finding.reason == "context_changed"
     assert len({answer(server, "b", **finding.change.request["options"]).run for _ in "12"}) == 1
+    assert server.store.runs(finding="engine_failed") == []
     from_log = json.loads(npast("explain", "--json", input=server.process.output).stdout)
     assert {"evicted", "context_changed"} <= {one.get("reason") for one in from_log["findings"]}
 

@@ -181,7 +181,8 @@ class LiveRuns:
         if not one.ended_ns and (draft.is_over or is_gone):
             one.ended_ns = now_ns
             self._lives.blame(draft)
-            if is_gone and (status := zombie_status(one.pid or 0)):  # Some routers never ask.
+            # Some routers never ask for it. Ollama kills each runner that it unloads.
+            if is_gone and draft.launcher != "ollama" and (status := zombie_status(one.pid or 0)):
                 draft.exited(_exit(status), now_ns)
         if not (one.ended_ns and (is_last or now_ns > one.ended_ns + _SETTLE_NS)):
             return
