@@ -47,7 +47,7 @@ def _undescribed(schema: Any) -> Any:
 
 def tool_tokens(chat: Chat | None, prompt: Prompt) -> dict[str, int]:
     """Share the tokens of the prompt's list of tools out among them, by their lengths."""
-    tokens = sum(part.end - part.start for part in prompt.segments if part.kind == "tools")
+    tokens = prompt.segment_tokens().get("tools")
     if not (chat and tokens and 0 < len(chat.tools) <= _MOST_TOOLS):
         return {}
     lengths = {

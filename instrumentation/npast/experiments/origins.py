@@ -16,7 +16,8 @@ _NOT_SENT = {
     *("grammar", "grammar_digest", "logit_bias", "logit_bias_digest"),
 }
 # A record may lack these, but a user can give them again.
-_GIVEN_AGAIN = ("grammar", "json_schema", "logit_bias")
+GRAMMARS = {"grammar", "json_schema"}
+_GIVEN_AGAIN = {*GRAMMARS, "logit_bias"}
 SETTABLE = sorted({*Settings.__struct_fields__} - _NOT_SENT | {"max_tokens", *_GIVEN_AGAIN})
 
 
@@ -73,15 +74,12 @@ def constraints(origin: Generation) -> Json:
 def caveats(origin: Generation, sent: Json) -> Iterator[str]:
     """Yield a sentence for each way in which a replay that was `sent` is not the same request."""
     settings = origin.settings
-    if not sent.keys() & {"grammar", "json_schema"}:
+    if not sent.keys() & GRAMMARS:
         if settings.tools:
             yield "The request had tools. The grammar that they bring is not applied."
         elif settings.grammar:
-            why = (
-                "does not allow that start"
-                if constraints(origin).keys() - {"logit_bias"}
-                else "is not recorded"
-            )
+            is_stored = constraints(origin).keys() & GRAMMARS
+            why = "does not allow that start" if is_stored else "is not recorded"
             yield f"Its grammar {why}, so none applies. Give it with --set grammar=…"
     if settings.logit_bias and "logit_bias" not in sent:
         # llama-server reports `ignore_eos` as a bias too.

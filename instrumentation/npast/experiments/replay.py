@@ -16,7 +16,6 @@ from npast.protocol.json_access import Json
 from npast.record import Derived, Generation, Piece, Pieces, StopCause
 
 _LEAST_BOUND = 256
-_GRAMMARS = {"grammar", "json_schema"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +45,8 @@ def request(origin: Generation, plan: Plan) -> Json:
         raise UserError(f"the context shifted before token {keep}, which a prompt cannot repeat")
     given += [] if plan.token is None else [plan.token]
     own = origins.constraints(origin)
-    if plan.changes.keys() & _GRAMMARS:
-        own = {name: value for name, value in own.items() if name not in _GRAMMARS}
+    if plan.changes.keys() & origins.GRAMMARS:
+        own = {name: value for name, value in own.items() if name not in origins.GRAMMARS}
     body = origins.sampling(origin) | own | plan.changes
     budget = body.pop("max_tokens", origin.settings.max_tokens)
     if budget is None and origin.outcome != "ok" and origin.tokens:
@@ -78,7 +77,7 @@ async def replay(target: Target, origin: Generation, plan: Plan) -> Replay:
         local.prompt.count = len(local.prompt.tokens)
         if cause := await branch_start.ending(target, origin, given, body):
             return Replay(_ended(local, origin, cause, body["n_predict"]), [])
-        grammar = {name: body.pop(name) for name in body.keys() & _GRAMMARS}
+        grammar = {name: body.pop(name) for name in body.keys() & origins.GRAMMARS}
         body |= await branch_start.grammar_after(target, origin, given, grammar)
     response, trace_id = await target.complete(body, derived)
     generation = await target.recorded(trace_id) if trace_id else None

@@ -78,13 +78,12 @@ def settings_in(words: Sequence[str], variables: Mapping[str, str] | None = None
         for name, value in (variables or {}).items()
         if name.startswith("LLAMA_ARG_")
     ]
-    # What stands before the engine's name is for a program such as `taskset`.
-    start = next((at for at, word in enumerate(words) if _is_engine(word)), 0)
+    start = _engine_at(words)
     for flag, value in zip(words[start:], [*words[start + 1 :], ""], strict=False):
         if _FLAG.fullmatch(flag) and " -" not in value:  # That would be a shell's script.
             given.append((flag, "" if _FLAG.fullmatch(value) else value))
-    named = ((flag.replace("_", "-"), value) for flag, value in given)
-    return {_LONG_FLAGS.get(flag, flag): value for flag, value in named if flag not in _NO_SETTINGS}
+    named = ((_long_flag(flag), value) for flag, value in given)
+    return {flag: value for flag, value in named if flag not in _NO_SETTINGS}
 
 
 def with_flags(
@@ -92,11 +91,10 @@ def with_flags(
 ) -> list[str]:
     """Give the command with `add` at its end, and without what those replace or `drop` names."""
     gone, kept, skipping = {*drop, *settings_in(add)}, [], False
-    start = next((at for at, word in enumerate(words) if _is_engine(word)), 0)
+    start = _engine_at(words)
     for word in words[start:]:
         if is_flag := bool(_FLAG.fullmatch(word)):
-            flag = word.replace("_", "-")
-            skipping = _LONG_FLAGS.get(flag, flag) in gone
+            skipping = _long_flag(word) in gone
         if not skipping:
             kept.append(word)
         skipping = skipping and is_flag
@@ -106,6 +104,16 @@ def with_flags(
 def port_in(words: Sequence[str]) -> int | None:
     ports = [value for flag, value in pairwise(words) if flag == "--port"]
     return int(ports[-1]) if ports and re.fullmatch(r"[0-9]{1,5}", ports[-1]) else None
+
+
+def _long_flag(word: str) -> str:
+    flag = word.replace("_", "-")
+    return _LONG_FLAGS.get(flag, flag)
+
+
+def _engine_at(words: Sequence[str]) -> int:
+    """What stands before the engine's name is for a program such as `taskset`."""
+    return next((at for at, word in enumerate(words) if _is_engine(word)), 0)
 
 
 def _is_engine(word: str) -> bool:

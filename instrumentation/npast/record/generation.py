@@ -12,7 +12,7 @@ from npast.record.safe import Safe
 from npast.record.settings import Runtime, Settings
 from npast.record.table import token_rows
 from npast.record.tokens import Moment, Token, spell
-from npast.record.turns import Purpose, Role, Segment, ToolCall, TurnDigests
+from npast.record.turns import Purpose, Role, Segment, SegmentKind, ToolCall, TurnDigests
 
 FORMAT = 1
 
@@ -82,6 +82,13 @@ class Prompt(Struct, kw_only=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if not isinstance(self.tokens, Pieces):
             self.tokens = Pieces.of(self.tokens)
+
+    def segment_tokens(self) -> dict[SegmentKind, int]:
+        """Count its tokens of each kind that it has."""
+        sizes: dict[SegmentKind, int] = {}
+        for segment in self.segments:
+            sizes[segment.kind] = sizes.get(segment.kind, 0) + segment.end - segment.start
+        return sizes
 
 
 class Shift(Struct, kw_only=True, omit_defaults=True):

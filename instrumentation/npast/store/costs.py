@@ -1,14 +1,13 @@
 """The tables that a report is added up from, so that it reads no generation but its examples."""
 
 import sqlite3
-from collections import Counter
 from typing import NamedTuple, get_args
 
 from npast.analysis.costs import Loss, losses, time_parts, tools_ms
-from npast.record import TIME_PARTS, Generation, Role
+from npast.record import TIME_PARTS, Generation, Role, SegmentKind
 from npast.store.database import for_sqlite, insert
 
-KINDS = ("tools", *get_args(Role))
+KINDS: tuple[SegmentKind, ...] = ("tools", *get_args(Role))
 COLUMNS = (*TIME_PARTS, "large_parts", "agent", *(f"{kind}_tokens" for kind in KINDS))
 COLUMNS += ("tools_ms", "calls", "proposed", "accepted", "n_ctx")
 
@@ -22,14 +21,13 @@ def costs_of(generation: Generation) -> Costs | None:
     """Experiments are not traffic."""
     if generation.derived or generation.outcome == "running":
         return None
-    parts, drafts, sizes = time_parts(generation), generation.drafts, Counter[str]()
-    for segment in generation.prompt.segments:
-        sizes[segment.kind] += segment.end - segment.start
+    parts, drafts = time_parts(generation), generation.drafts
+    sizes = generation.prompt.segment_tokens()
     row = (
         *map(parts.get, TIME_PARTS),
         " ".join(part for part, ms in parts.items() if ms and 10 * ms >= sum(parts.values())),
         generation.agent or generation.client,
-        *(sizes[kind] if sizes else None for kind in KINDS),
+        *(sizes.get(kind, 0) if sizes else None for kind in KINDS),
         tools_ms(generation),
         "\n".join(sorted({call.name for call in generation.tool_calls if call.name})) or None,
         drafts and drafts.proposed,

@@ -125,9 +125,6 @@ def summarise(generation: Generation, preview: str | None) -> Summary:
         first, last = tokens[0].time_ns, tokens[-1].time_ns
         if first and last and last > first:
             speed = (len(tokens) - 1) * 1e9 / (last - first)
-    sizes: dict[SegmentKind, int] = {}
-    for segment in generation.prompt.segments:
-        sizes[segment.kind] = sizes.get(segment.kind, 0) + segment.end - segment.start
     return Summary(
         **{name: getattr(generation, name) for name in _SHARED},
         load_ms=generation.timings.load_ms,
@@ -138,7 +135,7 @@ def summarise(generation: Generation, preview: str | None) -> Summary:
         answer=answer_preview(generation),
         calls=tuple(call.name for call in generation.tool_calls[:_MOST_CALLS]),
         n_ctx=generation.runtime.n_ctx,
-        segment_tokens=sizes,
+        segment_tokens=generation.prompt.segment_tokens(),
         prompt_count=generation.prompt.count,
         cached=generation.prompt.cached,
         processed=generation.prompt.processed,

@@ -12,15 +12,16 @@ _FURTHER_TURNS = 20  # Or as many again as the session has had, if that is more.
 def more_room(case: Case, needed: int = 0) -> Remedy:
     """Give one request room for `needed` tokens, and a session room to go on as it has grown."""
     runtime, turn = case.generation.runtime, case.request.turn
-    growth = turn.growth(max(needed, runtime.n_ctx or 0))
+    reached = max(needed, runtime.n_ctx or 0)
+    growth = turn.growth(reached)
     turns = max(_FURTHER_TURNS, turn.number)
-    wanted = max(needed, runtime.n_ctx or 0) + growth * turns if growth else needed
+    wanted = reached + growth * turns if growth else needed
     if runtime.n_ctx_train and needed < runtime.n_ctx_train:
         wanted = min(wanted, runtime.n_ctx_train - 1)
     text = more_context(runtime, case.controls, wanted, case.shares_context)
     size = larger_context(runtime, wanted)
     if size and growth:
-        lasts = (size - max(needed, runtime.n_ctx or 0)) // growth
+        lasts = (size - reached) // growth
         text += f" At {growth} tokens a turn, this session then has room for {lasts} more."
     change = context_change(case, size) if size and size > needed else None
     if told := tell_window(case, size or runtime.n_ctx):

@@ -89,16 +89,13 @@ async def _bodies(target: Target, generations: list[Generation]) -> dict[str, Js
     bodies = {}
     for origin in generations:
         body = origins.sampling(origin) | origins.constraints(origin)
-        if (tools := origin.constraints.get("tools")) and not body.keys() & {
-            "grammar",
-            "json_schema",
-        }:
+        if (tools := origin.constraints.get("tools")) and not body.keys() & origins.GRAMMARS:
             offer = tools, origin.settings.tool_choice
             if offer not in grammars:
                 grammars[offer] = await target.tool_grammar(decode(tools), offer[1])
             body |= grammars[offer]
         # A grammar may allow only the end. Any other answer runs to its stored length.
-        ends_itself = body.keys() & {"grammar", "json_schema"}
+        ends_itself = body.keys() & origins.GRAMMARS
         body |= {"n_predict": len(origin.tokens), "ignore_eos": not ends_itself, "stop": []}
         if any(one.change and "cache_prompt" in one.change.request for one in origin.findings):
             body["cache_prompt"] = False
